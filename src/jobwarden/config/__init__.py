@@ -1,0 +1,1 @@
+"""The schemas of the two config files, and their loader."""

@@ -1,0 +1,1 @@
+"""A simulated scheduler and GPUs behind the real Protocols."""

@@ -1,0 +1,1 @@
+"""Findings with advice. Nothing here does I/O."""

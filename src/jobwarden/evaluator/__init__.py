@@ -1,0 +1,1 @@
+"""The central daemon's cycle and its enforcer."""

@@ -1,0 +1,1 @@
+"""Samples into counters, and counters into a run's usage."""

@@ -1,0 +1,1 @@
+"""Frozen records, units and the table of metrics."""

@@ -1,0 +1,80 @@
+"""A job as its scheduler describes it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class State(StrEnum):
+    RUNNING = "RUNNING"  # plainly running, with no flag beside it
+    SUSPENDED = "SUSPENDED"
+    CHANGING = "CHANGING"  # holds its nodes while it starts, stops or resizes, or in a state we do not know
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMEOUT = "TIMEOUT"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    REQUEUED = "REQUEUED"
+    ENDED = "ENDED"  # left the queue unseen
+
+
+LIVE_STATES = frozenset({State.RUNNING, State.SUSPENDED, State.CHANGING})
+
+RunKey = tuple[str, int, float]
+
+
+class Allocation(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a job holds on one node."""
+
+    node: str
+    cpus: int | None = None
+    gpus: tuple[str, ...] = ()  # the scheduler's own numbers for them
+    shared: bool = False  # other jobs may be given the same GPUs
+
+
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One run of a job that has started. Times are Unix seconds; None is unknown."""
+
+    jobid: str  # as the scheduler shows it: 123, 123_4, 123+1, 7302[4]
+    raw_id: str  # the agents' `jobid` label; never given to a command, since it can name a whole array
+    user: str
+    state: State
+    started: float
+    elapsed: float  # seconds run so far, without suspensions
+    nodes: tuple[Allocation, ...] = ()  # the node that runs the script is first, where known
+    restarts: int | None = None
+    array: str | None = None  # the id of the array that this task belongs to
+    name: str = ""
+    comment: str = ""
+    account: str = ""
+    partition: str = ""
+    qos: str = ""
+    reservation: str = ""
+    interactive: bool | None = None
+    submitted: float | None = None
+    ended: float | None = None
+    last_suspend: float | None = None  # changes with each suspension, even one between two queries
+    time_limit: float | None = None  # seconds
+    cpus: int | None = None
+    memory_bytes: int | None = None  # asked for, over all nodes
+    cpu_seconds: float | None = None  # the scheduler's own count, where it gives one
+    unlisted_gpus: bool = False  # it holds GPUs that `nodes` does not name, so they cannot be accounted for
+    protected: str | None = None  # why cancelling this id would touch more than this job
+
+    @property
+    def key(self) -> RunKey:
+        """Tells runs apart, although a requeue keeps the id and ids are reused."""
+        return self.raw_id, self.restarts or 0, self.started
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE_STATES
+
+    @property
+    def gpu_count(self) -> int:
+        return sum(len(node.gpus) for node in self.nodes)
+
+
+class Queue(Struct, frozen=True):
+    jobs: list[Job]  # live ones, and those that ended lately
+    waiting: frozenset[str] = frozenset()  # partitions where a pending job waits for GPUs to come free

@@ -1,0 +1,43 @@
+"""What one agent said of one job in one scrape. A signal that is missing is unknown."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from jobwarden.model.metrics import Signal
+
+Values = dict[Signal, float]
+
+
+class Mapping(StrEnum):
+    """How sure the agent is of which GPUs the job holds on its node."""
+
+    PROVEN = "proven"  # also when the job holds none
+    UNPROVEN = "unproven"
+    STRAY = "stray"  # a process of the job ran on a GPU outside its allocation
+
+
+class GpuReading(Struct, frozen=True, array_like=True, gc=False):
+    gpu: str  # UUID of the card or MIG slice
+    index: str  # the scheduler's number for it, as in `Allocation.gpus`
+    values: Values
+    model: str = ""
+    shared: bool = False
+
+
+class Reading(Struct, frozen=True, array_like=True, gc=False):
+    """Every counter stood at 0 when `clock` did, except that GPU time before the epoch began is unobserved.
+
+    Within an epoch, differences keep 0 <= busy <= observed <= clock.
+    """
+
+    node: str
+    epoch: str  # new whenever a counter starts again
+    clock: float  # the job's age on the node, by the agent's monotonic clock
+    values: Values  # the job's signals, and the node's
+    gpus: tuple[GpuReading, ...] = ()
+    mapping: Mapping = Mapping.UNPROVEN
+    restarts: int | None = None
+
+
+Readings = dict[str, list[Reading]]  # by raw job id, one a node

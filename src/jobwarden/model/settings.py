@@ -1,0 +1,86 @@
+"""The kinds of value that config files hold. Each reads itself from text and says what it accepts."""
+
+import re
+from typing import Self
+
+from msgspec import Struct
+
+from jobwarden.model.hosts import expand_hosts
+from jobwarden.model.units import format_duration, format_percent, parse_duration, parse_percent
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A mapping in a config file. `__post_init__` raises ValueError for keys that do not fit together."""
+
+
+class Duration(float):
+    """Seconds."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(parse_duration(text))
+
+    def __str__(self) -> str:
+        return format_duration(self)
+
+
+class Percent(float):
+    """A share, 0 to 1."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(parse_percent(text))
+
+    def __str__(self) -> str:
+        return format_percent(self)
+
+
+class Address(str):
+    """Where a daemon listens."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(?:[\w.-]*|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})", text)
+        if not match or int(match[1]) > 65535:
+            raise ValueError(f"{text[:60]!r} is not HOST:PORT, such as 127.0.0.1:9822 or [::1]:9822")
+        return cls(text)
+
+    @property
+    def host(self) -> str:
+        return self.rpartition(":")[0].strip("[]") or "0.0.0.0"
+
+    @property
+    def port(self) -> int:
+        return int(self.rpartition(":")[2])
+
+
+class HostList(str):
+    hosts: frozenset[str]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        hostlist = cls(text)
+        hostlist.hosts = frozenset(expand_hosts(text))
+        return hostlist
+
+
+class Hours(str):
+    """Part of each day, such as `08:00-18:00` or `22:00-06:00`."""
+
+    start: int  # minutes after midnight
+    end: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        time = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
+        hours = cls(text)
+        if match := re.fullmatch(rf"{time}\s*-\s*{time}", text):
+            hours.start, hours.end = int(match[1]) * 60 + int(match[2]), int(match[3]) * 60 + int(match[4])
+        if not match or hours.start == hours.end:
+            raise ValueError(f"{text[:40]!r} is not a span of hours such as 08:00-18:00")
+        return hours
+
+    def include(self, minute: int) -> bool:
+        if self.start < self.end:
+            return self.start <= minute < self.end
+        return minute >= self.start or minute < self.end

@@ -1,0 +1,1 @@
+"""Verdicts on jobs. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Readers of cgroups, processes and GPUs."""

@@ -1,0 +1,41 @@
+"""What the agent and `run` ask of a node's GPUs."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from jobwarden.model.readings import Values
+
+
+class Device(Struct, frozen=True):
+    """A whole card, or one MIG slice of a card. A card in MIG mode appears only as its slices."""
+
+    uuid: str
+    index: int  # NVML's index of the card
+    minor: int | None  # N of the card's /dev/nvidiaN
+    model: str = ""  # a slice's ends in its profile, such as "MIG 3g.20gb"
+    card: str | None = None  # for a slice, its card's UUID
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+
+
+class GpuSample(Struct, frozen=True):
+    """A signal that could not be read is left out."""
+
+    device: Device
+    growth: Values  # of each counter, since the drain before
+    levels: Values  # each gauge, for the whole device
+    processes: dict[int, int | None] | None  # GPU memory by pid; None when the list could not be read
+
+
+class GpuDrain(Struct, frozen=True):
+    samples: tuple[GpuSample, ...] = ()
+    problem: str | None = None  # set when devices may be missing from `samples`; a node with no GPU has none
+
+
+class GpuSource(Protocol):
+    def drain(self) -> GpuDrain:
+        """What happened since the last call. Returns within a deadline, and never raises."""
+
+    def close(self) -> None:
+        """Lets go of the driver. The next drain takes hold of it again."""

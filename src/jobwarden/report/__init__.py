@@ -1,0 +1,1 @@
+"""One report record, drawn for the terminal, mail and the web."""

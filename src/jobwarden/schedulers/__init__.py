@@ -1,0 +1,1 @@
+"""Slurm and LSF behind one Protocol."""

@@ -1,0 +1,47 @@
+"""What the rest of jobwarden asks of a scheduler."""
+
+from typing import Protocol
+
+from jobwarden.model.check import Check
+from jobwarden.model.errors import JobwardenError
+from jobwarden.model.job import Job, Queue
+
+
+class SchedulerError(JobwardenError):
+    """The scheduler failed, or its answer made no sense. It never stands for "no jobs"."""
+
+
+class Scheduler(Protocol):
+    """Every method raises SchedulerError when it fails."""
+
+    kind: str  # picks the advice text, and nothing else
+
+    def cluster(self) -> str:
+        """The cluster's name, as in the agents' `cluster` label."""
+
+    def queue(self) -> Queue:
+        """Everyone's jobs, in a fixed number of calls."""
+
+    def jobs_on(self, node: str) -> list[Job]:
+        """The live jobs that hold part of one node."""
+
+    def lookup(self, jobid: str) -> Job | None:
+        """The one started job that `Job.jobid` names, asked afresh. None if it is pending or forgotten."""
+
+    def cancel(self, job: Job, reason: str) -> None:
+        """Asks for this job alone to end. Only `lookup` tells whether it did."""
+
+    def set_comment(self, job: Job, comment: str) -> None:
+        """Replaces this job's comment, with the caller's rights."""
+
+    def hold_pending(self, job: Job) -> None:
+        """Holds the pending tasks of this job's array, so that their owner can release them."""
+
+    def store_summary(self, job: Job, summary: str) -> None:
+        """Puts text in a finished job's admin comment, unless other text is there."""
+
+    def nodes(self) -> list[str]:
+        """The compute nodes that are up."""
+
+    def checks(self, *, cancelling: bool) -> list[Check]:
+        """Tests the scheduler's settings and the caller's rights, and changes nothing."""

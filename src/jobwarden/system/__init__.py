@@ -1,0 +1,1 @@
+"""The clock, subprocesses, the daemon loop and files."""

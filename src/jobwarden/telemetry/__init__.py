@@ -1,0 +1,1 @@
+"""The agents' readings, from Prometheus or scraped directly."""
