@@ -1,0 +1,3 @@
+from tests.support.slurm.lab import SlurmLab
+
+__all__ = ["SlurmLab"]
