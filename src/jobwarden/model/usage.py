@@ -8,6 +8,8 @@ from msgspec import Struct
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 
+MOST_STEPS = 120
+
 
 class Tally(Struct, array_like=True, gc=False):
     """One signal over a run. A counter's `mean` is its rate; a gauge's is weighted by time."""
@@ -71,6 +73,9 @@ class NodeUsage(Measured, kw_only=True, gc=False):
     epoch: str = ""
     clock: float = 0.0
     offset: float = 0.0  # the run's age minus the agent's clock
+    since: float = 0.0  # no difference may reach back before this clock: a suspension or an old epoch lies there
+    last_suspend: float | None = None  # the job's, when the node was last read
+    suspended: bool = False  # the job has been seen suspended since then
 
 
 class Usage(Struct, gc=False):

@@ -1,0 +1,23 @@
+"""The `diagnosis:` section of the evaluator's config."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from jobwarden.model.settings import Duration, Percent, Section
+
+
+class DiagnosisSettings(Section, frozen=True, kw_only=True):
+    min_runtime: Duration = Duration(300)  # start-up dominates a shorter run
+    gpu_idle: Percent = Percent(0.01)  # a GPU under this does nothing
+    gpu_small: Percent = Percent(0.15)  # use, and memory, that a slice of the GPU would cover
+    gpu_low: Percent = Percent(0.5)
+    gpu_memory_low: Percent = Percent(0.3)
+    gpu_hang_power: Percent = Percent(0.25)  # of the power limit
+    cpu_low: Percent = Percent(0.5)
+    cpu_saturated: Percent = Percent(0.85)
+    cpu_lost: Percent = Percent(0.15)  # of CPU time, to a quota or a hypervisor
+    io_wait: Percent = Percent(0.25)
+    threads_per_cpu: Annotated[float, Meta(gt=1)] = 2.0
+    memory_low: Percent = Percent(0.25)
+    time_low: Percent = Percent(0.25)

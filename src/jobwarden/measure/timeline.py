@@ -1,0 +1,41 @@
+"""Writes to a `Series`, and halves its resolution so that it stays small."""
+
+import math
+import struct
+
+from jobwarden.model.usage import Series
+
+_POINT = struct.Struct("<f")
+_GAP = _POINT.pack(math.nan)
+_SIZE = _POINT.size
+
+
+def record(series: Series, start: float, end: float, value: float, step: float) -> None:
+    """Notes that the mean was `value` between two ages of the run. Steps that are skipped become gaps."""
+    packed = series.packed
+    held = len(packed) // _SIZE
+    start = max(start, (held - 1) * step, 0.0)
+    if end <= start:
+        return
+    first, last = int(start // step), math.ceil(end / step) - 1
+    if first < held:
+        seconds = min(end, held * step) - start
+        (mean,) = _POINT.unpack_from(packed, -_SIZE)
+        series.weight += seconds
+        _POINT.pack_into(packed, -_SIZE, mean + (value - mean) * seconds / series.weight)
+        first = held
+    if first <= last:
+        packed += _GAP * (first - held) + _POINT.pack(value) * (last - first + 1)
+        series.weight = end - max(start, last * step)
+
+
+def halve(series: Series, step: float) -> None:
+    """Merges each pair of steps of `step` seconds into one."""
+    points = series.points()
+    weights = [step] * (len(points) - 1) + [series.weight]
+    series.packed = bytearray()
+    for index in range(0, len(points), 2):
+        pair = zip(points[index : index + 2], weights[index : index + 2], strict=True)
+        known = [(point, weight) for point, weight in pair if point is not None]
+        series.weight = sum(weight for _, weight in known)
+        series.packed += _POINT.pack(sum(p * w for p, w in known) / series.weight) if series.weight else _GAP

@@ -1,0 +1,173 @@
+"""Folds each cycle's readings into a run's summary."""
+
+import math
+
+from jobwarden.measure.timeline import halve, record
+from jobwarden.model.job import Job, State
+from jobwarden.model.metrics import COUNTERS, METRICS, Signal
+from jobwarden.model.readings import GpuReading, Reading, Values
+from jobwarden.model.usage import MOST_STEPS, GpuUsage, Measured, NodeUsage, Series, Tally, Usage
+
+ROUNDING = 0.01  # seconds by which two counters may disagree
+SLOWEST_SCRAPE = 150.0  # a longer wait between readings, and one of over three steps, is drawn as a gap
+CLOCK_LEAD = 120.0  # how far an agent's clock may run ahead of the scheduler's, which is read at another moment
+
+# Looking up a member of an enum is slow, and `fold` runs for every job in every cycle.
+_CPU, _MEMORY, _GPU_MEMORY = Signal.CPU, Signal.MEMORY, Signal.GPU_MEMORY
+_BUSY, _OBSERVED, _SUSPENDED = Signal.GPU_BUSY, Signal.GPU_OBSERVED, State.SUSPENDED
+_KEPT = {signal for signal, metric in METRICS.items() if metric.use != "dashboard"}
+_KEPT -= {Signal.CLOCK, Signal.GPU_INFO, _CPU, _BUSY, _OBSERVED}
+_IS_COUNTER = {signal: signal in COUNTERS for signal in _KEPT}
+_ORIGIN = Tally(0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+def fold(usage: Usage, job: Job, readings: list[Reading]) -> None:
+    """Adds what happened since each node was last read. Seeing a reading twice changes nothing."""
+    if job.state is _SUSPENDED:
+        for paused in usage.nodes.values():
+            paused.suspended = True
+        return
+    for reading in readings:
+        if reading.restarts != job.restarts and None not in (reading.restarts, job.restarts):
+            continue  # left over from the run before a requeue
+        if not 0 < reading.clock < math.inf:
+            continue
+        node = usage.nodes.get(reading.node)
+        if node is None:
+            node = usage.nodes[reading.node] = _new_node(job, reading)
+        if reading.epoch != node.epoch:
+            _start_epoch(node, job, reading)
+        elif reading.clock <= node.clock:
+            continue
+        elif node.suspended or node.last_suspend != job.last_suspend:
+            _skip_suspension(node, job, reading)
+        _fold_node(usage, node, reading)
+
+
+def _new_node(job: Job, reading: Reading) -> NodeUsage:
+    node = NodeUsage(load=Series(), memory=Series(), epoch=reading.epoch)
+    lead = reading.clock - job.elapsed
+    if lead > CLOCK_LEAD and job.last_suspend is None:
+        _start_at(node, job, reading)  # the counters cover time that is not this run's
+    elif job.last_suspend is None:
+        node.offset = max(-lead, 0.0)
+    return node
+
+
+def _start_at(node: NodeUsage, job: Job, reading: Reading) -> None:
+    node.since = node.clock = reading.clock
+    node.offset = job.elapsed - reading.clock
+    node.suspended, node.last_suspend = False, job.last_suspend
+
+
+def _start_epoch(node: NodeUsage, job: Job, reading: Reading) -> None:
+    """The new counters may repeat time that the old ones covered, so this reading is only a baseline."""
+    node.epoch = reading.epoch
+    for measured in (node, *node.gpus.values()):
+        for tally in measured.tallies.values():
+            tally.at = -1.0
+    _start_at(node, job, reading)
+
+
+def _skip_suspension(node: NodeUsage, job: Job, reading: Reading) -> None:
+    """CPU time is kept, as a stopped job uses none. A GPU's idleness in the span cannot be told from the pause."""
+    ran = min(job.elapsed - node.offset, reading.clock) - node.clock
+    if ran > 0 and (used := reading.values.get(_CPU)) is not None:
+        tally = node.tallies.setdefault(_CPU, Tally(0.0, 0.0, 0.0, 0.0, 0.0))
+        if tally.at == node.clock and tally.last <= used < math.inf:
+            tally.total += used - tally.last
+            tally.seconds += ran
+    _start_at(node, job, reading)
+
+
+def _fold_node(usage: Usage, node: NodeUsage, reading: Reading) -> None:
+    clock, values, since = reading.clock, reading.values, node.since
+    start, end = node.clock + node.offset, clock + node.offset
+    while end > MOST_STEPS * usage.step:
+        _double_step(usage)
+    step = usage.step
+    longest = max(3 * step, SLOWEST_SCRAPE)
+    drawn = end - start <= longest
+    node.clock, node.mapping = clock, reading.mapping
+
+    _fold_values(node, values, clock, since, 2 * longest)
+    if (used := values.get(_CPU)) is not None:
+        growth, seconds = _count(node, _CPU, used, clock, since)
+        if 0 < seconds <= longest:
+            record(node.load, end - seconds, end, growth / seconds, step)
+    _draw_level(node.memory, values.get(_MEMORY), start if drawn else end - ROUNDING, end, step)
+
+    for seen in reading.gpus:
+        gpu = node.gpus.get(seen.gpu)
+        if gpu is None:
+            gpu = node.gpus[seen.gpu] = GpuUsage(load=Series(), memory=Series(), index=seen.index)
+        gpu.model, gpu.shared = seen.model or gpu.model, seen.shared or gpu.shared
+        _fold_values(gpu, seen.values, clock, since, 2 * longest)
+        busy, observed, seconds = _count_activity(gpu, seen, clock, since)
+        if 0 < seconds <= longest and observed >= seconds / 2:
+            record(gpu.load, end - seconds, end, min(busy / observed, 1.0), step)
+        _draw_level(gpu.memory, seen.values.get(_GPU_MEMORY), start if drawn else end - ROUNDING, end, step)
+
+
+def _fold_values(measured: Measured, values: Values, clock: float, since: float, longest: float) -> None:
+    tallies = measured.tallies
+    for signal, value in values.items():
+        counter = _IS_COUNTER.get(signal)
+        if counter:
+            _count(measured, signal, value, clock, since)
+        elif counter is not None and 0 <= value < math.inf:
+            tally = tallies.get(signal)
+            if tally is None:
+                tally = tallies[signal] = Tally(0.0, 0.0, value, value, 0.0)
+            seconds = min(clock - max(tally.at, since), longest)  # one glimpse cannot speak for hours
+            tally.total += value * seconds
+            tally.seconds += seconds
+            tally.last, tally.at = value, clock
+            if value > tally.peak:
+                tally.peak = value
+
+
+def _count(measured: Measured, signal: Signal, value: float, clock: float, since: float) -> tuple[float, float]:
+    """Adds a counter's growth. Returns it with the seconds that it took, which are 0 if it was dropped."""
+    if not 0 <= value < math.inf:
+        return 0.0, 0.0
+    tally = measured.tallies.get(signal)
+    if tally is None:
+        tally = measured.tallies[signal] = Tally(0.0, 0.0, 0.0, 0.0, 0.0)
+    growth, seconds = value - tally.last, clock - tally.at
+    usable = tally.at >= since and growth >= 0 and seconds > 0
+    tally.last, tally.at = value, clock
+    if not usable:
+        return 0.0, 0.0
+    tally.total += growth
+    tally.seconds += seconds
+    if growth > tally.peak * seconds:
+        tally.peak = growth / seconds
+    return growth, seconds
+
+
+def _count_activity(gpu: GpuUsage, seen: GpuReading, clock: float, since: float) -> tuple[float, float, float]:
+    """Busy and observed seconds are kept or dropped together. Returns both, and the seconds that they took."""
+    busy, observed = seen.values.get(_BUSY), seen.values.get(_OBSERVED)
+    if busy is None or observed is None or not 0 <= busy + observed < math.inf:
+        return 0.0, 0.0, 0.0
+    was_busy, was_observed = gpu.tallies.get(_BUSY, _ORIGIN), gpu.tallies.get(_OBSERVED, _ORIGIN)
+    watched = observed - was_observed.last
+    if not 0 <= busy - was_busy.last <= watched + ROUNDING or watched > clock - was_busy.at + ROUNDING:
+        since = math.inf
+    busy, _ = _count(gpu, _BUSY, max(busy, 0.0), clock, since)
+    observed, seconds = _count(gpu, _OBSERVED, max(observed, 0.0), clock, since)
+    return busy, observed, seconds
+
+
+def _draw_level(series: Series, value: float | None, start: float, end: float, step: float) -> None:
+    if value is not None and 0 <= value < 2**64:
+        record(series, start, end, value, step)
+
+
+def _double_step(usage: Usage) -> None:
+    for node in usage.nodes.values():
+        for measured in (node, *node.gpus.values()):
+            halve(measured.load, usage.step)
+            halve(measured.memory, usage.step)
+    usage.step *= 2

@@ -1,0 +1,144 @@
+"""Joins what the scheduler allocated with what the agents measured, and diagnoses it."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import asdict, replace
+
+from jobwarden.diagnosis.diagnose import diagnose
+from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.model.job import Job
+from jobwarden.model.readings import Mapping
+from jobwarden.model.report import GpuReport, NodeReport, Report, share
+from jobwarden.model.text import counted
+from jobwarden.model.units import format_duration, format_percent
+from jobwarden.model.usage import MOST_STEPS, Usage
+from jobwarden.report.rows import gpu_rows, node_row
+from jobwarden.report.totals import allocations, cpu_count, cpu_seconds, totals
+
+TOO_SHORT = "the job was too short to be sampled"
+FIRST_READING_WITHIN = 120.0  # a scrape and a cycle, at their usual pace
+
+
+def build_report(
+    job: Job, usage: Usage, *, cluster: str, scheduler: str, run: int, settings: DiagnosisSettings
+) -> Report:
+    unread, steps = _why_unread(job, usage), _steps(job, usage)
+    held = allocations(job, usage)
+    nodes = [node_row(job, each, usage.nodes.get(each.node), steps, unread) for each in held]
+    gpus = [row for each in held for row in gpu_rows(each, usage.nodes.get(each.node), steps, unread)]
+    memory, limit = _sum(node.memory_bytes for node in nodes), _memory_limit(job, nodes)
+    report = Report(
+        **asdict(totals(job, usage)),
+        cluster=cluster,
+        scheduler=scheduler,
+        jobid=job.jobid,
+        run=run,
+        user=job.user,
+        state=job.state,
+        name=job.name,
+        account=job.account,
+        partition=job.partition,
+        array=job.array,
+        interactive=job.interactive,
+        started=job.started,
+        ended=job.ended,
+        elapsed=job.elapsed,
+        time_limit=job.time_limit,
+        cpus=cpu_count(job, usage),
+        cpu_seconds=cpu_seconds(job, usage),
+        memory_bytes=memory,
+        memory_limit_bytes=limit,
+        memory_utilization=share(memory, limit) if all(node.memory_bytes is not None for node in nodes) else None,
+        gpu_memory_utilization=_gpu_memory_utilization(gpus),
+        energy_kwh=_sum(gpu.energy_kwh for gpu in gpus),
+        step=usage.step,
+        nodes=nodes,
+        gpus=gpus,
+    )
+    return replace(
+        report,
+        unknown=dict(_reasons(job, report, unread)),
+        notes=list(_notes(job, usage, report, settings, unread)),
+        diagnosed=job.elapsed >= settings.min_runtime and _all_known(job, report),
+        findings=diagnose(report, settings),
+    )
+
+
+def _why_unread(job: Job, usage: Usage) -> str:
+    if usage.nodes or job.elapsed >= max(2 * usage.step, FIRST_READING_WITHIN):
+        return "no readings from the node's agent"
+    return "the job has not been sampled yet" if job.live else TOO_SHORT
+
+
+def _steps(job: Job, usage: Usage) -> int:
+    """The length of every timeline: to the run's end if its readings stopped well before that."""
+    everything = [measured for node in usage.nodes.values() for measured in (node, *node.gpus.values())]
+    drawn = max((len(series.points()) for each in everything for series in (each.load, each.memory)), default=0)
+    return drawn and max(drawn, min(math.floor(job.elapsed / usage.step) - 1, 10 * MOST_STEPS))
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _memory_limit(job: Job, nodes: list[NodeReport]) -> float | None:
+    limits = [node.memory_limit_bytes for node in nodes]
+    return job.memory_bytes or (_sum(limits) if all(limits) else None)
+
+
+def _gpu_memory_utilization(gpus: list[GpuReport]) -> float | None:
+    known = [gpu for gpu in gpus if gpu.memory_utilization is not None]
+    return share(_sum(gpu.memory_bytes for gpu in known), _sum(gpu.memory_capacity_bytes for gpu in known))
+
+
+def _all_known(job: Job, report: Report) -> bool:
+    return (
+        bool(report.nodes)
+        and all(node.unknown is None for node in report.nodes)
+        and all(gpu.unknown is None and gpu.proven for gpu in report.gpus)
+        and not (job.unlisted_gpus and not report.gpus)
+    )
+
+
+def _reasons(job: Job, report: Report, unread: str) -> Iterator[tuple[str, str]]:
+    node_reason = next((node.unknown for node in report.nodes if node.unknown), None if report.nodes else unread)
+    if report.cpu_utilization is None:
+        yield "cpu_utilization", node_reason or "the number of CPUs asked for is not known"
+    if report.memory_utilization is None:
+        unlimited = report.memory_bytes is not None and report.memory_limit_bytes is None
+        yield "memory_utilization", "no memory limit" if unlimited else node_reason or "the agent gave no memory figure"
+    if report.gpus or job.unlisted_gpus:
+        gpu_reason = next((gpu.unknown for gpu in report.gpus if gpu.unknown), None)
+        unnamed = None if report.gpus else "the scheduler does not say which GPUs"
+        if report.gpu_utilization is None:
+            yield "gpu_utilization", unnamed or gpu_reason or unread
+        if report.gpu_memory_utilization is None:
+            named = any(gpu.gpu for gpu in report.gpus)
+            yield (
+                "gpu_memory_utilization",
+                "the GPU gives no memory figure" if named else unnamed or gpu_reason or unread,
+            )
+
+
+def _notes(job: Job, usage: Usage, report: Report, settings: DiagnosisSettings, unread: str) -> Iterator[str]:
+    if not usage.nodes:
+        yield f"Nothing was measured: {unread}."
+        return
+    if job.elapsed < settings.min_runtime:
+        yield f"Most findings need {format_duration(settings.min_runtime)} of run time."
+    if missing := sum(node.unknown is not None for node in report.nodes):
+        yield f"{missing} of {counted(len(report.nodes), 'node')} could not be read; that is not counted as idle."
+    known = [gpu for gpu in report.gpus if gpu.unknown is None]
+    if known and len(known) < len(report.gpus):
+        yield f"GPU use is that of the {len(known)} of {len(report.gpus)} GPUs that could be read."
+    coverage = share(sum(gpu.observed_seconds for gpu in known), len(known) * job.elapsed)
+    if coverage is not None and coverage < 0.8 and job.elapsed >= settings.min_runtime:
+        yield f"The GPUs were observed for {format_percent(coverage)} of the run; the rest is not counted as idle."
+    if any(gpu.shared for gpu in report.gpus):
+        yield "On a shared GPU, use and energy are the whole device's; memory is the job's own."
+    if any(not gpu.proven for gpu in known):
+        yield "It is not proven that these GPUs are the job's, so they count towards no finding and no waste."
+    if any(node.mapping is Mapping.STRAY for node in usage.nodes.values()):
+        yield "A process of the job ran on a GPU that the job was not given."
