@@ -1,0 +1,42 @@
+"""Facts of one process, from its directory under /proc. Each raises OSError once the process is gone."""
+
+import os
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+CHUNK = 16384
+
+
+def read_file(path: str) -> bytes:
+    """A third of the cost of `open().read()`, which counts over thousands of small files."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = b""
+        while chunk := os.read(descriptor, CHUNK):
+            content += chunk
+        return content
+    finally:
+        os.close(descriptor)
+
+
+def stat_fields(process: str) -> list[bytes]:
+    """The fields from the state on. The name before them is the owner's, and may hold anything."""
+    if fields := read_file(f"{process}/stat").rpartition(b")")[2].split():
+        return fields
+    raise ProcessLookupError(process)
+
+
+def started(process: str) -> float:
+    """Seconds after boot, as in `Clock.monotonic`."""
+    return int(stat_fields(process)[19]) / _TICKS_PER_SECOND
+
+
+def real_uid(process: str) -> int:
+    """Not the directory's owner, which any process can turn to root by refusing core dumps."""
+    if uids := read_file(f"{process}/status").partition(b"\nUid:")[2].split(None, 1):
+        return int(uids[0])
+    raise ProcessLookupError(process)
+
+
+def root_title(process: str) -> bytes:
+    """The command line of a process of root's. Empty for anyone else's, who could have forged it."""
+    return read_file(f"{process}/cmdline") if real_uid(process) == 0 else b""
