@@ -1,0 +1,72 @@
+"""Of the replicas and targets that speak of a job on a node, chooses one; or none, if they contradict each other."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import combinations
+
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Reading, Readings
+from jobwarden.telemetry.tracks import Ambiguous, Scrape, Track, newest_scrape, values_at
+
+_ROUNDING = 0.01  # seconds; stores keep a limited number of digits
+
+
+def choose_readings(tracks: Iterable[Track]) -> tuple[Readings, set[str]]:
+    """The readings, and the nodes on which some were left out as contradictory."""
+    jobs: dict[tuple[str, str], list[Track]] = defaultdict(list)
+    instances: dict[str, set[str]] = defaultdict(set)
+    node_tracks: dict[tuple[str, ...], Track] = {}
+    for track in tracks:
+        instances[track.node].add(track.instance)
+        if track.jobid:
+            jobs[track.jobid, track.node].append(track)
+        else:
+            node_tracks[track.source] = track
+    readings: Readings = {}
+    disputed: set[str] = set()
+    for (jobid, node), candidates in sorted(jobs.items()):
+        try:
+            if scrape := _choose(candidates, instances[node]):
+                if node_track := node_tracks.get(scrape.track.source):
+                    scrape.reading.values.update(values_at(node_track, scrape.time)[0][""])
+                readings.setdefault(jobid, []).append(scrape.reading)
+        except Ambiguous:
+            disputed.add(node)
+    return readings, disputed
+
+
+def _choose(candidates: list[Track], instances: set[str]) -> Scrape | None:
+    if len(candidates) == 1 == len(instances):
+        return newest_scrape(candidates[0])
+    scrapes = [scrape for track in candidates if (scrape := newest_scrape(track))]
+    if not scrapes:
+        return None
+    # Two targets are one agent under two addresses only if both tell the same story.
+    if {scrape.track.instance for scrape in scrapes} != instances:
+        raise Ambiguous
+    if not all(_one_agent(a.reading, b.reading) for a, b in combinations(scrapes, 2)):
+        raise Ambiguous
+    # The first by label, so that the choice holds from cycle to cycle, until it falls two scrapes behind.
+    return min(scrapes, key=lambda scrape: (_is_behind(scrape, scrapes), scrape.track.source))
+
+
+def _is_behind(scrape: Scrape, others: list[Scrape]) -> bool:
+    own = scrape.clock_samples[-1].time
+    return any(len(other.clock_samples) > 1 and other.clock_samples[-2].time > own for other in others)
+
+
+def _one_agent(a: Reading, b: Reading) -> bool:
+    earlier, later = (a, b) if a.clock <= b.clock else (b, a)
+    before = {gpu.gpu: gpu.values for gpu in earlier.gpus}
+    growth = (
+        gpu.values[signal] - before[gpu.gpu][signal]
+        for gpu in later.gpus
+        for signal in (Signal.GPU_BUSY, Signal.GPU_OBSERVED)
+        if signal in gpu.values and signal in before.get(gpu.gpu, ())
+    )
+    elapsed = later.clock - earlier.clock
+    return (
+        a.epoch == b.epoch
+        and a.mapping is b.mapping
+        and all(-_ROUNDING <= grown <= elapsed + _ROUNDING for grown in growth)
+    )

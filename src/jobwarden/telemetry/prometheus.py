@@ -1,0 +1,54 @@
+"""Readings from Prometheus: one query a cycle, or two when only some jobs are read in detail."""
+
+import logging
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from string import digits
+
+from jobwarden.config.telemetry import PrometheusConfig
+from jobwarden.model.readings import Readings
+from jobwarden.model.text import printable
+from jobwarden.telemetry.base import AgentStatus
+from jobwarden.telemetry.choose import choose_readings
+from jobwarden.telemetry.query import QueryApi
+from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, agent_statuses
+from jobwarden.telemetry.tracks import sort_into_tracks
+
+log = logging.getLogger(__name__)
+
+
+class PrometheusTelemetry:
+    def __init__(self, config: PrometheusConfig, cluster: str) -> None:
+        self._api = QueryApi(config, cluster)
+        self._cluster, self._lookback = cluster, config.lookback
+        self._disputed: set[str] = set()
+
+    def read(self, nodes: Collection[str], detailed: str) -> Readings:
+        wanted = frozenset(nodes)
+        with ThreadPoolExecutor() as pool:
+            replies = [pool.submit(self._api.select, *query, self._lookback) for query in _queries(detailed)]
+            tracks = [
+                track
+                for reply in as_completed(replies)
+                for track in sort_into_tracks(reply.result(), self._cluster)
+                if track.node in wanted
+            ]
+        readings, disputed = choose_readings(tracks)
+        if new := disputed - self._disputed:
+            log.warning("series contradict each other, and are ignored, on %s", printable(", ".join(sorted(new))))
+        self._disputed = disputed
+        return readings
+
+    def agents(self, nodes: Collection[str]) -> dict[str, AgentStatus]:
+        statuses = agent_statuses(self._api.select(STATUS_NAMES))
+        return {node: statuses[node] for node in nodes if node in statuses}
+
+
+def _queries(detailed: str) -> list[tuple[frozenset[str], str]]:
+    """Split by job, not by metric, so that no reading is put together from two replies."""
+    if set(digits) <= set(detailed):
+        return [(DETAILED_NAMES, "")]
+    if not detailed:
+        return [(POLICY_NAMES, "")]
+    their_turn = f'".*[{detailed}][^0-9]*|"'  # the node's own series have no jobid
+    return [(POLICY_NAMES, f"jobid!~{their_turn}"), (DETAILED_NAMES, f"jobid=~{their_turn}")]

@@ -1,0 +1,72 @@
+"""Prometheus's query API, which VictoriaMetrics, Thanos and Mimir also serve. Anything short of a whole answer fails."""
+
+from collections.abc import Collection, Iterator
+from math import ceil
+
+import msgspec
+
+from jobwarden.config.telemetry import PrometheusConfig
+from jobwarden.model.text import printable
+from jobwarden.model.units import GIB
+from jobwarden.telemetry.base import TelemetryError
+from jobwarden.telemetry.series import Series
+from jobwarden.telemetry.transport import Client
+
+LARGEST_REPLY = 2 * GIB
+
+# Thanos would splice replicas series by series, and both it and VictoriaMetrics would answer in part.
+_WHOLE_AND_RAW = {"dedup": "false", "partial_response": "false", "deny_partial_response": "1"}
+
+
+class _Data(msgspec.Struct, rename="camel"):
+    result_type: str
+    result: list[msgspec.Raw]  # decoded one by one, so that the labels of a million series are never held at once
+
+
+class _Reply(msgspec.Struct, rename="camel"):
+    status: str
+    data: _Data | None = None
+    error: str = ""
+    warnings: list[str] | None = None
+    is_partial: bool = False
+
+
+_decode_series = msgspec.json.Decoder(Series).decode
+
+
+class QueryApi:
+    def __init__(self, config: PrometheusConfig, cluster: str) -> None:
+        self._url = config.url.rstrip("/") + "/api/v1/query"
+        self._cluster = cluster
+        self._options = _WHOLE_AND_RAW | {"timeout": f"{config.timeout:f}"}
+        self._client = Client(
+            timeout=config.timeout,
+            largest=LARGEST_REPLY,
+            ca_file=config.ca_file,
+            secret_file=config.token_file or config.password_file,
+            username=config.username,
+            headers=config.headers,
+        )
+
+    def select(
+        self, names: Collection[str], matcher: str = "", span: float | None = None, end: float | None = None
+    ) -> Iterator[Series]:
+        """The cluster's raw samples of `span` seconds, or its current values. By default the server's clock sets `end`."""
+        cluster = msgspec.json.encode(self._cluster).decode()
+        matchers = [f'__name__=~"{"|".join(sorted(names))}"', f"cluster={cluster}", matcher]
+        query = "{" + ",".join(filter(None, matchers)) + "}" + (f"[{ceil(span)}s]" if span else "")
+        params = self._options | {"query": query} | ({} if end is None else {"time": f"{end:.3f}"})
+        return self._decode(self._client.get(self._url, params), "matrix" if span else "vector")
+
+    def _decode(self, body: bytearray, result_type: str) -> Iterator[Series]:
+        try:
+            reply = msgspec.json.decode(body, type=_Reply)
+            if reply.status != "success":
+                raise TelemetryError(f"{self._url}: the query failed: {printable(reply.error or reply.status)}")
+            if reply.warnings or reply.is_partial:
+                raise TelemetryError(f"{self._url}: a partial answer {printable('; '.join(reply.warnings or ()))}")
+            if reply.data is None or reply.data.result_type != result_type:
+                raise TelemetryError(f"{self._url}: the reply holds no {result_type}")
+            yield from map(_decode_series, reply.data.result)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise TelemetryError(f"{self._url}: not a Prometheus reply: {printable(str(error))}") from error
