@@ -1,0 +1,54 @@
+"""The counters of one job on one GPU."""
+
+import math
+
+from msgspec import Struct, field
+
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Values
+from jobwarden.probes.gpus import GpuSample
+
+_LONGEST_BACKLOG = 1.0  # seconds: the longest sample period of any card
+_GRID = 2**26  # steps a second. Sums of whole steps are exact for four years, so rounding cannot break the order.
+
+
+class GpuCounters(Struct):
+    """Between any two ticks, 0 <= busy <= observed <= elapsed.
+
+    The driver's samples do not line up with the ticks, so one tick may bring more time than has passed. The excess
+    waits for a tick that brings less. Busy time never waits behind idle time, and idle time is dropped first.
+    """
+
+    totals: Values = field(default_factory=dict)
+    busy_backlog: float = 0.0
+    observed_backlog: float = 0.0
+
+    def add(self, sample: GpuSample | None, elapsed: float) -> None:
+        """`elapsed` is the time since the tick before; for a new job, since it got the GPU."""
+        elapsed = max(elapsed, 0.0)
+        growth = sample.growth if sample else {}
+        if not self.totals:
+            growth = _last_part(growth, elapsed)
+        for signal, amount in growth.items():
+            if signal is not Signal.GPU_BUSY and signal is not Signal.GPU_OBSERVED:
+                self.totals[signal] = self.totals.get(signal, 0.0) + amount
+        if Signal.GPU_OBSERVED in growth or self.observed_backlog:
+            self._add_time(growth.get(Signal.GPU_BUSY, 0.0), growth.get(Signal.GPU_OBSERVED, 0.0), elapsed)
+
+    def _add_time(self, busy: float, observed: float, elapsed: float) -> None:
+        observed_due = self.observed_backlog + math.ceil(observed * _GRID) / _GRID
+        busy_due = self.busy_backlog + math.ceil(min(busy, observed) * _GRID) / _GRID
+        observed = min(observed_due, math.floor(elapsed * _GRID) / _GRID)
+        busy = min(busy_due, observed)
+        self.totals[Signal.GPU_OBSERVED] = self.totals.get(Signal.GPU_OBSERVED, 0.0) + observed
+        self.totals[Signal.GPU_BUSY] = self.totals.get(Signal.GPU_BUSY, 0.0) + busy
+        self.observed_backlog = min(observed_due - observed, _LONGEST_BACKLOG)
+        self.busy_backlog = min(busy_due - busy, self.observed_backlog)
+
+
+def _last_part(growth: Values, seconds: float) -> Values:
+    """A job's first sample reaches back to before the job got the GPU. That part is not the job's."""
+    covered = growth.get(Signal.GPU_OBSERVED, 0.0)
+    if covered <= seconds:
+        return growth
+    return {signal: amount * seconds / covered for signal, amount in growth.items()}

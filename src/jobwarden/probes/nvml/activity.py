@@ -1,0 +1,98 @@
+"""How busy a whole card was, from the driver's buffers of utilisation samples."""
+
+from itertools import pairwise
+from typing import Any
+
+import pynvml
+from msgspec import Struct
+
+from jobwarden.probes.nvml.calls import Handle, if_readable
+
+# NVML documents sample periods of 1/6 s to 1 s, by product, but has no call that tells which.
+_SHORTEST_PERIOD = 1 / 6
+_LONGEST_PERIOD = 1.0
+_LATE = 1.5  # periods; a longer wait for a sample is a hole in the record
+
+
+class Span(Struct, frozen=True, gc=False):
+    seconds: float
+    share: float  # of those seconds that were busy, from 0 to 1
+
+
+def snapshot(percent: float, seconds: float) -> Span | None:
+    """A figure outside 0 to 100 is a driver's fault, and says nothing."""
+    return Span(seconds, percent / 100) if 0 <= percent <= 100 else None
+
+
+class SampleBuffer:
+    """One of the driver's rings of samples. Its stamps are in microseconds, on a clock that is not ours."""
+
+    def __init__(self, kind: int) -> None:
+        self.period = _SHORTEST_PERIOD
+        self._kind = kind
+        self._cursor = 0
+        self._fed_at = float("-inf")
+
+    def drain(self, handle: Handle, now: float) -> Span | None:
+        """The samples since the last call; None if there is no valid one."""
+        samples = self._newer_than(handle, self._cursor)
+        if not samples:
+            if self._cursor and not self.is_flowing(now):
+                self._follow_clock_step(handle)
+            return None
+        stamps = [self._cursor, *(stamp for stamp, _ in samples)]
+        gaps = [(later - earlier) / 1e6 for earlier, later in pairwise(stamps)]
+        self._cursor, self._fed_at = stamps[-1], now
+        self._learn_period(gaps)
+        seconds = busy = 0.0
+        for gap, (_, percent) in zip(gaps, samples, strict=True):
+            if percent <= 100:
+                covered = gap if gap <= self.period * _LATE else self.period
+                seconds += covered
+                busy += covered * percent / 100
+        return Span(seconds, min(busy / seconds, 1.0)) if seconds else None
+
+    def is_flowing(self, now: float) -> bool:
+        return now - self._fed_at <= self.period * _LATE
+
+    def is_between_samples(self, now: float) -> bool:
+        """Whether the drain at `now` found nothing only because the next sample is not yet due."""
+        return self._fed_at < now and self.is_flowing(now)
+
+    def _newer_than(self, handle: Handle, cursor: int) -> list[tuple[int, int]]:
+        _, samples = if_readable(pynvml.nvmlDeviceGetSamples, handle, self._kind, cursor) or (None, ())
+        return sorted([(stamp, sample.sampleValue.uiVal) for sample in samples if (stamp := sample.timeStamp) > cursor])
+
+    def _learn_period(self, gaps: list[float]) -> None:
+        plausible = sorted([gap for gap in gaps if 0 < gap <= _LONGEST_PERIOD * 1.1])
+        if len(plausible) >= 3:
+            self.period = plausible[len(plausible) // 2]
+
+    def _follow_clock_step(self, handle: Handle) -> None:
+        """After the stamps' clock is set back, nothing would be newer than the cursor until it caught up."""
+        if samples := self._newer_than(handle, 0):
+            self._cursor = min(self._cursor, samples[-1][0])
+
+
+class VideoEngine:
+    """The encoder or the decoder. Their work does not show in the card's utilisation."""
+
+    def __init__(self, kind: int, current: Any) -> None:
+        self._buffer, self._current = SampleBuffer(kind), current
+
+    def drain(self, handle: Handle, now: float, elapsed: float) -> Span | None:
+        if span := self._buffer.drain(handle, now):
+            return span
+        if (current := if_readable(self._current, handle)) is None:
+            return None
+        percent, microseconds = current
+        return snapshot(percent, min(elapsed, microseconds / 1e6))
+
+
+def highest(coverage: Span | None, others: list[Span]) -> tuple[float, float] | None:
+    """Busy and observed seconds. `coverage` alone can show that time was idle; `others` can only show work."""
+    if coverage:
+        share = max([coverage.share, *(span.share for span in others)])
+        return coverage.seconds * share, coverage.seconds
+    busy = max((span.seconds * span.share for span in others), default=0.0)
+    return (busy, busy) if busy else None

@@ -1,0 +1,34 @@
+"""The process that holds the driver. Its standard input is a socket to the parent."""
+
+import os
+import select
+import threading
+import time
+
+import msgspec
+
+from jobwarden.probes.nvml.sampler import Sampler
+
+
+def _exit_with_parent() -> None:
+    """A thread of its own, so that it works while the main thread hangs in the driver."""
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)
+    hang_up.poll()
+    os._exit(0)
+
+
+def main() -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    sampler = Sampler(time.monotonic)
+    with open(0, "wb") as parent:
+        while os.read(0, 1):
+            parent.write(msgspec.json.encode(sampler.drain()) + b"\n")
+            parent.flush()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ConnectionError:
+        os._exit(0)

@@ -1,0 +1,67 @@
+"""Which cards and MIG slices the node has."""
+
+import pynvml
+from msgspec import Struct, structs
+
+from jobwarden.probes.gpus import Device
+from jobwarden.probes.nvml.calls import Handle, if_present, if_readable
+
+
+class Found(Struct, frozen=True):
+    device: Device
+    handle: Handle
+    card_handle: Handle
+
+    def is_stale(self) -> bool:
+        """A slice's handle dies with the slice, and may then come to mean another."""
+        if self.device.card is None:
+            return False
+        try:
+            return bool(pynvml.nvmlDeviceGetUUID(self.handle) != self.device.uuid)
+        except pynvml.NVMLError:
+            return True
+
+
+def find_devices() -> tuple[list[Found], list[str]]:
+    """The devices, and a problem for each card that could not be read. The other cards keep their indexes."""
+    found, problems = [], []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            found += _devices_of_card(index)
+        except pynvml.NVMLError as error:
+            problems.append(f"GPU {index}: {error}")
+    return found, problems
+
+
+def _devices_of_card(index: int) -> list[Found]:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    card = Device(
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        index=index,
+        minor=if_present(pynvml.nvmlDeviceGetMinorNumber, handle),
+        model=_model(handle),
+    )
+    mig_modes = if_present(pynvml.nvmlDeviceGetMigMode, handle)  # current, pending
+    if not mig_modes or mig_modes[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
+        return [Found(card, handle, handle)]
+    slots = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle))
+    parts = (if_present(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot) for slot in slots)
+    return [Found(_slice(card, part), part, handle) for part in parts if part is not None]
+
+
+def _slice(card: Device, handle: Handle) -> Device:
+    return structs.replace(
+        card,
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        model=_model(handle),
+        card=card.uuid,
+        gpu_instance=pynvml.nvmlDeviceGetGpuInstanceId(handle),
+        compute_instance=pynvml.nvmlDeviceGetComputeInstanceId(handle),
+    )
+
+
+def _model(handle: Handle) -> str:
+    try:
+        return if_readable(pynvml.nvmlDeviceGetName, handle) or ""
+    except UnicodeDecodeError:  # the driver filled the buffer with something other than a name
+        return ""

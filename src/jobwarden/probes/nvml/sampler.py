@@ -1,0 +1,53 @@
+"""Drains every device of the node, in the process that holds the driver."""
+
+from collections.abc import Callable
+
+import pynvml
+
+from jobwarden.probes.gpus import Device, GpuDrain
+from jobwarden.probes.nvml.inventory import find_devices
+from jobwarden.probes.nvml.reader import DeviceReader
+from jobwarden.probes.nvml.reply import Reply
+
+_SURVEY_EVERY = 4.5  # seconds between looks at what changes slowly: every fifth drain, at one a second
+
+
+class Sampler:
+    def __init__(self, monotonic: Callable[[], float]) -> None:
+        self._monotonic = monotonic
+        self._started = False
+        self._readers: dict[Device, DeviceReader] = {}
+        self._unlisted: list[str] = []
+        self._survey_at = float("-inf")
+
+    def drain(self) -> Reply:
+        try:
+            if not self._started:
+                pynvml.nvmlInit()
+                self._started = True
+            return Reply(self._read_devices())
+        except pynvml.NVMLError as error:
+            found = error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+            return Reply(GpuDrain(problem=f"NVML: {error}"), library_found=found)
+
+    def _read_devices(self) -> GpuDrain:
+        survey = self._monotonic() >= self._survey_at or any(r.found.is_stale() for r in self._readers.values())
+        if survey:
+            self._list_devices()
+            self._survey_at = self._monotonic() + _SURVEY_EVERY
+        samples, problems = [], list(self._unlisted)
+        for device, reader in self._readers.items():
+            try:
+                samples.append(reader.read(self._monotonic(), survey))
+            except pynvml.NVMLError as error:
+                problems.append(f"GPU {device.index}: {error}")
+        return GpuDrain(tuple(samples), "; ".join(dict.fromkeys(problems)) or None)
+
+    def _list_devices(self) -> None:
+        devices, self._unlisted = find_devices()
+        earlier, self._readers = self._readers, {}
+        for found in devices:
+            reader = self._readers[found.device] = earlier.pop(found.device, None) or DeviceReader(found)
+            reader.found = found
+        for reader in earlier.values():
+            reader.close()
