@@ -1,0 +1,55 @@
+"""What the ledger holds. Fields may be added, with defaults; anything else needs a migration."""
+
+from msgspec import Struct
+
+from jobwarden.model.job import Job, State
+from jobwarden.model.readings import Reading
+from jobwarden.model.rule import Mode
+from jobwarden.model.usage import Usage
+from jobwarden.model.verdict import Verdict
+from jobwarden.policy.case import Case
+
+
+class RunRecord(Struct, gc=False):
+    id: int
+    run: int  # 0, and one more for each requeue
+    job: Job
+    usage: Usage
+    case: Case
+    verdicts: list[Verdict] = []  # for a finished run, the last ones while it ran
+    judged: float = 0.0  # when, in Unix seconds
+
+
+class Sighting(Struct, frozen=True, array_like=True, gc=False):
+    """The parts of a live run that change from cycle to cycle."""
+
+    run_id: int
+    state: State
+    elapsed: float
+    last_suspend: float | None
+    requests: list[float]  # the extension tokens in its comment
+    readings: list[Reading]
+
+
+class Frame(Struct, frozen=True):
+    """All that the policy saw in one cycle."""
+
+    tick: float
+    wall: float
+    sightings: list[Sighting]
+    paused: bool = False
+    resumed: bool = False
+    waiting: frozenset[str] = frozenset()
+
+
+class EvaluatorStatus(Struct, frozen=True):
+    """The evaluator as of its last cycle; the mark named "status"."""
+
+    cluster: str
+    scheduler: str
+    mode: Mode
+    interval: float
+    at: float
+    rules: dict[str, str] = {}  # what each forbids, in plain words
+    pause: str | None = None  # who paused, why and until when
+    hold: str | None = None

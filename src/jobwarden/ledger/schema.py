@@ -1,0 +1,73 @@
+"""The tables. A released migration never changes: add one to the end. `user_version` counts those applied."""
+
+APPLICATION_ID = 0x4A574C47  # "JWLG"
+STILL_LIVE = 1e18  # `runs.ended` of a live run, so that one index serves "since"
+
+MIGRATIONS = (
+    """
+    CREATE TABLE runs (
+        id INTEGER PRIMARY KEY,
+        jobid TEXT NOT NULL,
+        raw_id TEXT NOT NULL,
+        array TEXT,
+        run INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        account TEXT NOT NULL,
+        partition TEXT NOT NULL,
+        state TEXT NOT NULL,
+        started REAL NOT NULL,
+        ended REAL NOT NULL,
+        saved REAL NOT NULL,
+        saved_tick REAL NOT NULL,
+        cpu_utilization REAL,
+        gpu_utilization REAL,
+        cpu_hours REAL,
+        gpu_hours REAL,
+        wasted_cpu_hours REAL,
+        wasted_gpu_hours REAL,
+        job BLOB NOT NULL
+    );
+    CREATE INDEX runs_by_jobid ON runs (jobid);
+    CREATE INDEX runs_by_raw_id ON runs (raw_id);
+    CREATE INDEX runs_by_array ON runs (array) WHERE array IS NOT NULL;
+    CREATE INDEX runs_by_end ON runs (ended);
+    CREATE INDEX runs_by_user ON runs (user, ended);
+    CREATE INDEX runs_by_account ON runs (account, ended);
+
+    CREATE TABLE usages (
+        run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+        usage BLOB NOT NULL
+    );
+    CREATE TABLE cases (
+        run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+        judged REAL NOT NULL,
+        verdicts BLOB NOT NULL,
+        memory BLOB NOT NULL
+    );
+
+    CREATE TABLE actions (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        run_id INTEGER,
+        at REAL NOT NULL,
+        tick REAL NOT NULL,
+        kind TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        untold INTEGER NOT NULL DEFAULT 0,
+        action TEXT NOT NULL
+    );
+    CREATE INDEX actions_by_run ON actions (run_id);
+    CREATE INDEX actions_by_time ON actions (at);
+    CREATE INDEX actions_intended ON actions (id) WHERE outcome = 'intended';
+    CREATE INDEX actions_untold ON actions (id) WHERE untold;
+
+    CREATE TABLE cycles (
+        id INTEGER PRIMARY KEY,
+        tick REAL NOT NULL,
+        wall REAL NOT NULL,
+        frame BLOB NOT NULL
+    );
+    CREATE INDEX cycles_by_tick ON cycles (tick, wall);
+
+    CREATE TABLE marks (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    """,
+)

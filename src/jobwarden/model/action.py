@@ -1,0 +1,42 @@
+"""The audit trail."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from jobwarden.model.verdict import Verdict
+
+
+class Kind(StrEnum):
+    WARN = "warn"
+    CANCEL = "cancel"
+    ALL_CLEAR = "all_clear"
+    EXTENSION = "extension"
+    HOLD_ARRAY = "hold_array"
+    HOLD = "hold"
+    HOLD_END = "hold_end"
+    PAUSE = "pause"
+    RESUME = "resume"
+
+
+class Outcome(StrEnum):
+    INTENDED = "intended"  # written before acting
+    DONE = "done"
+    FAILED = "failed"
+    UNKNOWN = "unknown"  # the evaluator stopped between intent and outcome
+    REHEARSED = "rehearsed"  # the rule only observes
+
+
+class Action(Struct, kw_only=True):
+    id: int = 0  # given by the ledger
+    at: float
+    kind: Kind
+    outcome: Outcome
+    detail: str = ""
+    run_id: int | None = None
+    jobid: str | None = None
+    user: str | None = None
+    verdict: Verdict | None = None  # the evidence
+    rule: dict[str, Any] | None = None  # as it stood
+    rule_text: str = ""

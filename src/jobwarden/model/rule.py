@@ -1,0 +1,88 @@
+"""The site's rules, as the config file spells them."""
+
+import hashlib
+import re
+from datetime import date
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from jobwarden.model.settings import Duration, HostList, Hours, Percent, Section
+
+Mode = Literal["observe", "warn", "enforce"]
+MODES: tuple[Mode, ...] = ("observe", "warn", "enforce")
+RuleMetric = Literal["gpu_utilization", "gpu_memory", "cpu_utilization", "memory"]
+
+Names = Annotated[frozenset[str], Meta(min_length=1)]
+
+
+class Selector(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """Picks the jobs that fit every key given."""
+
+    users: Names = frozenset()
+    accounts: Names = frozenset()
+    partitions: Names = frozenset()
+    qos: Names = frozenset()
+    reservations: Names = frozenset()
+    nodes: Annotated[tuple[HostList, ...], Meta(min_length=1)] = ()
+    jobs: Names = frozenset()
+    interactive: bool | None = None
+
+    def __post_init__(self) -> None:
+        # `[ana ben]` is one name to YAML, and would exempt neither.
+        for name in self.users | self.accounts | self.partitions | self.qos | self.reservations | self.jobs:
+            if not re.fullmatch(r"[^\s,;*]+", name):
+                raise ValueError(f"{name!r} is not one name: list exact names with commas, as in [ana, ben]")
+
+
+class Exemption(Selector, frozen=True, kw_only=True, omit_defaults=True):
+    until: date | None = None  # its last day
+    reason: str = ""
+
+
+class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    metric: RuleMetric
+    below: Percent
+    over: Duration
+    gpus: Literal["all", "any", "mean"] = "all"
+    grace: Duration = Duration(0)
+    only_if: Literal["never_used"] | None = None
+    mode: Mode | None = None
+    cancel_after: Duration | None = None
+    cancel_only_if_waiting: bool = False
+    cancel_hours: Hours | None = None
+    hold_array_after: Annotated[int, Meta(ge=1)] | None = None
+    max_extension: Duration | None = None
+    match: Selector = Selector()
+    exempt: tuple[Exemption, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w .-]{0,63}", self.name):
+            raise ValueError("`name` accepts up to 64 letters, digits, spaces, dots and dashes")
+        for key in ("below", "over", "cancel_after"):
+            if getattr(self, key) == 0:
+                raise ValueError(f"`{key}` must be above zero")
+        for key in ("cancel_after", "only_if"):
+            if getattr(self, key) and self.metric != "gpu_utilization":
+                raise ValueError(f"`{key}` needs `metric: gpu_utilization`; a {self.metric} rule can only warn")
+        for key in ("cancel_only_if_waiting", "cancel_hours", "hold_array_after"):
+            if getattr(self, key) and not self.cancel_after:
+                raise ValueError(f"`{key}` needs `cancel_after`")
+        if self.gpus != "all" and not self.on_gpus:
+            raise ValueError(f"`gpus` has no meaning in a {self.metric} rule")
+
+    @property
+    def on_gpus(self) -> bool:
+        return self.metric.startswith("gpu_")
+
+    def as_json(self) -> dict[str, Any]:
+        """The rule for the audit trail, with durations in seconds and shares from 0 to 1."""
+        encoded = msgspec.json.encode(self, enc_hook=lambda v: float(v) if isinstance(v, float) else "".join(v))
+        return msgspec.json.decode(encoded, type=dict[str, Any])
+
+    def terms(self, mode: Mode) -> str:
+        """Identifies what a warning told the owner. Whom else the rule covers is no part of that."""
+        told = {key: value for key, value in self.as_json().items() if key not in ("match", "exempt", "mode")}
+        return hashlib.sha256(msgspec.json.encode([mode, told], order="sorted")).hexdigest()[:16]

@@ -1,0 +1,67 @@
+"""What a rule makes of a job."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Status(StrEnum):
+    BREACH = "breach"  # under the threshold even if all unobserved time was busy
+    CLEAR = "clear"  # over it even if all unobserved time was idle
+    UNKNOWN = "unknown"
+    EXEMPT = "exempt"
+    UNMATCHED = "unmatched"
+
+
+class Step(StrEnum):
+    WARN = "warn"
+    CANCEL = "cancel"
+    ALL_CLEAR = "all_clear"
+
+
+class Obstacle(StrEnum):
+    """The condition that keeps a job from being cancelled."""
+
+    MODE = "mode"
+    PAUSED = "paused"
+    NOT_WARNED = "not_warned"
+    DEADLINE = "deadline"
+    STALE = "stale"
+    WOKE_UP = "woke_up"
+    UNACCOUNTED = "unaccounted"
+    NOT_RUNNING = "not_running"
+    EXEMPT = "exempt"
+    EXTENDED = "extended"
+    PROTECTED = "protected"
+    LIMIT = "limit"
+    HOLD = "hold"
+    NO_DEMAND = "no_demand"
+    HOURS = "hours"
+    RETRY = "retry"
+
+
+class Measurement(Struct, frozen=True, gc=False):
+    """A GPU or a node over a rule's window. The true share lies between `low` and `high`."""
+
+    node: str
+    gpu: str | None  # UUID
+    index: str | None  # the scheduler's number for the GPU
+    use: float | None  # over the time that was observed
+    low: float
+    high: float
+
+
+class Verdict(Struct, frozen=True, kw_only=True, gc=False):
+    rule: str
+    status: Status
+    reason: str
+    step: Step | None = None  # what is due now
+    obstacle: Obstacle | None = None
+    use: float | None = None
+    evidence: tuple[Measurement, ...] = ()
+    accused: tuple[str, ...] = ()  # UUIDs of the GPUs that the warning names
+    warned: bool = False
+    rehearsal: bool = False  # the rule only observes: nobody is told and nothing is cancelled
+    deadline: float | None = None  # the earliest cancellation, in Unix seconds
+    extended_until: float | None = None
+    extension_left: float | None = None  # seconds that the owner may still add; None if the rule allows none

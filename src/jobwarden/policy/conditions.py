@@ -1,0 +1,67 @@
+"""What must hold, beyond a breach, before an owner is warned or a job is cancelled."""
+
+from jobwarden.model.job import Job
+from jobwarden.model.rule import Rule
+from jobwarden.model.units import HOUR, format_duration
+from jobwarden.model.verdict import Obstacle
+from jobwarden.policy.case import NEVER, Standing, Warned
+from jobwarden.policy.evidence import Doubt, Part, doubt_present
+from jobwarden.policy.situation import Situation
+
+
+def against_warning(rule: Rule, job: Job, standing: Standing, extended: float, situation: Situation) -> Doubt | None:
+    if doubt := _against_acting(extended, situation):
+        return doubt
+    if (wait := standing.warn_from - situation.now) > 0:
+        cause = "the owner could not be warned by mail" if standing.attempts else "the last warning ended lately"
+        return Doubt(Obstacle.NOT_WARNED, f"{cause}, and the next warning waits {format_duration(wait)}")
+    if job.array and situation.pace(rule).array_warnings.get(array_key(rule, job), NEVER) > situation.now:
+        return Doubt(Obstacle.NOT_WARNED, "its warning waits, since other tasks of the array were just warned of")
+    return None
+
+
+def against_cancelling(
+    rule: Rule, job: Job, parts: list[Part], warning: Warned, standing: Standing, extended: float, situation: Situation
+) -> Doubt | None:
+    policy, now = situation.policy, situation.now
+    if rule.cancel_after is None:
+        return Doubt(Obstacle.MODE, "the rule only warns")
+    if not policy.cancels(rule):
+        return Doubt(Obstacle.MODE, "the mode is warn")
+    if job.protected:
+        return Doubt(Obstacle.PROTECTED, f"it is never cancelled: {job.protected}")
+    if doubt := _against_acting(extended, situation):
+        return doubt
+    if (wait := rule.cancel_after - warning.in_breach) > 0:
+        return Doubt(Obstacle.DEADLINE, f"its deadline is {format_duration(wait)} in breach away")
+    if doubt := doubt_present(rule, parts, warning.gpus, now, policy.interval):
+        return doubt
+    if rule.cancel_only_if_waiting and job.partition not in situation.waiting:
+        return Doubt(Obstacle.NO_DEMAND, "no job is waiting for GPUs in its partition")
+    if rule.cancel_hours and not rule.cancel_hours.include(situation.local.hour * 60 + situation.local.minute):
+        return Doubt(Obstacle.HOURS, f"the rule cancels only in the hours {rule.cancel_hours}")
+    lately = {group for group, tick in situation.pace(rule).cancels.items() if now - tick < HOUR}
+    if len(lately | {limit_key(job)}) > policy.cancels_per_hour:
+        return Doubt(Obstacle.LIMIT, f"the limit of {policy.cancels_per_hour} cancellations an hour is reached")
+    if standing.cancel_from > now:
+        return Doubt(Obstacle.RETRY, "the scheduler was asked to cancel it, and is not asked again yet")
+    return None
+
+
+def limit_key(job: Job) -> str:
+    """The tasks of one array count once toward the hourly limit."""
+    return job.array or job.jobid
+
+
+def array_key(rule: Rule, job: Job) -> str:
+    return f"{job.array} {rule.name}"
+
+
+def _against_acting(extended: float, situation: Situation) -> Doubt | None:
+    if situation.paused:
+        return Doubt(Obstacle.PAUSED, "an admin has paused warnings and cancelling")
+    if situation.cluster.hold:
+        return Doubt(Obstacle.HOLD, "warnings and cancelling are on hold, since many jobs went quiet together")
+    if extended:
+        return Doubt(Obstacle.EXTENDED, f"the owner's extension runs for another {format_duration(extended)}")
+    return None

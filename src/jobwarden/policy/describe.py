@@ -1,0 +1,52 @@
+"""Rules in plain words."""
+
+from jobwarden.model.rule import Rule, Selector
+from jobwarden.model.units import format_duration
+from jobwarden.policy.situation import Policy
+
+_GPUS = {"all": "every GPU", "any": "any one GPU", "mean": "the average of the GPUs"}
+
+
+def describe_test(rule: Rule) -> str:
+    """The breach, as a clause that an owner can read."""
+    subject = {
+        "gpu_utilization": f"{_GPUS[rule.gpus]} is busy under {rule.below} of the time",
+        "gpu_memory": f"{_GPUS[rule.gpus]} has under {rule.below} of its memory in use",
+        "cpu_utilization": f"the CPUs are busy under {rule.below} of the time",
+        "memory": f"under {rule.below} of the memory is in use",
+    }[rule.metric]
+    never = "no GPU has been used yet and " if rule.only_if else ""
+    return f"{never}{subject} for {rule.over}" + (f", not counting the first {rule.grace}" if rule.grace else "")
+
+
+def describe(rule: Rule, policy: Policy) -> list[str]:
+    lines = [f"Warns the owner when {describe_test(rule)}.", f"Covers {_selection(rule.match) or 'all jobs'}."]
+    if policy.cancels(rule):
+        limits = [f", only in the hours {rule.cancel_hours}"] if rule.cancel_hours else []
+        limits += [", only while jobs wait for GPUs in its partition"] if rule.cancel_only_if_waiting else []
+        lines.append(f"Cancels the job after another {rule.cancel_after} in breach{''.join(limits)}.")
+        if rule.hold_array_after:
+            lines.append(f"Holds an array's pending tasks once {rule.hold_array_after} of its tasks are cancelled.")
+    else:
+        lines.append("Never cancels" + (" in this mode." if rule.cancel_after else "."))
+    if rule.max_extension:
+        lines.append(f"An owner may add up to {rule.max_extension} to a run.")
+    for exemption in rule.exempt:
+        until = f" through {exemption.until}" if exemption.until else ""
+        reason = f" ({exemption.reason})" if exemption.reason else ""
+        lines.append(f"Exempts {_selection(exemption) or 'all jobs'}{until}{reason}.")
+    gap = format_duration(rule.below * rule.over)
+    lines.append(f"Tolerates a gap in data of under {gap} a window on a fully idle job; with more, it is unknown.")
+    if rule.below * rule.over < policy.interval:
+        lines.append(f"That gap is less than one cycle ({format_duration(policy.interval)}).")
+    if policy.rehearses(rule):
+        lines.append("The mode is observe: all of this is only recorded.")
+    return lines
+
+
+def _selection(selector: Selector) -> str:
+    keys = ("users", "accounts", "partitions", "qos", "reservations", "nodes", "jobs")
+    terms = [f"{key} {', '.join(sorted(names))}" for key in keys if (names := getattr(selector, key))]
+    if selector.interactive is not None:
+        terms.append("interactive jobs" if selector.interactive else "batch jobs")
+    return " and ".join(terms)

@@ -1,0 +1,80 @@
+"""One run's readings, as the tracks that the rules need."""
+
+from collections.abc import Mapping as Map
+
+from jobwarden.model.job import Job
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Mapping, Reading
+from jobwarden.model.rule import RuleMetric
+from jobwarden.policy.track import Track
+
+Windows = Map[RuleMetric, float]  # the longest window on each metric
+
+# What a share is taken of. These are read only now and then, so the last one is kept.
+CAPACITIES = (Signal.CPUS, Signal.MEMORY_LIMIT, Signal.GPU_MEMORY_TOTAL)
+
+
+class History:
+    __slots__ = ("capacities", "newest", "tracks")
+
+    def __init__(self) -> None:
+        self.newest: dict[str, Reading] = {}  # by node
+        self.tracks: dict[tuple[RuleMetric, str], Track] = {}  # by metric, and GPU or node
+        self.capacities: dict[tuple[RuleMetric, str], float] = {}
+
+    def add(self, readings: list[Reading], windows: Windows, tick: float) -> None:
+        for reading in readings:
+            self.newest[reading.node] = reading
+            epoch, clock, values = reading.epoch, reading.clock, reading.values
+            if "cpu_utilization" in windows:
+                busy = self._share("cpu_utilization", reading.node, values.get(Signal.CPU), values.get(Signal.CPUS))
+                self._track("cpu_utilization", reading.node, windows).add_busy_seconds(epoch, clock, busy, tick)
+            if "memory" in windows:
+                share = self._share("memory", reading.node, values.get(Signal.MEMORY), values.get(Signal.MEMORY_LIMIT))
+                self._track("memory", reading.node, windows).add_level(epoch, clock, share, tick)
+            for gpu in reading.gpus:
+                values = gpu.values if reading.mapping is Mapping.PROVEN else {}
+                busy, observed = values.get(Signal.GPU_BUSY), values.get(Signal.GPU_OBSERVED)
+                totals = None if busy is None or observed is None else (busy, observed)
+                self._track("gpu_utilization", gpu.gpu, windows).add_counters(epoch, clock, totals, tick)
+                if "gpu_memory" in windows:
+                    used, capacity = values.get(Signal.GPU_MEMORY), values.get(Signal.GPU_MEMORY_TOTAL)
+                    share = self._share("gpu_memory", gpu.gpu, used, capacity)
+                    self._track("gpu_memory", gpu.gpu, windows).add_level(epoch, clock, share, tick)
+
+    def take_gpu_peak(self) -> float:
+        """The highest use of any GPU between two readings, since the last call."""
+        peak = 0.0
+        for (metric, _), track in self.tracks.items():
+            if metric == "gpu_utilization":
+                peak, track.peak = max(peak, track.peak), 0.0
+        return peak
+
+    def observed_gpus(self, since: float) -> set[tuple[str, str]]:
+        """The node and index of each GPU whose activity was read after the tick `since`."""
+        return {
+            (node, gpu.index)
+            for node, reading in self.newest.items()
+            for gpu in reading.gpus
+            if (track := self.tracks["gpu_utilization", gpu.gpu]).read_at >= since and track.observing
+        }
+
+    def _track(self, metric: RuleMetric, part: str, windows: Windows) -> Track:
+        if (track := self.tracks.get((metric, part))) is None:
+            track = self.tracks[metric, part] = Track(from_origin=metric == "gpu_utilization")
+        track.forget(windows.get(metric, 1))
+        return track
+
+    def _share(self, metric: RuleMetric, part: str, used: float | None, capacity: float | None) -> float | None:
+        if capacity:
+            self.capacities[metric, part] = capacity
+        capacity = self.capacities.get((metric, part))
+        return used / capacity if used is not None and capacity else None
+
+
+def readings_of(job: Job, readings: list[Reading]) -> list[Reading]:
+    """Leaves out those of an earlier run with the same id, and of nodes that the job does not hold."""
+    nodes = {allocation.node for allocation in job.nodes}
+    return [
+        r for r in readings if r.node in nodes and (None in (r.restarts, job.restarts) or r.restarts == job.restarts)
+    ]

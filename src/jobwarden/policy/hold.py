@@ -1,0 +1,64 @@
+"""When many jobs go quiet together, as in a file-system outage, the fault is not their owners'."""
+
+from collections.abc import Collection
+
+from jobwarden.model.job import State
+from jobwarden.model.rule import Rule
+from jobwarden.model.units import MINUTE
+from jobwarden.policy.case import Hold
+from jobwarden.policy.evidence import recent_span
+from jobwarden.policy.situation import Situation
+from jobwarden.policy.subject import Subject
+
+FEWEST_JOBS = 5
+FEWEST_USERS = 3
+
+
+def update_hold(subjects: Collection[Subject], situation: Situation) -> None:
+    cluster = situation.cluster
+    on_gpus = [rule for rule in situation.policy.rules.values() if rule.metric == "gpu_utilization"]
+    rules = [rule for rule in on_gpus if rule.cancel_after] or on_gpus
+    for rule in rules:
+        for subject in subjects:
+            _note_activity(rule, subject, situation)
+    if cluster.hold and _recovered(cluster.hold, subjects):
+        release(situation)
+    for rule in rules:
+        cluster.hold = cluster.hold or _outage(rule, subjects, situation)
+
+
+def release(situation: Situation) -> None:
+    """Ends any hold, and starts every breach clock again."""
+    cluster = situation.cluster
+    cluster.hold, cluster.released, cluster.stopped = None, situation.now, situation.now
+
+
+def _note_activity(rule: Rule, subject: Subject, situation: Situation) -> None:
+    """Looks at a span much shorter than the window, so that a hold begins before the first warning would."""
+    tracks = [track for (metric, _), track in subject.history.tracks.items() if metric == rule.metric]
+    if subject.job.state is not State.RUNNING or not any(track.read_at == situation.now for track in tracks):
+        return
+    span, quiet_since = min(rule.over / 4, 5 * MINUTE), subject.case.quiet_since
+    bounds = [track.bounds(recent_span(span, track, situation.policy.interval)) for track in tracks]
+    if all(high < rule.below for _, high, _ in bounds):
+        if quiet_since.get(rule.name, 0) is None:
+            quiet_since[rule.name] = situation.now
+    elif any(low >= rule.below for low, _, _ in bounds):
+        quiet_since[rule.name] = None
+
+
+def _outage(rule: Rule, subjects: Collection[Subject], situation: Situation) -> Hold | None:
+    lately = max(situation.now - rule.over, situation.cluster.released)
+    known = [(s, s.case.quiet_since[rule.name]) for s in subjects if rule.name in s.case.quiet_since]
+    busy = sum(since is None for _, since in known)
+    quiet = [subject for subject, since in known if since is not None and since >= lately]
+    users = {subject.job.user for subject in quiet}
+    if len(quiet) <= busy or len(quiet) < FEWEST_JOBS or len(users) < FEWEST_USERS:
+        return None
+    reason = f"{len(quiet)} of {len(quiet) + busy} recently busy jobs, of {len(users)} users, went quiet together"
+    return Hold(rule.name, frozenset(subject.id for subject in quiet), reason)
+
+
+def _recovered(hold: Hold, subjects: Collection[Subject]) -> bool:
+    held = [subject.case.quiet_since.get(hold.rule) for subject in subjects if subject.id in hold.runs]
+    return not held or 2 * held.count(None) > len(held)

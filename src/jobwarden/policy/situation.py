@@ -1,0 +1,40 @@
+"""Everything besides the job that a decision depends on."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from jobwarden.model.rule import MODES, Mode, Rule, RuleMetric
+from jobwarden.policy.case import ClusterCase, Pace
+
+
+class Policy:
+    def __init__(self, rules: Sequence[Rule], mode: Mode, interval: float, cancels_per_hour: int) -> None:
+        self.rules = {rule.name: rule for rule in rules}
+        self.mode = mode
+        self.interval = interval
+        self.cancels_per_hour = cancels_per_hour
+        self.modes: dict[str, Mode] = {rule.name: min(mode, rule.mode or mode, key=MODES.index) for rule in rules}
+        self.terms = {rule.name: rule.terms(self.modes[rule.name]) for rule in rules}
+        self.windows: dict[RuleMetric, float] = {r.metric: r.over for r in sorted(rules, key=lambda r: r.over)}
+
+    def rehearses(self, rule: Rule) -> bool:
+        """In observe mode a rule plays out in the ledger as if it were enforced."""
+        return self.modes[rule.name] == "observe"
+
+    def cancels(self, rule: Rule) -> bool:
+        return rule.cancel_after is not None and "warn" not in (self.modes[rule.name], rule.mode)
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    policy: Policy
+    cluster: ClusterCase
+    now: float  # a tick of the monotonic clock
+    wall: float
+    local: datetime
+    paused: bool = False
+    waiting: frozenset[str] = frozenset()  # partitions where jobs wait for GPUs
+
+    def pace(self, rule: Rule) -> Pace:
+        return self.cluster.rehearsal_pace if self.policy.rehearses(rule) else self.cluster.pace

@@ -1,0 +1,128 @@
+"""The recent past of one GPU or node, as running totals of time proven busy and time proven idle."""
+
+from array import array
+from bisect import bisect_right
+from typing import NamedTuple
+
+from jobwarden.model.units import MINUTE
+
+LONGEST_LAG = 5 * MINUTE  # how much older than its arrival a reading may be
+ROUNDING = 0.01  # agents export three decimals
+FINE_POINTS = 256
+
+
+class Bounds(NamedTuple):
+    low: float  # the busy share if all unobserved time was idle
+    high: float  # and if it was all busy
+    use: float | None
+
+
+class Track:
+    """Times are on the agent's clock, stitched over epochs. `tick` is the evaluator's."""
+
+    __slots__ = ("_clock", "_epoch", "_totals", "busy", "idle", "peak", "read_at", "times")
+
+    def __init__(self, *, from_origin: bool) -> None:
+        self.times, self.busy, self.idle = array("d", [0]), array("d", [0]), array("d", [0])
+        self.read_at = float("-inf")  # the tick at which a reading last advanced
+        self.peak = 0.0  # the highest busy share between two readings
+        self._epoch: str | None = None
+        self._clock = 0.0
+        self._totals: tuple[float, float] | None = (0.0, 0.0) if from_origin else None
+
+    def add_counters(self, epoch: str, clock: float, totals: tuple[float, float] | None, tick: float) -> None:
+        """`totals` are seconds busy and seconds observed, or None where they are unknown."""
+        if (elapsed := self._advance(epoch, clock, tick)) is None:
+            return
+        busy = observed = 0.0
+        if totals and self._totals:
+            busy, observed = totals[0] - self._totals[0], totals[1] - self._totals[1]
+            if not (busy >= 0 and busy - ROUNDING <= observed <= elapsed + ROUNDING):
+                busy = observed = 0.0
+        self._totals = totals
+        self._append(elapsed, busy, observed)
+
+    def add_busy_seconds(self, epoch: str, clock: float, busy: float | None, tick: float) -> None:
+        """For CPU time, which has no unobserved part and may pass 100%."""
+        if (elapsed := self._advance(epoch, clock, tick)) is None:
+            return
+        growth = busy - self._totals[0] if busy is not None and self._totals else -1
+        self._totals = None if busy is None else (busy, 0)
+        self._append(elapsed, max(growth, 0), elapsed if growth >= 0 else 0)
+
+    def add_level(self, epoch: str, clock: float, share: float | None, tick: float) -> None:
+        """For memory. The higher of two neighbouring readings stands for the time between them."""
+        if (elapsed := self._advance(epoch, clock, tick)) is None:
+            return
+        if share is not None and self._totals and elapsed <= LONGEST_LAG:
+            self._append(elapsed, max(share, self._totals[0]) * elapsed, elapsed)
+        else:
+            self._append(elapsed, 0, 0)
+        self._totals = None if share is None else (share, 0)
+
+    def bounds(self, span: float) -> Bounds:
+        """Over exactly the last `span` seconds. What may have happened before them proves nothing."""
+        times, busy, idle = self.times, self.busy, self.idle
+        start = times[-1] - span
+        first = max(bisect_right(times, start) - 1, 0)
+        inside = min(first + 1, len(times) - 1)
+        outside = max(start - times[first], 0)
+        surely_busy = busy[-1] - busy[inside] + max(busy[inside] - busy[first] - outside, 0)
+        surely_idle = idle[-1] - idle[inside] + max(idle[inside] - idle[first] - outside, 0)
+        seen_busy = busy[-1] - busy[first]
+        seen = seen_busy + idle[-1] - idle[first]
+        low = surely_busy / span
+        return Bounds(low, max(1 - surely_idle / span, low), seen_busy / seen if seen > 0 else None)
+
+    def highest(self, span: float) -> float:
+        """The highest share between two readings in the last `span` seconds."""
+        times, busy = self.times, self.busy
+        steps = range(max(bisect_right(times, times[-1] - span), 1), len(times))
+        return max(((busy[i] - busy[i - 1]) / (times[i] - times[i - 1]) for i in steps), default=0.0)
+
+    @property
+    def age(self) -> float:
+        return self.times[-1]
+
+    @property
+    def last_step(self) -> float:
+        return self.times[-1] - self.times[-2] if len(self.times) > 1 else 0.0
+
+    @property
+    def observing(self) -> bool:
+        """Whether any of the last step was observed."""
+        return len(self.times) > 1 and self.busy[-1] + self.idle[-1] > self.busy[-2] + self.idle[-2]
+
+    @property
+    def unobserved(self) -> float:
+        return self.times[-1] - self.busy[-1] - self.idle[-1]
+
+    def forget(self, keep: float) -> None:
+        """Drops what no window reaches, and thins a long window. Both only widen the bounds."""
+        times = self.times
+        if len(times) > 8 and times[8] < times[-1] - keep:
+            first = bisect_right(times, times[-1] - keep) - 1
+            del times[:first], self.busy[:first], self.idle[:first]
+        if len(times) > 2 * FINE_POINTS:
+            coarse = {int(times[i] * FINE_POINTS / 2 / keep): i for i in range(1, len(times) - FINE_POINTS)}
+            kept = [0, *coarse.values(), *range(len(times) - FINE_POINTS, len(times))]
+            self.times, self.busy, self.idle = (array("d", (a[i] for i in kept)) for a in (times, self.busy, self.idle))
+
+    def _advance(self, epoch: str, clock: float, tick: float) -> float | None:
+        """The length of the step to this reading, or None if it is not newer than the last."""
+        elapsed, waited = clock - self._clock, tick - self.read_at
+        if self._epoch is not None and (epoch != self._epoch or not -LONGEST_LAG < elapsed < waited + LONGEST_LAG):
+            # Nothing can be subtracted. The longer guess at the gap keeps older readings out of the window.
+            self._totals = None
+            elapsed = max(waited, min(elapsed, waited + LONGEST_LAG))
+        if not elapsed > ROUNDING:
+            return None
+        self._epoch, self._clock, self.read_at = epoch, clock, tick
+        return elapsed
+
+    def _append(self, elapsed: float, busy: float, observed: float) -> None:
+        self.times.append(self.times[-1] + elapsed)
+        self.busy.append(self.busy[-1] + busy)
+        self.idle.append(self.idle[-1] + max(min(observed, elapsed) - busy, 0))
+        # A long step must not water a short burst down.
+        self.peak = max(self.peak, busy / min(elapsed, LONGEST_LAG))
