@@ -1,4 +1,4 @@
-"""Prometheus's query API, which VictoriaMetrics, Thanos and Mimir also serve. Anything short of a whole answer fails."""
+"""The query API of Prometheus, VictoriaMetrics, Thanos and Mimir. Anything short of a whole answer fails."""
 
 from collections.abc import Collection, Iterator
 from math import ceil
@@ -51,7 +51,7 @@ class QueryApi:
     def select(
         self, names: Collection[str], matcher: str = "", span: float | None = None, end: float | None = None
     ) -> Iterator[Series]:
-        """The cluster's raw samples of `span` seconds, or its current values. By default the server's clock sets `end`."""
+        """The raw samples of `span` seconds, or else the current values. By default the server sets `end`."""
         cluster = msgspec.json.encode(self._cluster).decode()
         matchers = [f'__name__=~"{"|".join(sorted(names))}"', f"cluster={cluster}", matcher]
         query = "{" + ",".join(filter(None, matchers)) + "}" + (f"[{ceil(span)}s]" if span else "")

@@ -112,7 +112,7 @@ class _TimedReader(io.RawIOBase):
 class _TimedResponse(http.client.HTTPResponse):
     def __init__(self, channel: socket.socket, *args: Any, **kwargs: Any) -> None:
         super().__init__(channel, *args, **kwargs)
-        self.fp = io.BufferedReader(_TimedReader(channel, self.fp.detach()))  # type: ignore[arg-type]
+        self.fp = io.BufferedReader(_TimedReader(channel, self.fp.detach()))
 
 
 class _Connection(urllib3.connection.HTTPConnection):
