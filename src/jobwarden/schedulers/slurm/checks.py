@@ -1,0 +1,76 @@
+"""What `doctor` asks of slurm.conf and of the caller's rights."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from jobwarden.model.check import Check
+from jobwarden.model.job import Queue
+from jobwarden.model.text import counted
+from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.client import Client, caller_name
+from jobwarden.schedulers.slurm.settings import read_settings
+
+# Setting, the word that it needs, how bad its lack is, what that costs, and the line to write.
+_NEEDS: tuple[tuple[str, str, Literal["warn", "fail"], str, str], ...] = (
+    ("ProctrackType", "cgroup", "fail", "jobs have no cgroup", "ProctrackType=proctrack/cgroup in slurm.conf"),
+    ("TaskPlugin", "cgroup", "warn", "jobs have no limits to read", "TaskPlugin=task/cgroup in slurm.conf"),
+    (
+        "JobAcctGatherType",
+        "cgroup",
+        "warn",
+        "on cgroup v1, CPU time is not counted",
+        "JobAcctGatherType=jobacct_gather/cgroup in slurm.conf",
+    ),
+    ("PrologFlags", "contain", "warn", "an unused node has no job cgroup", "PrologFlags=Contain in slurm.conf"),
+    ("ConstrainDevices", "yes", "warn", "a job can use others' GPUs", "ConstrainDevices=yes in cgroup.conf"),
+)
+
+
+def slurm_checks(client: Client, queue: Callable[[], Queue], *, cancelling: bool) -> list[Check]:
+    try:
+        settings = read_settings(client)
+    except SchedulerError as error:
+        return [Check("Slurm", "fail", str(error), "start slurmctld and munged, and put Slurm's commands on PATH")]
+    return [_reading(settings, queue), *_settings(settings), *_rights(client, settings, cancelling)]
+
+
+def _reading(settings: dict[str, str], queue: Callable[[], Queue]) -> Check:
+    try:
+        jobs = counted(sum(job.live for job in queue().jobs), "live job")
+    except SchedulerError as error:
+        return Check("Slurm", "fail", str(error), "use Slurm 22.05 or later, built with JSON support (squeue --json)")
+    return Check("Slurm", "ok", f"{settings.get('SLURM_VERSION')} on {settings['ClusterName']} lists {jobs}")
+
+
+def _settings(settings: dict[str, str]) -> list[Check]:
+    return [
+        Check(name, "ok", settings[name])
+        if word in settings[name].lower()
+        else Check(name, status, f"it is {settings[name]}, so {cost}", f"set {line}")
+        for name, word, status, cost, line in _NEEDS
+        if name in settings
+    ]
+
+
+def _rights(client: Client, settings: dict[str, str], cancelling: bool) -> list[Check]:
+    user = caller_name()
+    operator = user in ("root", settings.get("SlurmUser", "").partition("(")[0]) or _is_operator(client, user)
+    fix = f"run as SlurmUser, or make {user} an operator: sacctmgr add user {user} account=ACCOUNT adminlevel=operator"
+    checks = [
+        Check("right to see jobs", "ok", f"{user} sees everyone's jobs")
+        if operator or "jobs" not in settings.get("PrivateData", "")
+        else Check("right to see jobs", "fail", f"PrivateData hides other users' jobs from {user}", fix)
+    ]
+    if cancelling and operator:
+        checks.append(Check("right to cancel jobs", "ok", f"{user} may cancel everyone's jobs"))
+    elif cancelling:
+        checks.append(Check("right to cancel jobs", "fail", f"{user} may not cancel other users' jobs", fix))
+    return checks
+
+
+def _is_operator(client: Client, user: str) -> bool:
+    try:
+        level = client.text("sacctmgr", "--noheader", "--parsable2", "show", "user", user, "format=AdminLevel")
+    except SchedulerError:  # without accounting there are no operators
+        return False
+    return level.strip() in ("Operator", "Administrator")

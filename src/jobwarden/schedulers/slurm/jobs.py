@@ -1,0 +1,151 @@
+"""From squeue's record to ours."""
+
+import pwd
+from sys import intern
+
+from jobwarden.model.hosts import expand_hosts
+from jobwarden.model.job import LIVE_STATES, Allocation, Job, State
+from jobwarden.schedulers.slurm import gres
+from jobwarden.schedulers.slurm.records import Record, cpus_by_node, number
+
+HETEROGENEOUS = "it is part of a heterogeneous job, and cancelling one part can end them all"
+SCRONTAB = "it comes from scrontab, and cancelling it would disable its owner's crontab entry"
+
+_STATES = {
+    "RUNNING": State.RUNNING,
+    "SUSPENDED": State.SUSPENDED,
+    "COMPLETED": State.COMPLETED,
+    "CANCELLED": State.CANCELLED,
+    "PREEMPTED": State.CANCELLED,
+    "FAILED": State.FAILED,
+    "NODE_FAIL": State.FAILED,
+    "BOOT_FAIL": State.FAILED,
+    "TIMEOUT": State.TIMEOUT,
+    "DEADLINE": State.TIMEOUT,
+    "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
+}
+# Before 23.11 a flag stands in place of the state, and all of these stand for PENDING.
+_NOT_STARTED = {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT", "REVOKED"}
+_WINDING_UP = {"COMPLETING", "STAGE_OUT"}
+_CLOCK_SKEW = 30  # under Slurm's shortest time limit
+
+
+def started_job(record: Record, now: float) -> Job | None:
+    """None for a job that is pending or never ran. Raises ValueError if the record makes no sense."""
+    flags, started = _flags(record), number(record.start_time)
+    if not started or flags[0] in _NOT_STARTED or _returns_to_queue(record, now):
+        return None
+    state = _state(flags)
+    nodes, unlisted_gpus = _allocations(record)
+    if not nodes:
+        return None
+    jobid, array = _ids(record)
+    ended = number(record.end_time) or None if state not in LIVE_STATES or _WINDING_UP & set(flags) else None
+    minutes = number(record.time_limit)
+    return Job(
+        jobid=jobid,
+        raw_id=str(record.job_id),
+        array=array,
+        user=intern(record.user_name or _user_name(record.user_id)),
+        state=state,
+        started=float(started),
+        elapsed=_elapsed(record, started, ended or now),
+        nodes=nodes,
+        restarts=record.restart_cnt,
+        name=record.name or "",
+        comment=record.comment or "",
+        account=intern(record.account or ""),
+        partition=intern(record.partition or ""),
+        qos=intern(record.qos or ""),
+        reservation=record.resv_name or "",
+        interactive=None if record.batch_flag is None else not record.batch_flag,
+        submitted=number(record.submit_time) or None,
+        ended=None if state in LIVE_STATES else ended,
+        last_suspend=number(record.suspend_time) or None,
+        time_limit=minutes * 60.0 if minutes else None,
+        cpus=number(record.cpus) or None,
+        memory_bytes=gres.memory_bytes(record.tres_alloc_str or ""),
+        unlisted_gpus=unlisted_gpus,
+        protected=HETEROGENEOUS if number(record.het_job_id) else SCRONTAB if record.cron else None,
+    )
+
+
+def awaited_partitions(record: Record) -> list[str]:
+    """Where this job would start if GPUs came free. A held, dependent or over-limit job would not."""
+    if _flags(record) == ["PENDING"] and record.state_reason in ("Resources", "Priority") and _wants_gpus(record):
+        return (record.partition or "").split(",")
+    return []
+
+
+def _flags(record: Record) -> list[str]:
+    return [record.job_state] if isinstance(record.job_state, str) else record.job_state or [""]
+
+
+def _state(flags: list[str]) -> State:
+    state = _STATES.get(flags[0], State.CHANGING)
+    if len(flags) > 1 and (state is State.RUNNING or _WINDING_UP & set(flags)):
+        return State.CHANGING
+    return state
+
+
+def _returns_to_queue(record: Record, now: float) -> bool:
+    """While a requeued job winds up, old versions say only COMPLETING, beside a forecast of its next run's times."""
+    if record.job_state != "COMPLETING" or not record.restart_cnt:
+        return False
+    return not 0 < (number(record.end_time) or 0) <= now + _CLOCK_SKEW
+
+
+def _ids(record: Record) -> tuple[str, str | None]:
+    if array := number(record.array_job_id):
+        if (task := number(record.array_task_id)) is None:
+            raise ValueError(f"job {record.job_id} is a task of an array but has no task id")
+        return f"{array}_{task}", str(array)
+    if leader := number(record.het_job_id):
+        return f"{leader}+{number(record.het_job_offset) or 0}", None
+    return str(record.job_id), None
+
+
+def _elapsed(record: Record, started: int, until: float) -> float:
+    earlier = number(record.pre_sus_time) or 0
+    if _flags(record)[0] == "SUSPENDED":
+        return float(earlier)
+    return earlier + max(0.0, float(until) - (number(record.suspend_time) or started))
+
+
+def _allocations(record: Record) -> tuple[tuple[Allocation, ...], bool]:
+    """Each node's share, and whether the job holds GPUs that they do not name."""
+    cpus = _cpus(record)
+    held = [gres.node_gpus(detail or "") for detail in record.gres_detail or ()]
+    wanted = _wants_gpus(record) or any(gpus.indexes or not gpus.complete for gpus in held)
+    if len(held) != len(cpus):  # Slurm forgets the indexes when a job ends
+        held = [gres.NodeGpus()] * len(cpus)
+    nodes = [
+        Allocation(intern(node), count, gpus.indexes, gpus.shared)
+        for (node, count), gpus in zip(cpus.items(), held, strict=True)
+    ]
+    nodes.sort(key=lambda allocation: allocation.node != record.batch_host)
+    listed = sum(len(gpus.indexes) for gpus in held)
+    adds_up = all(gpus.complete for gpus in held) and gres.gpu_total(record.tres_alloc_str or "") in (None, listed)
+    return tuple(nodes), wanted and not (listed and adds_up)
+
+
+def _cpus(record: Record) -> dict[str, int | None]:
+    names = record.nodes or ""
+    if names and number(record.node_count) == 1 and "," not in names and "[" not in names:
+        return {names: number(record.cpus) or None}
+    return cpus_by_node(record) or dict.fromkeys(expand_hosts(names) if names else ())
+
+
+def _wants_gpus(record: Record) -> bool:
+    totals = (record.tres_alloc_str, record.tres_req_str)
+    shares = (record.tres_per_job, record.tres_per_node, record.tres_per_socket, record.tres_per_task)
+    return any(map(gres.names_gpus, filter(None, totals + shares)))
+
+
+def _user_name(uid: int | None) -> str:
+    if uid is None:
+        raise ValueError("a job has no owner")
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return str(uid)

@@ -1,0 +1,123 @@
+"""The part of `squeue --json` that we read, in every shape from Slurm 22.05 to 26.05."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+_NO_VALUE = 0xFFFFFFFE  # older versions print their marks for "unset" and "infinite" as numbers
+
+
+class Wrapped(Struct, gc=False):
+    set: bool = False
+    infinite: bool = False
+    number: int = 0
+
+
+Number = Wrapped | int | None
+
+
+def number(value: Number) -> int | None:
+    if isinstance(value, Wrapped):
+        value = value.number if value.set and not value.infinite else None
+    return value if value is not None and 0 <= value < _NO_VALUE else None
+
+
+class StepId(Struct, gc=False):
+    sluid: str | None = None
+
+
+class Record(Struct, gc=False):
+    job_id: int
+    job_state: str | list[str]
+    start_time: Number
+    # Without these we could not tell that an id names more than one job.
+    array_job_id: Number
+    array_task_id: Number
+    het_job_id: Number
+    het_job_offset: Number
+    cron: str | None = None  # absent before 23.02
+    step_id: StepId | None = None
+    restart_cnt: int = 0
+    state_reason: str = ""
+    user_name: str | None = None
+    user_id: int | None = None
+    name: str | None = None
+    comment: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    resv_name: str | None = None
+    batch_flag: bool | None = None
+    batch_host: str | None = None
+    nodes: str | None = None
+    node_count: Number = None
+    cpus: Number = None
+    submit_time: Number = None
+    end_time: Number = None
+    suspend_time: Number = None
+    pre_sus_time: Number = None
+    time_limit: Number = None
+    gres_detail: list[str | None] | None = None
+    job_resources: Raw = Raw(b"null")  # bulky, and needed only for a job on several nodes
+    tres_alloc_str: str | None = None
+    tres_req_str: str | None = None
+    tres_per_job: str | None = None
+    tres_per_node: str | None = None
+    tres_per_socket: str | None = None
+    tres_per_task: str | None = None
+
+
+class Reply(Struct):
+    jobs: list[Raw]  # decoded one by one, so that an odd job does not hide the others
+    errors: list[dict[str, Any]] = []  # with slurmctld down, squeue can exit 0 and list no jobs
+
+
+_decoder = msgspec.json.Decoder(Record)
+
+
+def decode_record(raw: Raw) -> Record:
+    try:
+        return _decoder.decode(raw)
+    except UnicodeDecodeError:  # Slurm passes on whatever bytes the owner typed
+        return _decoder.decode(bytes(raw).decode(errors="replace"))
+
+
+class _Cpus(Struct):
+    count: int
+
+
+class _Node(Struct):
+    name: str
+    cpus: _Cpus
+
+
+class _Nodes(Struct):
+    allocation: list[_Node]
+
+
+class _Socket(Struct):
+    cores: dict[str, str] = {}
+
+
+class _OldNode(Struct):
+    nodename: str
+    sockets: dict[str, _Socket] = {}
+
+
+class _Resources(Struct):
+    nodes: _Nodes | str | None = None
+    allocated_nodes: list[_OldNode] = []  # before 24.05
+
+
+def cpus_by_node(record: Record) -> dict[str, int | None]:
+    """In the order of `gres_detail`. Empty if the record does not say."""
+    try:
+        resources = msgspec.json.decode(record.job_resources, type=_Resources)
+    except msgspec.DecodeError:
+        return {}
+    if isinstance(resources.nodes, _Nodes):
+        return {node.name: node.cpus.count for node in resources.nodes.allocation}
+    cores = {node.nodename: sum(len(s.cores) for s in node.sockets.values()) for node in resources.allocated_nodes}
+    threads, rest = divmod(number(record.cpus) or 0, sum(cores.values()) or 1)
+    return {node: None if rest else count * threads or None for node, count in cores.items()}

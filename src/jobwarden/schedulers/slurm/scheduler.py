@@ -1,0 +1,134 @@
+"""The Scheduler Protocol on Slurm 22.05 to 26.05."""
+
+import re
+import time
+from itertools import groupby
+
+from jobwarden.config.scheduler import SchedulerConfig
+from jobwarden.model.check import Check
+from jobwarden.model.job import Job, Queue
+from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.client import Client, require_cancellable, require_same_run, valid_id
+from jobwarden.schedulers.slurm.checks import slurm_checks
+from jobwarden.schedulers.slurm.jobs import SCRONTAB
+from jobwarden.schedulers.slurm.settings import read_settings, read_version
+from jobwarden.schedulers.slurm.squeue import Listing, read_listing
+
+_SQUEUE = ("squeue", "--all", "--local")
+_SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
+# A sign after a state means not responding, or off or on the way to or from it.
+_UP = re.compile(r"(?!down|future|unknown|inval|power)[a-z_]+[+$@^!-]?")
+
+
+class Slurm:
+    kind = "slurm"
+
+    def __init__(self, config: SchedulerConfig) -> None:
+        fixed = {"SLURM_TIME_FORMAT": "%s", "SLURM_JSON": "compact", "SLURM_BITSTR_LEN": "0"}
+        self._client = Client(config.timeout, ("SLURM_CONF", "SLURM_CONF_SERVER"), fixed)
+        self._cluster = config.cluster
+
+    def cluster(self) -> str:
+        self._cluster = self._cluster or read_settings(self._client)["ClusterName"]
+        return self._cluster
+
+    def queue(self) -> Queue:
+        listing = self._list()
+        return Queue(listing.jobs, frozenset(listing.waiting))
+
+    def jobs_on(self, node: str) -> list[Job]:
+        jobs = self._list(f"--nodelist={node}").jobs
+        return [job for job in jobs if job.live and any(share.node == node for share in job.nodes)]
+
+    def lookup(self, jobid: str) -> Job | None:
+        return self._find(jobid)[0]
+
+    def cancel(self, job: Job, reason: str) -> None:
+        """Slurm has no place for the reason but AdminComment, which belongs to other tools."""
+        version = read_version(self._client)
+        if version < (23, 2) and self._is_from_scrontab(job):
+            raise SchedulerError(f"job {job.jobid} is never cancelled: {SCRONTAB}")
+        current, sluid = self._find(job.jobid)
+        require_cancellable(job, current)
+        if version >= (26, 5) and _SLUID.fullmatch(sluid):
+            self._client.run("scancel", sluid)  # names one run, even across a requeue
+        elif job.array and version < (24, 5):
+            self._client.run("scancel", job.jobid)  # these versions mishandle a filter beside a task's id
+        else:
+            self._client.run("scancel", "--state=RUNNING", job.jobid)
+
+    def set_comment(self, job: Job, comment: str) -> None:
+        require_same_run(job, self.lookup(job.jobid))
+        self._client.run("scontrol", "update", f"JobId={job.jobid}", f"Comment={comment}")
+
+    def hold_pending(self, job: Job) -> None:
+        if job.array is None:
+            raise SchedulerError(f"job {job.jobid} is not a task of an array")
+        array = valid_id(job.array, r"[1-9][0-9]{0,9}", "123")
+        rows = self._client.text(*_SQUEUE, "--array", "--noheader", "--states=PENDING", f"--jobs={array}", "-o%i %Q")
+        # Priority 0 is a hold already, and an administrator's must not become one that the owner can release.
+        tasks = re.findall(rf"^{array}_([0-9]+) [1-9][0-9]*$", rows, re.MULTILINE)
+        if tasks:  # the bare id would mark the running tasks as held too
+            self._client.run("scontrol", "uhold", f"{array}_[{_ranges(sorted(map(int, tasks)))}]")
+
+    def store_summary(self, job: Job, summary: str) -> None:
+        jobid = _one_job(job.jobid)
+        if not re.fullmatch(r"[A-Za-z0-9:+/=]+", summary):
+            raise SchedulerError("a stored summary may hold only a prefix and base64")
+        if read_version(self._client) < (23, 2):
+            raise SchedulerError("Slurm before 23.02 lower-cases AdminComment, which would destroy the summary")
+        columns = "--format=JobID,Start,End,AdminComment"
+        said = self._client.text("sacct", "--allocations", "--noheader", "--parsable2", f"--jobs={jobid}", columns)
+        # sacctmgr changes the latest run of every job that the id names, which is what sacct lists.
+        match = re.fullmatch(rf"{re.escape(jobid)}\|{job.started:.0f}\|[0-9]+\|(.*)\n", said, re.DOTALL)
+        if not match:
+            raise SchedulerError(f"sacct does not show this run of job {jobid} as its last, and finished")
+        if match[1] not in ("", summary):
+            raise SchedulerError(f"the AdminComment of job {jobid} holds other text")
+        if not match[1]:
+            where = (f"jobid={jobid}", f"cluster={read_settings(self._client)['ClusterName']}")
+            self._client.run("sacctmgr", "-i", "modify", "job", "where", *where, "set", f"AdminComment={summary}")
+
+    def nodes(self) -> list[str]:
+        rows = self._client.text("sinfo", "--all", "--local", "--noheader", "--Node", "--format=%N %T").splitlines()
+        states = [re.fullmatch(r"([\w.-]+) ([a-z_]+\W*)", row) for row in rows]
+        if not states or not all(states):
+            raise SchedulerError("sinfo gave no list of nodes")
+        return sorted({match[1] for match in states if match and _UP.fullmatch(match[2])})
+
+    def checks(self, *, cancelling: bool) -> list[Check]:
+        return slurm_checks(self._client, self.queue, cancelling=cancelling)
+
+    def _list(self, *filters: str) -> Listing:
+        """Versions before 24.05.1 ignore the filters, so callers apply them again."""
+        reply = self._client.run(*_SQUEUE, "--json", "--states=all", *filters, check=False)
+        return read_listing(reply, time.time())
+
+    def _find(self, jobid: str) -> tuple[Job | None, str]:
+        """The job and its SLUID, if it has one."""
+        family = re.split(r"[_+]", _one_job(jobid))[0]
+        try:
+            listing = self._list(f"--jobs={family}")
+        except SchedulerError as error:
+            if "Invalid job id specified" in str(error):
+                return None, ""
+            raise
+        job = next((job for job in listing.jobs if job.jobid == jobid), None)
+        if job is None and listing.unreadable:
+            raise SchedulerError(f"cannot tell whether squeue lists job {jobid}: {listing.unreadable[0]}")
+        return job, listing.sluids.get(jobid, "")
+
+    def _is_from_scrontab(self, job: Job) -> bool:
+        """22.05 says so only in text, which a job's name can imitate. So ask only where scrontab is on."""
+        if "enable" not in read_settings(self._client).get("ScronParameters", "").lower():
+            return False
+        return "CronJob=Yes" in self._client.text("scontrol", "show", "job", _one_job(job.jobid))
+
+
+def _one_job(jobid: str) -> str:
+    return valid_id(jobid, r"[1-9][0-9]{0,9}(?:[_+](?:0|[1-9][0-9]{0,9}))?", "123, 123_4 or 123+1")
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
