@@ -1,9 +1,97 @@
-"""Runs every check over a report."""
+"""The table of findings, worst first. To add one, write a check, add its row, and describe it in docs/findings.md."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jobwarden.diagnosis import allocation, cpus, gpus
 from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.diagnosis.subject import Subject, Told
 from jobwarden.model.finding import Finding
 from jobwarden.model.report import Report
 
 
+class Kind(NamedTuple):
+    id: str
+    title: str
+    check: Callable[[Subject], Told | None]
+    mutes: tuple[str, ...] = ()  # the findings further down that it explains
+    early: bool = False  # checked before `min_runtime` too
+
+
+_FEW_CPUS_BUSY = ("serial-code", "low-cpu")
+_GPU_SLACK = ("input-bottleneck", "small-batch", "gpu-too-large", "low-gpu")
+_GPU_DEAD = (*_GPU_SLACK, "uneven-gpu-memory", "too-many-cores-per-gpu", "too-much-memory-per-gpu", "too-many-nodes")
+_MEMORY_SLACK = ("too-much-memory-per-gpu", "memory-overrequested")
+
+KINDS = (
+    Kind(
+        "out-of-memory",
+        "The job ran out of memory",
+        allocation.out_of_memory,
+        (*_MEMORY_SLACK, "time-overrequested"),
+        early=True,
+    ),
+    Kind(
+        "idle-nodes",
+        "Some nodes did nothing",
+        allocation.idle_nodes,
+        ("too-many-nodes", "low-cpu", *_MEMORY_SLACK),
+        early=True,
+    ),
+    Kind("running-on-cpu", "The work ran on the CPU, not the GPU", gpus.running_on_cpu, ("gpu-unused",)),
+    Kind("gpu-unused", "The GPUs were held but not used", gpus.gpu_unused, (*_GPU_DEAD, "low-cpu", *_MEMORY_SLACK)),
+    Kind("gpu-hang", "The GPUs may be stuck", gpus.gpu_hang, ("timeout", "tensor-cores-unused", "low-cpu")),
+    Kind("some-gpus-idle", "Some GPUs did nothing", gpus.some_gpus_idle, ("uneven-gpu-memory", "too-many-nodes")),
+    Kind("timeout", "The job ran out of time", allocation.timeout, early=True),
+    Kind("cpu-throttled", "A CPU quota held the job back", cpus.cpu_throttled, _FEW_CPUS_BUSY),
+    Kind("oversubscribed", "Too many threads for the CPUs", cpus.oversubscribed, _FEW_CPUS_BUSY),
+    Kind(
+        "narrow-affinity",
+        "The job was bound to too few CPUs",
+        cpus.narrow_affinity,
+        (*_FEW_CPUS_BUSY, "too-many-cores-per-gpu"),
+    ),
+    Kind("exceeds-cpus", "The job used more CPUs than it asked for", cpus.exceeds_cpus, _FEW_CPUS_BUSY),
+    Kind("cpu-steal", "The host took CPU time away", cpus.cpu_steal, ("low-cpu",)),
+    Kind(
+        "input-bottleneck", "The GPUs waited for data", gpus.input_bottleneck, ("gpu-too-large", "low-gpu", "low-cpu")
+    ),
+    Kind("small-batch", "The GPUs had too little to do at once", gpus.small_batch, ("low-gpu",)),
+    Kind("gpu-too-large", "A smaller GPU would do", gpus.gpu_too_large, ("low-gpu",)),
+    Kind("low-gpu", "The GPUs were underused", gpus.low_gpu),
+    Kind("uneven-gpu-memory", "GPU memory was unevenly used", gpus.uneven_gpu_memory),
+    Kind("tensor-cores-unused", "The tensor cores were not used", gpus.tensor_cores_unused),
+    Kind("too-many-cores-per-gpu", "Spare CPUs keep other GPUs idle", allocation.too_many_cores_per_gpu, ("low-cpu",)),
+    Kind(
+        "too-much-memory-per-gpu",
+        "Spare memory keeps other GPUs idle",
+        allocation.too_much_memory_per_gpu,
+        ("memory-overrequested",),
+    ),
+    Kind("serial-code", "Only one CPU worked", cpus.serial_code, ("low-cpu",)),
+    Kind("low-cpu", "The CPUs were underused", cpus.low_cpu),
+    Kind("too-many-nodes", "The job would fit on fewer nodes", allocation.too_many_nodes),
+    Kind("memory-overrequested", "Far more memory was asked for than used", allocation.memory_overrequested),
+    Kind("time-overrequested", "Far more time was asked for than used", allocation.time_overrequested),
+)
+
+
 def diagnose(report: Report, settings: DiagnosisSettings) -> list[Finding]:
-    return []
+    """A finding that is muted still mutes those that it explains."""
+    subject = Subject(report, settings)
+    findings, muted = [], set[str]()
+    for kind in KINDS:
+        if (kind.early or report.elapsed >= settings.min_runtime) and (told := kind.check(subject)):
+            if kind.id not in muted:
+                findings.append(Finding(kind.id, kind.title, told.evidence, told.advice))
+            muted.update(kind.mutes)
+    return findings
+
+
+def fully_checked(report: Report, settings: DiagnosisSettings) -> bool:
+    """Whether having no findings says that the job is healthy."""
+    return (
+        report.elapsed >= settings.min_runtime
+        and Subject(report, settings).complete
+        and "gpu_utilization" not in report.unknown
+    )

@@ -13,11 +13,11 @@ class DiagnosisSettings(Section, frozen=True, kw_only=True):
     gpu_small: Percent = Percent(0.15)  # use, and memory, that a slice of the GPU would cover
     gpu_low: Percent = Percent(0.5)
     gpu_memory_low: Percent = Percent(0.3)
-    gpu_hang_power: Percent = Percent(0.25)  # of the power limit
+    gpu_hang_power: Percent = Percent(0.3)  # of the power limit
     cpu_low: Percent = Percent(0.5)
     cpu_saturated: Percent = Percent(0.85)
     cpu_lost: Percent = Percent(0.15)  # of CPU time, to a quota or a hypervisor
     io_wait: Percent = Percent(0.25)
-    threads_per_cpu: Annotated[float, Meta(gt=1)] = 2.0
+    threads_per_cpu: Annotated[float, Meta(gt=1)] = 1.5
     memory_low: Percent = Percent(0.25)
     time_low: Percent = Percent(0.25)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import asdict, replace
 
-from jobwarden.diagnosis.diagnose import diagnose
+from jobwarden.diagnosis.diagnose import diagnose, fully_checked
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.model.job import Job
 from jobwarden.model.readings import Mapping
@@ -56,11 +56,11 @@ def build_report(
         nodes=nodes,
         gpus=gpus,
     )
+    report = replace(report, unknown=dict(_reasons(job, report, unread)))
     return replace(
         report,
-        unknown=dict(_reasons(job, report, unread)),
         notes=list(_notes(job, usage, report, settings, unread)),
-        diagnosed=job.elapsed >= settings.min_runtime and _all_known(job, report),
+        diagnosed=fully_checked(report, settings),
         findings=diagnose(report, settings),
     )
 
@@ -91,15 +91,6 @@ def _memory_limit(job: Job, nodes: list[NodeReport]) -> float | None:
 def _gpu_memory_utilization(gpus: list[GpuReport]) -> float | None:
     known = [gpu for gpu in gpus if gpu.memory_utilization is not None]
     return share(_sum(gpu.memory_bytes for gpu in known), _sum(gpu.memory_capacity_bytes for gpu in known))
-
-
-def _all_known(job: Job, report: Report) -> bool:
-    return (
-        bool(report.nodes)
-        and all(node.unknown is None for node in report.nodes)
-        and all(gpu.unknown is None and gpu.proven for gpu in report.gpus)
-        and not (job.unlisted_gpus and not report.gpus)
-    )
 
 
 def _reasons(job: Job, report: Report, unread: str) -> Iterator[tuple[str, str]]:

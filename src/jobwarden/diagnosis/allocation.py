@@ -1,0 +1,195 @@
+"""Checks of what the job asked its scheduler for: nodes, memory and time."""
+
+import math
+
+from jobwarden.diagnosis.subject import Subject, Told, busy, demand
+from jobwarden.diagnosis.wording import amount, listed, of_cpus, where
+from jobwarden.model.job import State
+from jobwarden.model.report import NodeReport
+from jobwarden.model.text import counted
+from jobwarden.model.units import GIB, HOUR, MINUTE, format_bytes, format_duration, format_percent
+
+HEADROOM = 1.25
+LEAST_SPARE_MEMORY = 4 * GIB  # a node; less is not worth a change
+LEAST_SPARE_CPUS = 4
+
+
+def idle_nodes(subject: Subject) -> Told | None:
+    report, idle = subject.report, subject.idle_nodes
+    # That nothing was started is a fact and not an average, so it needs no more than a minute to show.
+    nothing = all(node.started_nothing for node in idle)
+    if not idle or report.elapsed < min(
+        MINUTE if nothing or not report.live else math.inf, subject.settings.min_runtime
+    ):
+        return None
+    working, gpus = subject.working_nodes, sum(len(subject.gpus_on(node)) for node in idle)
+    cpus = sum(node.cpus or 0 for node in idle)
+    held = " and ".join(counted(count, noun) for count, noun in ((cpus, "CPU"), (gpus, "GPU")) if count)
+    launch = subject.directives.launch
+    launcher = f"`{launch} torchrun --nnodes={len(report.nodes)} ...`" if gpus else f"`{launch.split()[0]}` and MPI"
+    return Told(
+        f"{'Nothing was started' if nothing else 'Nothing worked'} on {listed(node.node for node in idle)}"
+        f"{f', which left {held} idle' if held else ''}. The job ran on {listed(node.node for node in working)} only.",
+        f"The script starts on the first node alone. Reach the others with a distributed launcher: {launcher}. "
+        f"Without a launcher, `{launch.split()[0]}` just runs a full copy of the program on each. "
+        f"Or ask for {counted(len(working), 'node')}: {_ask_for_nodes(subject, len(working), working)}.",
+    )
+
+
+def too_many_nodes(subject: Subject) -> Told | None:
+    report, nodes = subject.report, subject.report.nodes
+    if len(nodes) < 2 or not subject.complete or not report.cpus or report.memory_bytes is None:
+        return None
+    logical = min(node.node_cpus or 0 for node in nodes)
+    memory = min(node.node_memory_bytes or 0.0 for node in nodes)
+    gpus = min(node.node_gpus or 0 for node in nodes)
+    if not logical or not memory or (report.gpus and not gpus):
+        return None
+    cores = max(logical // 2, *(node.cpus or 1 for node in nodes))  # a scheduler may hand out cores, not threads
+    shares = (report.cpus / cores, HEADROOM * report.memory_bytes / memory, len(report.gpus) / max(gpus, 1))
+    needed = math.ceil(max(shares))
+    if needed > 0.8 * len(nodes):
+        return None
+    held, size = (counted(len(report.gpus), "GPU"), gpus) if report.gpus else (of_cpus(report.cpus), logical)
+    each = f" with {subject.directives.gpus.format(each=math.ceil(len(report.gpus) / needed))}" if report.gpus else ""
+    return Told(
+        f"{held} are spread over {len(nodes):,} nodes that have {size} each.",
+        f"The job fits on {counted(needed, 'node')}, where less of its traffic crosses the network: "
+        f"{_ask_for_nodes(subject, needed, nodes)}{each}.",
+    )
+
+
+def _ask_for_nodes(subject: Subject, count: int, nodes: list[NodeReport]) -> str:
+    cpus = sum(node.cpus or 1 for node in nodes)
+    span = "hosts=1" if count == 1 else f"ptile={math.ceil(cpus / count)}"
+    return subject.directives.nodes.format(total=count, cpus=cpus, span=span)
+
+
+def too_many_cores_per_gpu(subject: Subject) -> Told | None:
+    for node in subject.nodes:
+        if not (part := _gpu_part(subject, node)) or not node.cpus or not node.node_cpus:
+            continue
+        fair = max(math.floor(part * node.node_cpus), 1)
+        if node.cpus >= max(1.5 * fair, fair + LEAST_SPARE_CPUS) and demand(node) <= fair:
+            return Told(
+                f"The job holds {_of_gpus(subject, node)} but {node.cpus} of its {of_cpus(node.node_cpus)}, and kept "
+                f"{amount(busy(node))} busy.",
+                f"That leaves too few CPUs for the other GPUs to be used. Ask for at most {fair}: "
+                f"{subject.directives.cpus.format(each=fair, total=fair * len(subject.working_nodes))}.",
+            )
+    return None
+
+
+def too_much_memory_per_gpu(subject: Subject) -> Told | None:
+    for node in subject.nodes:
+        asked, part = _memory_asked(subject, node), _gpu_part(subject, node)
+        if not part or not asked or not node.node_memory_bytes or node.memory_bytes is None:
+            continue
+        fair, enough = part * node.node_memory_bytes, _memory_needed(subject)
+        if enough and enough <= fair and asked >= max(HEADROOM * fair, fair + LEAST_SPARE_MEMORY):
+            return Told(
+                f"The job holds {_of_gpus(subject, node)} but {format_bytes(asked)} of its "
+                f"{format_bytes(node.node_memory_bytes)} of memory, and used {format_bytes(node.memory_bytes)}.",
+                f"That leaves too little memory for the other GPUs to be used. "
+                f"Ask for {_ask_for_memory(subject, enough)}.",
+            )
+    return None
+
+
+def _gpu_part(subject: Subject, node: NodeReport) -> float | None:
+    """The share of the node's GPUs that the job holds, when it leaves some to others."""
+    held = len(subject.gpus_on(node))
+    return held / node.node_gpus if subject.scheduled and node.node_gpus and 0 < held < node.node_gpus else None
+
+
+def _of_gpus(subject: Subject, node: NodeReport) -> str:
+    return f"{len(subject.gpus_on(node))} of the {node.node_gpus} GPUs of {node.node}"
+
+
+def out_of_memory(subject: Subject) -> Told | None:
+    report = subject.report
+    killed = [node for node in report.nodes if node.oom_kills]
+    if not killed and report.state is not State.OUT_OF_MEMORY:
+        return None
+    nodes = killed or report.nodes
+    limit = max((_memory_asked(subject, node) or 0.0 for node in nodes), default=report.memory_limit_bytes)
+    kills = sum(node.oom_kills or 0 for node in killed)
+    what = f"{kills:,} {'process' if kills == 1 else 'processes'}{where(report, killed[0])}" if killed else "the job"
+    more = (
+        f"Ask for more, such as {_ask_for_memory(subject, 2 * limit)}, or hold"
+        if subject.scheduled and limit
+        else "Hold"
+    )
+    return Told(
+        f"Lack of memory killed {what}{f', at a limit of {format_bytes(limit)}' if limit else ''}.",
+        f"{more} less at once: each worker process has its own copy of the data.",
+    )
+
+
+def memory_overrequested(subject: Subject) -> Told | None:
+    report, enough = subject.report, _memory_needed(subject)
+    if not subject.scheduled or not enough or not report.memory_limit_bytes or report.memory_utilization is None:
+        return None
+    asked = report.memory_limit_bytes / len(report.nodes)
+    if report.memory_utilization >= subject.settings.memory_low or asked - enough < LEAST_SPARE_MEMORY:
+        return None
+    return Told(
+        f"Memory peaked at {format_bytes(report.memory_bytes)}{' so far' if report.live else ''}, "
+        f"{format_percent(report.memory_utilization)} of the {format_bytes(report.memory_limit_bytes)} asked for.",
+        f"Ask for {_ask_for_memory(subject, enough)}. A smaller job starts sooner.",
+    )
+
+
+def _memory_asked(subject: Subject, node: NodeReport) -> float | None:
+    whole = subject.report.memory_limit_bytes
+    return node.memory_limit_bytes or (whole and whole / len(subject.report.nodes))
+
+
+def _memory_needed(subject: Subject) -> float | None:
+    """For the fullest node. A job that failed may have done so before it needed the most."""
+    report = subject.report
+    if report.state in (State.FAILED, State.OUT_OF_MEMORY) or not all(map(subject.knows_node, report.nodes)):
+        return None
+    needs = []
+    for node in report.nodes:
+        if node.memory_bytes is None:
+            return None
+        # Readings miss spikes. The kernel's mark does not, but it counts cache, which grows to fill any limit.
+        mark, limit = node.memory_with_cache_bytes, _memory_asked(subject, node) or math.inf
+        needs.append(HEADROOM * max(mark, node.memory_bytes) if mark and mark < 0.9 * limit else 2 * node.memory_bytes)
+    return max([*needs, GIB])
+
+
+def _ask_for_memory(subject: Subject, size: float) -> str:
+    gigabytes = math.ceil(size / GIB)
+    each = " a node" if len(subject.report.nodes) > 1 else ""
+    return f"{gigabytes} GiB{each}: {subject.directives.memory.format(gigabytes=gigabytes)}"
+
+
+def timeout(subject: Subject) -> Told | None:
+    report = subject.report
+    if report.state is not State.TIMEOUT or report.interactive:
+        return None
+    limit = report.time_limit or report.elapsed
+    return Told(
+        f"The job was stopped at its limit of {format_duration(limit)}.",
+        f"Ask for more, such as {_ask_for_time(subject, 2 * limit)}, and save checkpoints so that a run can resume.",
+    )
+
+
+def time_overrequested(subject: Subject) -> Told | None:
+    report, limit = subject.report, subject.report.time_limit
+    if report.state is not State.COMPLETED or report.interactive or not limit:
+        return None
+    if report.elapsed >= subject.settings.time_low * limit or limit - report.elapsed < HOUR:
+        return None
+    return Told(
+        f"The job finished in {format_duration(report.elapsed)}, {format_percent(report.elapsed / limit)} of its "
+        f"limit of {format_duration(limit)}.",
+        f"Ask for {_ask_for_time(subject, 1.5 * report.elapsed)}. A shorter job fits into gaps and starts sooner.",
+    )
+
+
+def _ask_for_time(subject: Subject, seconds: float) -> str:
+    hours, minutes = divmod(max(math.ceil(seconds / (15 * MINUTE)), 1) * 15, 60)
+    return subject.directives.time.format(hours=hours, minutes=minutes)

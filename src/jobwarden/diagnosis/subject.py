@@ -1,0 +1,115 @@
+"""The run under diagnosis, with the measures that several checks share."""
+
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+from jobwarden.diagnosis.directives import DIRECTIVES
+from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.model.report import GpuReport, NodeReport, Report, Timeline
+from jobwarden.model.units import MINUTE
+
+IDLE_NODE_CPUS = 0.02
+ENOUGH_OBSERVED = 30 * MINUTE  # or a quarter of a shorter run
+
+
+class Told(NamedTuple):
+    """What a check that fires has to say."""
+
+    evidence: str
+    advice: str
+
+
+class Subject:
+    """Checks see only what was observed for long enough, and leave the idle nodes to `idle-nodes`."""
+
+    def __init__(self, report: Report, settings: DiagnosisSettings) -> None:
+        self.report, self.settings = report, settings
+        self.directives = DIRECTIVES[report.scheduler]
+        self.scheduled = bool(report.scheduler)
+        self._enough = min(report.elapsed / 4, ENOUGH_OBSERVED)
+        self._gpus_by_node: dict[str, list[GpuReport]] = {}
+        for gpu in report.gpus:
+            self._gpus_by_node.setdefault(gpu.node, []).append(gpu)
+
+    def gpus_on(self, node: NodeReport) -> list[GpuReport]:
+        return self._gpus_by_node.get(node.node, [])
+
+    def knows_node(self, node: NodeReport) -> bool:
+        return node.busy_cpus is not None and node.observed_seconds >= self._enough
+
+    def knows_gpu(self, gpu: GpuReport) -> bool:
+        return gpu.proven and gpu.utilization is not None and gpu.observed_seconds >= self._enough
+
+    def idle(self, gpu: GpuReport) -> bool:
+        return self.knows_gpu(gpu) and use(gpu) < self.settings.gpu_idle
+
+    @property
+    def complete(self) -> bool:
+        report = self.report
+        return bool(report.nodes) and all(map(self.knows_node, report.nodes)) and all(map(self.knows_gpu, report.gpus))
+
+    @cached_property
+    def idle_nodes(self) -> list[NodeReport]:
+        """Nodes left out of the work. If all are quiet, only those on which nothing was even started."""
+        known = [node for node in self.report.nodes if self.knows_node(node)]
+        quiet = [node for node in known if self._quiet(node)]
+        if len(quiet) == len(known):
+            quiet = [node for node in known if node.started_nothing]
+        return quiet if len(quiet) < len(known) else []
+
+    @cached_property
+    def working_nodes(self) -> list[NodeReport]:
+        idle = {node.node for node in self.idle_nodes}
+        return [node for node in self.report.nodes if node.node not in idle]
+
+    @cached_property
+    def nodes(self) -> list[NodeReport]:
+        return [node for node in self.working_nodes if self.knows_node(node)]
+
+    @cached_property
+    def gpus(self) -> list[GpuReport]:
+        """The working nodes' GPUs, or none if one is unknown: it might be doing all the work."""
+        gpus = [gpu for node in self.working_nodes for gpu in self.gpus_on(node)]
+        return gpus if all(map(self.knows_gpu, gpus)) else []
+
+    @cached_property
+    def own_gpus(self) -> list[GpuReport]:
+        """Those that work, and for this job alone."""
+        return [gpu for gpu in self.gpus if not gpu.shared and not self.idle(gpu)]
+
+    def _quiet(self, node: NodeReport) -> bool:
+        if node.started_nothing:
+            return True
+        return demand(node) < IDLE_NODE_CPUS and all(map(self.idle, self.gpus_on(node)))
+
+
+def use(gpu: GpuReport) -> float:
+    assert gpu.utilization is not None, "checks are given only GPUs that were observed"
+    return gpu.utilization
+
+
+def mean_use(gpus: list[GpuReport]) -> float:
+    return fmean(map(use, gpus))
+
+
+def busiest_timeline(gpus: list[GpuReport]) -> Timeline:
+    """The busiest GPU at each step, or a gap if any has one."""
+    steps = zip(*(gpu.timeline for gpu in gpus), strict=True)
+    return [None if None in points else max(point or 0.0 for point in points) for points in steps]
+
+
+def busy(node: NodeReport) -> float:
+    assert node.busy_cpus is not None, "checks are given only nodes that were observed"
+    return node.busy_cpus
+
+
+def demand(node: NodeReport) -> float:
+    """Threads that wanted a CPU. Unlike CPU time, this does not shrink when others crowd the machine."""
+    return max(busy(node) + (node.queued_threads or 0.0), node.runnable_threads or 0.0)
+
+
+def usable_cpus(node: NodeReport) -> float | None:
+    """What the kernel lets the job use, which can be more or less than it asked for."""
+    allowed = node.affinity_cpus or (node.cpus and max(node.cpus, busy(node)))
+    return min(filter(None, (allowed, node.quota_cpus)), default=None)
