@@ -1,0 +1,3 @@
+from tests.support.lsf.lab import LsfLab
+
+__all__ = ["LsfLab"]
