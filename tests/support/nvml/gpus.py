@@ -8,10 +8,8 @@ from pathlib import Path
 from tests.support.nvml.build import LIBRARY, library
 
 HANG = -1  # in place of an error code: the call blocks until the fault is taken away
-GPM_IDS = {
-    **{"any": 1, "sm": 2, "occupancy": 3, "tensor": 5, "dram": 10, "fp64": 11, "fp32": 12, "fp16": 13},
-    **{"pcie_tx": 20, "pcie_rx": 21, "nvdec": 30, "nvjpg": 40, "nvlink_rx": 60, "nvlink_tx": 61, "nvenc": 166},
-}
+GPM_IDS = {"any": 1, "sm": 2, "occupancy": 3, "tensor": 5, "dram": 10, "fp64": 11, "fp32": 12, "fp16": 13}
+GPM_IDS |= {"pcie_tx": 20, "pcie_rx": 21, "nvdec": 30, "nvjpg": 40, "nvlink_rx": 60, "nvlink_tx": 61, "nvenc": 166}
 _NOT_SUPPORTED, _GPU_IS_LOST = 3, 15
 _SLOTS_A_CARD = 8
 _PLAIN = (

@@ -1,12 +1,13 @@
 """How busy a whole card was, from the driver's buffers of utilisation samples."""
 
+from collections import deque
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import pynvml
 from msgspec import Struct
 
-from jobwarden.probes.nvml.calls import Handle, if_readable
+from jobwarden.probes.nvml.calls import Handle, if_present, if_readable
 
 # NVML documents sample periods of 1/6 s to 1 s, by product, but has no call that tells which.
 _SHORTEST_PERIOD = 1 / 6
@@ -31,13 +32,14 @@ class SampleBuffer:
         self.period = _SHORTEST_PERIOD
         self._kind = kind
         self._cursor = 0
+        self._recent_gaps: deque[float] = deque(maxlen=9)
         self._fed_at = float("-inf")
 
     def drain(self, handle: Handle, now: float) -> Span | None:
         """The samples since the last call; None if there is no valid one."""
         samples = self._newer_than(handle, self._cursor)
         if not samples:
-            if self._cursor and not self.is_flowing(now):
+            if self._cursor and not self._is_flowing(now):
                 self._follow_clock_step(handle)
             return None
         stamps = [self._cursor, *(stamp for stamp, _ in samples)]
@@ -52,21 +54,22 @@ class SampleBuffer:
                 busy += covered * percent / 100
         return Span(seconds, min(busy / seconds, 1.0)) if seconds else None
 
-    def is_flowing(self, now: float) -> bool:
+    def _is_flowing(self, now: float) -> bool:
         return now - self._fed_at <= self.period * _LATE
 
     def is_between_samples(self, now: float) -> bool:
         """Whether the drain at `now` found nothing only because the next sample is not yet due."""
-        return self._fed_at < now and self.is_flowing(now)
+        return self._fed_at < now and self._is_flowing(now)
 
     def _newer_than(self, handle: Handle, cursor: int) -> list[tuple[int, int]]:
         _, samples = if_readable(pynvml.nvmlDeviceGetSamples, handle, self._kind, cursor) or (None, ())
         return sorted([(stamp, sample.sampleValue.uiVal) for sample in samples if (stamp := sample.timeStamp) > cursor])
 
     def _learn_period(self, gaps: list[float]) -> None:
-        plausible = sorted([gap for gap in gaps if 0 < gap <= _LONGEST_PERIOD * 1.1])
-        if len(plausible) >= 3:
-            self.period = plausible[len(plausible) // 2]
+        recent = self._recent_gaps
+        recent.extend([gap for gap in gaps if _SHORTEST_PERIOD * 0.9 <= gap <= _LONGEST_PERIOD * 1.1])
+        if len(recent) >= 3:
+            self.period = sorted(recent)[len(recent) // 2]
 
     def _follow_clock_step(self, handle: Handle) -> None:
         """After the stamps' clock is set back, nothing would be newer than the cursor until it caught up."""
@@ -77,14 +80,19 @@ class SampleBuffer:
 class VideoEngine:
     """The encoder or the decoder. Their work does not show in the card's utilisation."""
 
-    def __init__(self, kind: int, current: Any) -> None:
+    def __init__(self, kind: int, current: Callable[[Handle], list[int]]) -> None:
         self._buffer, self._current = SampleBuffer(kind), current
 
     def drain(self, handle: Handle, now: float, elapsed: float) -> Span | None:
+        """None when the card has this engine but it could not be read."""
         if span := self._buffer.drain(handle, now):
             return span
-        if (current := if_readable(self._current, handle)) is None:
+        try:
+            current = if_present(self._current, handle)
+        except pynvml.NVMLError:
             return None
+        if current is None:
+            return Span(0.0, 0.0)
         percent, microseconds = current
         return snapshot(percent, min(elapsed, microseconds / 1e6))
 

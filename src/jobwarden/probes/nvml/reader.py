@@ -62,8 +62,9 @@ class DeviceReader:
             coverage = self._current_utilization(elapsed)
             if coverage and profile.any_activity:  # backed by the snapshot, GPM speaks for the time around it
                 coverage = Span(profile.any_activity.seconds, coverage.share)
-        others = [profile.any_activity, *(engine.drain(handle, now, elapsed) for engine in self._video)]
-        return profile.growth | _busy_time(coverage, [*profile.work, *filter(None, others)])
+        video = [engine.drain(handle, now, elapsed) for engine in self._video]
+        work = [span for span in (coverage, profile.any_activity, *profile.work, *video) if span]
+        return profile.growth | _busy_time(coverage if all(video) else None, work)  # an unread engine may be at work
 
     def _current_utilization(self, elapsed: float) -> Span | None:
         rates = if_readable(pynvml.nvmlDeviceGetUtilizationRates, self.found.handle)

@@ -47,7 +47,8 @@ class Sampler:
         devices, self._unlisted = find_devices()
         earlier, self._readers = self._readers, {}
         for found in devices:
-            reader = self._readers[found.device] = earlier.pop(found.device, None) or DeviceReader(found)
+            reader = earlier.pop(found.device) if found.device in earlier else DeviceReader(found)
             reader.found = found
+            self._readers[found.device] = reader
         for reader in earlier.values():
             reader.close()

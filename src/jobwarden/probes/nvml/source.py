@@ -29,7 +29,7 @@ class _Child:
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "jobwarden.probes.nvml.child"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=env,
                 start_new_session=True,  # Ctrl-C is for the parent
@@ -114,7 +114,8 @@ class NvmlSource:
         if reply.drain.problem and not reply.drain.samples:
             return self._fail(reply.drain)  # after a driver upgrade, only a new process loads the new library
         self._saw_gpus |= bool(reply.drain.samples)
-        self._back_off = 0.0
+        if self._clock.monotonic() > self._retry_at + _LONGEST_BACK_OFF:  # it has lasted, so this is no crash loop
+            self._back_off = 0.0
         return reply.drain
 
     def _fail(self, drain: GpuDrain) -> GpuDrain:
