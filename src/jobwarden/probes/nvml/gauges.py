@@ -68,7 +68,7 @@ def processes(handle: Handle) -> dict[int, int | None] | None:
 
 def _process_list(handle: Handle, kind: str) -> list[tuple[int, int | None]] | None:
     for version in ("v3", "v2"):
-        call = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}", None)
-        if call and (listed := if_present(call, handle)) is not None:
+        call = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}")
+        if (listed := if_present(call, handle)) is not None:
             return [(process.pid, process.usedGpuMemory) for process in listed]
     return None

@@ -80,6 +80,11 @@ class NvmlSource:
         self._retry_at = float("-inf")
         self._until_retry = GpuDrain()
 
+    @property
+    def pids(self) -> set[int]:
+        """Of our child processes, which nobody else may wait for."""
+        return {child.process.pid for child in (self._child, *self._stuck) if child}
+
     def drain(self) -> GpuDrain:
         try:
             return self._read(self._child, self._deadline) if self._child else self._start()
