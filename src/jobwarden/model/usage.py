@@ -59,6 +59,7 @@ class GpuUsage(Measured, kw_only=True, gc=False):
     index: str
     model: str = ""
     shared: bool = False
+    sharers: int = 1  # the most jobs seen on it at once
 
     @property
     def utilization(self) -> float | None:
