@@ -35,8 +35,3 @@ def real_uid(process: str) -> int:
     if uids := read_file(f"{process}/status").partition(b"\nUid:")[2].split(None, 1):
         return int(uids[0])
     raise ProcessLookupError(process)
-
-
-def root_title(process: str) -> bytes:
-    """The command line of a process of root's. Empty for anyone else's, who could have forged it."""
-    return read_file(f"{process}/cmdline") if real_uid(process) == 0 else b""

@@ -9,15 +9,16 @@ from pathlib import Path
 from jobwarden.model.errors import JobwardenError, UsageError
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """A reader, or a restart after a crash, finds the old content or the new."""
+def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: bool = True) -> None:
+    """A reader, or a restart after a crash, finds the old content or the new. A power cut needs `sync`."""
     draft = path.with_name(f".{path.name}.new")
     draft.unlink(missing_ok=True)
     with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         os.fchmod(file.fileno(), mode)
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        if sync:
+            os.fsync(file.fileno())
     draft.replace(path)
 
 

@@ -1,0 +1,135 @@
+"""The node agent: a tick drains the GPUs and follows the jobs, and a scrape shows the last tick."""
+
+import os
+import threading
+from pathlib import Path
+
+from jobwarden.agent.asker import Asker
+from jobwarden.agent.exposition import render
+from jobwarden.agent.health import Health
+from jobwarden.agent.jobs import JobSource
+from jobwarden.agent.jobstats import JobstatsSeries
+from jobwarden.agent.node_gpus import NodeGpus
+from jobwarden.agent.roster import Roster
+from jobwarden.agent.snapshot import JobSnapshot, Snapshot
+from jobwarden.agent.state import StateFile, new_epoch
+from jobwarden.config.agent import AgentConfig
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Values
+from jobwarden.probes.gpus import GpuSource
+from jobwarden.schedulers.base import Scheduler
+from jobwarden.schedulers.node import NodeFacts, PlainNode
+from jobwarden.system.clock import Clock, SystemClock
+
+_WAIT_FOR_FIRST_ANSWER = 3
+
+
+class Agent:
+    """`tick` and `scrape` may be called from different threads."""
+
+    interval = 1.0
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        *,
+        jobs: JobSource,
+        gpus: GpuSource,
+        scheduler: Scheduler | None,
+        facts: NodeFacts | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self._config, self._jobs, self._gpu_source = config, jobs, gpus
+        self._node, self._clock = config.node_name, clock or SystemClock()
+        self._facts = facts or PlainNode(config.gpu_numbering)
+        self._state_file = StateFile(Path(config.state_dir), self._clock.boot())
+        saved = self._state_file.load()
+        self._cluster = saved.cluster
+        self._roster = Roster(self._facts, self._clock, config.poll_interval, saved.runs)
+        self._gpus = NodeGpus(self._facts, jobs)
+        self._asker = Asker(scheduler, self._node, jobs, self._clock, config.scheduler.cluster)
+        self._jobstats = JobstatsSeries(user_labels=config.user_labels) if "jobstats" in config.compat else None
+        self._health = Health()
+        self._lock = threading.Lock()
+        self._ticked = self._clock.monotonic()
+        self._page: bytes | None = None
+
+    def start(self) -> None:
+        """Gives the scheduler a moment, so that the first scrape has the labels of all later ones."""
+        self.tick()
+        self._asker.tried.wait(_WAIT_FOR_FIRST_ANSWER)
+        self.tick()
+
+    def tick(self) -> None:
+        drain = self._gpu_source.drain()  # may take seconds, which a scrape must not wait for
+        with self._lock:
+            now = self._clock.monotonic()
+            self._follow_jobs(now)
+            self._gpus.update(drain, now)
+            self._health.report("nvml", drain.problem)
+            runs = self._roster.runs
+            newly_used = any(
+                jobid in runs and used - runs[jobid].state.used for jobid, used in self._gpus.used_by.items()
+            )
+            for run in runs.values():
+                run.advance(self._gpus, now, now - self._ticked)
+            if self._roster.has_question(self._gpus.devices, now):
+                self._asker.ask({jobid for jobid, run in runs.items() if run.probe})
+            if newly_used:
+                self._save()  # a stray process must not be forgotten in a crash
+            self._ticked, self._page = now, None
+
+    def scrape(self) -> bytes:
+        with self._lock:
+            if self._page is None:
+                snapshot = self._snapshot()
+                if not self._save():
+                    snapshot = self._snapshot()
+                self._page = render(snapshot, user_labels=self._config.user_labels)
+                if self._jobstats:
+                    self._page += self._jobstats.render(snapshot)
+            return self._page
+
+    def close(self) -> None:
+        self._asker.close()
+        self._gpu_source.close()
+        with self._lock:
+            self._save()
+
+    def _follow_jobs(self, now: float) -> None:
+        try:
+            self._roster.follow_processes(self._jobs.find(now), now)
+            self._health.report("cgroup")
+        except OSError as error:
+            self._health.report("cgroup", error)
+        while answer := self._asker.take():
+            self._roster.hear(answer, now)
+        if self._asker.tried.is_set():
+            self._health.report("scheduler", self._asker.problem)
+        self._cluster = self._asker.cluster or self._cluster or self._facts.cluster() or ""
+
+    def _snapshot(self) -> Snapshot:
+        jobs = [
+            JobSnapshot(jobid, run.state.grant, run.reading(self._node, self._gpus))
+            for jobid, run in sorted(self._roster.runs.items())
+        ]
+        values: Values = {
+            Signal.NODE_CPUS: os.sysconf("SC_NPROCESSORS_ONLN"),
+            Signal.NODE_MEMORY: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        }
+        if self._gpus.complete:
+            values[Signal.NODE_GPUS] = len(self._gpus.devices)
+        return Snapshot(self._cluster, self._node, jobs, self._gpus.devices, values, self._health.up)
+
+    def _save(self) -> bool:
+        """Comes before every scrape's reply, so that a restart never resumes an epoch below what was served."""
+        try:
+            self._state_file.save(self._cluster, self._roster.states())
+        except OSError as error:
+            if self._health.up.get("state", True) and not self._state_file.discard():
+                for run in self._roster.runs.values():
+                    run.state.epoch = new_epoch()  # the file keeps the old ones
+            self._health.report("state", f"cannot save, so a restart will start the counters again: {error}")
+            return False
+        self._health.report("state")
+        return True

@@ -1,0 +1,107 @@
+"""Finds the jobs of this node in its cgroups."""
+
+import logging
+import os
+import pwd
+from collections.abc import Mapping
+
+from jobwarden.agent.cgroup_job import CgroupJob
+from jobwarden.config.agent import AgentConfig
+from jobwarden.probes import proc
+from jobwarden.probes.cgroup import trees
+from jobwarden.probes.cgroup_files import pids_below
+from jobwarden.schedulers.node import CgroupNames
+
+log = logging.getLogger(__name__)
+
+_ROOT_SEARCH_GAP = 60
+_WALKS_PER_TICK = 16
+_LONGEST_RETRY = 30
+
+_Place = tuple[str, int]  # a directory and its inode, which a requeue changes
+
+
+class CgroupJobs:
+    def __init__(self, config: AgentConfig, names: CgroupNames) -> None:
+        self._config, self._names = config, names
+        self._tree = ""
+        self._roots: list[str] = []
+        self._next_root_search = 0.0
+        self._jobs: dict[_Place, CgroupJob] = {}
+        self._passed_over: dict[_Place, tuple[float, float]] = {}  # since when, and when to look again
+        self._by_name: dict[str, CgroupJob] = {}
+
+    def find(self, now: float) -> Mapping[str, CgroupJob]:
+        if not self._jobs or now >= self._next_root_search:
+            self._search_roots(now)
+        places = {(entry.path, entry.inode()) for root in self._roots for entry in self._names.job_cgroups(root)}
+        for place in [place for place, job in self._jobs.items() if place not in places or not job.still_runs(now)]:
+            self._jobs.pop(place).close()
+        self._passed_over = {place: times for place, times in self._passed_over.items() if place in places}
+        for place in places - self._jobs.keys():
+            self._adopt(place, now)
+        due = sorted((job for job in self._jobs.values() if job.next_walk <= now), key=lambda job: job.next_walk)
+        for job in due[:_WALKS_PER_TICK]:
+            job.walk(now)
+        self._by_name = {os.path.basename(job.name): job for job in self._jobs.values()}
+        # Of two cgroups with one id, the older is what a requeue left behind.
+        return {job.jobid: job for job in sorted(self._jobs.values(), key=lambda job: job.born)}
+
+    def owner(self, pid: int) -> str | None:
+        memberships = os.fsdecode(proc.read_file(f"{self._config.proc_root}/{pid}/cgroup")).replace("\n", "/\n")
+        for part in memberships.split("/"):
+            if (job := self._by_name.get(part)) and f"{job.name}/" in memberships:
+                return job.jobid
+        return None
+
+    def users_outside_jobs(self) -> set[str] | None:
+        root = self._config.proc_root
+        if not os.path.exists(f"{root}/1/status"):
+            return None  # /proc hides other users' processes
+        uids = set()
+        for pid in filter(str.isdigit, os.listdir(root)):
+            try:
+                if (uid := proc.real_uid(f"{root}/{pid}")) not in uids and self.owner(int(pid)) is None:
+                    uids.add(uid)
+            except (FileNotFoundError, ProcessLookupError):
+                continue
+            except OSError:
+                return None
+        return {name for name in map(_user_name, uids) if name}
+
+    def _search_roots(self, now: float) -> None:
+        if not (mounted := trees(self._config.cgroup_root)):
+            raise FileNotFoundError(f"no cgroups are mounted at {self._config.cgroup_root}")
+        self._next_root_search = now + _ROOT_SEARCH_GAP
+        for tree in mounted:
+            self._tree, self._roots = tree, self._names.cgroup_roots(tree)
+            if self._roots:
+                break
+
+    def _adopt(self, place: _Place, now: float) -> None:
+        """Passes over a cgroup that is empty, which may be a leftover, or whose job cannot be told yet."""
+        since, retry = self._passed_over.get(place, (now, now))
+        if now < retry:
+            return
+        self._passed_over[place] = since, now + min((now - since) / 4, _LONGEST_RETRY)
+        directory, inode = place
+        if not pids_below(directory):
+            return
+        if not (jobid := self._names.job_id(directory)):
+            if retry - since < _LONGEST_RETRY <= now - since:
+                log.warning("cannot tell which job the cgroup %s belongs to", directory)
+            return
+        name = directory.removeprefix(self._tree)
+        job = CgroupJob(jobid, directory, name, f"{name}:{inode}", self._config, self._names.is_helper)
+        if job.still_runs(now):
+            job.walk(now)
+            self._jobs[place] = job
+            del self._passed_over[place]
+
+
+def _user_name(uid: int) -> str | None:
+    """A uid with no name is a container's or a service's: a job's owner always has one."""
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return None

@@ -1,0 +1,80 @@
+"""The node's GPUs at the last drain: which there are, and whose processes run on them."""
+
+from jobwarden.agent.jobs import JobSource
+from jobwarden.model.metrics import Signal
+from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
+from jobwarden.schedulers.node import Grant, NodeFacts
+
+_NUMBERS_LIFETIME = 10
+
+
+class NodeGpus:
+    def __init__(self, facts: NodeFacts, jobs: JobSource) -> None:
+        self._facts, self._jobs = facts, jobs
+        self.devices: dict[str, Device] = {}  # a device that fails stays listed
+        self.samples: dict[str, GpuSample] = {}
+        self.complete = False
+        self.used_by: dict[str, set[str]] = {}  # UUIDs by job
+        self.unchecked: set[str] = set()  # perhaps at work, for a process that cannot be named
+        self.used_from_outside: set[str] = set()  # perhaps at work, for a process that is in no job's cgroup
+        self._owners: dict[int, str | None] = {}
+        self._unseen: set[int] = set()
+        self._numbers: dict[bool, dict[str, str]] = {}
+        self._numbers_expire = 0.0
+
+    def update(self, drain: GpuDrain, now: float) -> None:
+        self.samples = {sample.device.uuid: sample for sample in drain.samples}
+        self.complete = drain.problem is None
+        devices = ({} if self.complete else self.devices) | {uuid: one.device for uuid, one in self.samples.items()}
+        if devices != self.devices or now >= self._numbers_expire:
+            self.devices, self._numbers, self._numbers_expire = devices, {}, now + _NUMBERS_LIFETIME
+        self._attribute_processes()
+
+    def identify(self, grant: Grant) -> dict[str, Device] | None:
+        """The devices by the scheduler's numbers. None unless every one is proven."""
+        if grant.gpus is None:
+            return None
+        found = {number: self._device(grant, number) for number in grant.gpus}
+        devices = {number: device for number, device in found.items() if device}
+        return devices if len(set(devices.values())) == len(found) else None
+
+    def memory_of(self, jobid: str, sample: GpuSample) -> int | None:
+        if sample.processes is None or not self._unseen.isdisjoint(sample.processes):
+            return None
+        own = [size for pid, size in sample.processes.items() if self._owners.get(pid) == jobid]
+        return None if None in own else sum(filter(None, own))
+
+    def _device(self, grant: Grant, number: str) -> Device | None:
+        if name := grant.uuids.get(number):
+            if device := self.devices.get(name):
+                return device
+            if not name.isdecimal():
+                return next((device for device in self.devices.values() if _old_slice_name(device) == name), None)
+        if grant.shared not in self._numbers:
+            self._numbers[grant.shared] = self._facts.gpu_numbers(list(self.devices.values()), shared=grant.shared)
+        return self.devices.get(self._numbers[grant.shared].get(number, ""))
+
+    def _attribute_processes(self) -> None:
+        known, unseen_before = self._owners, self._unseen
+        self._owners, self._unseen = {}, set()
+        for pid in {pid for sample in self.samples.values() for pid in sample.processes or ()}:
+            try:
+                self._owners[pid] = known.get(pid) or self._jobs.owner(pid)
+            except OSError:
+                self._unseen.add(pid)
+        hidden = self._unseen & unseen_before  # a process that is missed only once has just ended
+        self.used_by, self.unchecked, self.used_from_outside = {}, set(), set()
+        for uuid, sample in self.samples.items():
+            owners = {self._owners[pid] for pid in sample.processes or () if pid in self._owners}
+            for jobid in filter(None, owners):
+                self.used_by.setdefault(jobid, set()).add(uuid)
+            if sample.growth.get(Signal.GPU_OBSERVED) and not sample.growth.get(Signal.GPU_BUSY):
+                continue  # whoever is on an idle GPU loses no work there
+            if sample.processes is None or not hidden.isdisjoint(sample.processes):
+                self.unchecked.add(uuid)
+            if None in owners:
+                self.used_from_outside.add(uuid)
+
+
+def _old_slice_name(device: Device) -> str:
+    return f"MIG-{device.card}/{device.gpu_instance}/{device.compute_instance}"

@@ -1,0 +1,130 @@
+"""Which runs are on this node and what each was granted, from their processes, the prolog and the scheduler."""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from jobwarden.agent.asker import Answer, Listed
+from jobwarden.agent.jobs import JobProbe
+from jobwarden.agent.run import Run
+from jobwarden.agent.state import RunState
+from jobwarden.schedulers.node import Grant, NodeFacts, PrologNote
+from jobwarden.system.clock import Clock
+
+_LONGEST_PROLOG = 30  # a file written longer before the job's first process may be an earlier run's
+_SHORTEST_PATIENCE, _LONGEST_PATIENCE = 2, 300  # between questions about a run that the scheduler does not list
+_ENDS_REMEMBERED = 1000
+
+
+class Roster:
+    def __init__(self, facts: NodeFacts, clock: Clock, poll_interval: float, saved: dict[str, RunState]) -> None:
+        self.runs: dict[str, Run] = {}
+        self._facts, self._clock, self._poll_interval = facts, clock, poll_interval
+        self._saved = saved
+        self._ended: dict[str, float] = {}  # when each job last had a process here
+        self._next_poll: float | None = None
+
+    def states(self) -> dict[str, RunState]:
+        return {jobid: run.state for jobid, run in self.runs.items()}
+
+    def follow_processes(self, probes: Mapping[str, JobProbe], now: float) -> None:
+        for jobid, run in list(self.runs.items()):
+            if (probe := probes.get(jobid)) and _continues(run.state, probe):
+                run.probe = probe
+            elif probe or run.probe:
+                self._end(run)
+        for jobid in probes.keys() - self.runs.keys():
+            self.runs[jobid] = self._begin(jobid, probes[jobid], now)
+
+    def hear(self, answer: Answer, now: float) -> None:
+        for jobid, run in list(self.runs.items()):
+            listed = answer.jobs.get(jobid)
+            if run.probe and listed and answer.asked >= run.found:
+                run.accept(self._with_uuids(run, listed.grant))
+                run.next_question = None
+            elif not run.probe and jobid not in answer.changing and (not listed or _key(listed) != run.state.key):
+                del self.runs[jobid]
+        for jobid, listed in answer.jobs.items():
+            if jobid not in self.runs and self._ended.get(jobid, -1) < answer.asked:
+                self.runs[jobid] = self._begin_without_processes(jobid, listed, answer.asked, now)
+            if (known := self.runs.get(jobid)) and not known.probe:
+                self._follow_without_processes(known, listed, answer)
+        self._saved = {}
+
+    def has_question(self, gpus: Collection[str], now: float) -> bool:
+        """Once at the start, once for each run that the prolog does not explain, and else only for the slow poll."""
+        asking = self._next_poll is None or (now >= self._next_poll and self._may_hide_a_job(gpus))
+        for run in self.runs.values():
+            if run.next_question is not None and now >= run.next_question:
+                run.next_question = now + min(max(now - run.found, _SHORTEST_PATIENCE), _LONGEST_PATIENCE)
+                asking = True
+        if asking:
+            self._next_poll = now + self._poll_interval
+        return asking
+
+    def _may_hide_a_job(self, gpus: Collection[str]) -> bool:
+        free = set(gpus)
+        for run in self.runs.values():
+            if not run.probe:
+                return True
+            if run.state.grant and not run.state.grant.shared:
+                free.difference_update(run.state.held or ())
+        return bool(free)
+
+    def _begin(self, jobid: str, probe: JobProbe, now: float) -> Run:
+        state = self._saved.pop(jobid, None)
+        if not state or not _continues(state, probe):
+            if state and not state.untouched:
+                self._ended[jobid] = state.seen
+            state = RunState(key=probe.key, born=min(probe.born, now), seen=now)
+        run = Run(jobid, state, probe, now)
+        if not state.grant and (note := self._facts.prolog_note(jobid)) and self._is_fresh(note, run):
+            run.accept(note.grant)
+        if not state.grant or state.grant.gpus is None or state.grant.cpus is None:
+            run.next_question = now
+        return run
+
+    def _end(self, run: Run) -> None:
+        del self.runs[run.jobid]
+        if run.probe:
+            self._ended.pop(run.jobid, None)
+            self._ended[run.jobid] = run.state.seen
+            if len(self._ended) > _ENDS_REMEMBERED:
+                del self._ended[next(iter(self._ended))]
+
+    def _begin_without_processes(self, jobid: str, listed: Listed, asked: float, now: float) -> Run:
+        state = self._saved.get(jobid)
+        if not state or state.key != _key(listed):
+            born = asked - max(listed.elapsed, 0)
+            last_process = state.seen if state and not state.untouched else self._ended.get(jobid)
+            state = RunState(key=_key(listed), born=born, seen=now, untouched=not last_process or last_process < born)
+        return Run(jobid, state, None, now)
+
+    def _follow_without_processes(self, run: Run, listed: Listed, answer: Answer) -> None:
+        """What the job starts through ssh is in no cgroup, so any such process of its owner may be the job's."""
+        run.accept(self._with_uuids(run, listed.grant))
+        empty = answer.users_outside_jobs is not None and listed.grant.user not in answer.users_outside_jobs
+        run.empty_until = answer.asked + 2 * self._poll_interval + 10 if empty else 0
+        run.state.untouched &= empty
+
+    def _with_uuids(self, run: Run, grant: Grant) -> Grant:
+        """The prolog's UUIDs, if its file is of the run that the scheduler describes."""
+        note = self._facts.prolog_note(run.jobid) if grant.gpus and not grant.shared else None
+        if not note or note.grant.uuids.keys() != set(grant.gpus or ()):
+            return grant
+        counted = None not in (note.grant.restarts, grant.restarts)
+        same_run = note.grant.restarts == grant.restarts if counted else self._is_fresh(note, run)
+        return replace(grant, uuids=note.grant.uuids) if same_run else grant
+
+    def _is_fresh(self, note: PrologNote, run: Run) -> bool:
+        written = self._clock.monotonic() - (self._clock.wall() - note.written)
+        return written > max(run.state.born - _LONGEST_PROLOG, self._ended.get(run.jobid, float("-inf")))
+
+
+def _continues(state: RunState, probe: JobProbe) -> bool:
+    """A cgroup with none of the processes that it had may have been handed to a later run."""
+    return state.key == probe.key and probe.born <= state.seen
+
+
+def _key(listed: Listed) -> str:
+    return f"listed:{listed.grant.restarts}:{listed.started}"
