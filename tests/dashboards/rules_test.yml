@@ -1,0 +1,117 @@
+rule_files: [../../deploy/prometheus/rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: ana and ben share GPU a at 50%, ana's b is idle and scraped twice, ben's c is unobserved, and job 3 has ended
+    interval: 1m
+    input_series:
+      - {series: 'jobwarden_job_info{cluster="c",node="n",jobid="1",user="ana",account="x"}', values: 1x30}
+      - {series: 'jobwarden_job_info{cluster="c",node="n",jobid="1",user="ana",account="x",replica="2"}', values: 1x30}
+      - {series: 'jobwarden_job_info{cluster="c",node="n",jobid="2",user="ben",account="x"}', values: 1x30}
+      - {series: 'jobwarden_job_gpu_info{cluster="c",node="n",jobid="1",gpu="a"}', values: 1x30}
+      - {series: 'jobwarden_job_gpu_busy_seconds_total{cluster="c",node="n",jobid="1",gpu="a"}', values: 0+30x30}
+      - {series: 'jobwarden_job_gpu_observed_seconds_total{cluster="c",node="n",jobid="1",gpu="a"}', values: 0+60x30}
+      - {series: 'jobwarden_job_gpu_info{cluster="c",node="n",jobid="2",gpu="a"}', values: 1x30}
+      - {series: 'jobwarden_job_gpu_busy_seconds_total{cluster="c",node="n",jobid="2",gpu="a"}', values: 0+30x30}
+      - {series: 'jobwarden_job_gpu_observed_seconds_total{cluster="c",node="n",jobid="2",gpu="a"}', values: 0+60x30}
+      - {series: 'jobwarden_job_gpu_info{cluster="c",node="n",jobid="1",gpu="b"}', values: 1x30}
+      - {series: 'jobwarden_job_gpu_busy_seconds_total{cluster="c",node="n",jobid="1",gpu="b"}', values: 0x30}
+      - {series: 'jobwarden_job_gpu_observed_seconds_total{cluster="c",node="n",jobid="1",gpu="b"}', values: 0+60x30}
+      - {series: 'jobwarden_job_gpu_info{cluster="c",node="n",jobid="1",gpu="b",replica="2"}', values: 1x30}
+      - {series: 'jobwarden_job_gpu_busy_seconds_total{cluster="c",node="n",jobid="1",gpu="b",replica="2"}', values: 0x30}
+      - series: 'jobwarden_job_gpu_observed_seconds_total{cluster="c",node="n",jobid="1",gpu="b",replica="2"}'
+        values: 0+60x30
+      - {series: 'jobwarden_job_gpu_info{cluster="c",node="n",jobid="2",gpu="c"}', values: 1x30}
+      - {series: 'jobwarden_job_gpu_busy_seconds_total{cluster="c",node="n",jobid="2",gpu="c"}', values: 0x30}
+      - {series: 'jobwarden_job_gpu_observed_seconds_total{cluster="c",node="n",jobid="2",gpu="c"}', values: 0x30}
+      - {series: 'jobwarden_job_gpu_info{cluster="c",node="n",jobid="3",gpu="d"}', values: 1x18 stale}
+      - {series: 'jobwarden_job_gpu_busy_seconds_total{cluster="c",node="n",jobid="3",gpu="d"}', values: 0+60x18 stale}
+      - series: 'jobwarden_job_gpu_observed_seconds_total{cluster="c",node="n",jobid="3",gpu="d"}'
+        values: 0+60x18 stale
+    promql_expr_test:
+      - expr: cluster:jobwarden_allocated_gpus:count + 0
+        eval_time: 20m
+        exp_samples: [{labels: '{cluster="c"}', value: 3}]
+      - expr: cluster:jobwarden_gpu_utilization:ratio_rate5m + 0
+        eval_time: 20m
+        exp_samples: [{labels: '{cluster="c"}', value: 0.25}]
+      - expr: user_account:jobwarden_idle_gpus:rate5m + 0
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{cluster="c",user="ana",account="x"}', value: 1.25}
+          - {labels: '{cluster="c",user="ben",account="x"}', value: 0.25}
+    alert_rule_test:
+      - {alertname: JobwardenGpuUnobserved, eval_time: 10m}
+      - alertname: JobwardenGpuUnobserved
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {cluster: c, node: n, severity: warning}
+            exp_annotations:
+              summary: The activity of 1 allocated GPU(s) on n is unknown. Run jobwarden doctor there.
+
+  - name: daemons that are down, beside one that restarts and another exporter
+    interval: 1m
+    input_series:
+      - {series: 'up{job="jobwarden-agent",instance="n1:9821"}', values: 0x20}
+      - {series: 'up{job="jobwarden-agent",instance="n2:9821"}', values: 1x12 0x8}
+      - {series: 'up{job="node",instance="n1:9100"}', values: 0x20}
+      - {series: 'up{job="jobwarden-evaluator",instance="head:9822"}', values: 1x5 0x15}
+    alert_rule_test:
+      - alertname: JobwardenAgentDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: jobwarden-agent, instance: "n1:9821", severity: warning}
+            exp_annotations: {summary: "The agent at n1:9821 does not answer, so its jobs are not measured."}
+      - {alertname: JobwardenEvaluatorDown, eval_time: 8m}
+      - alertname: JobwardenEvaluatorDown
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: jobwarden-evaluator, instance: "head:9822", severity: critical}
+            exp_annotations: {summary: "The evaluator at head:9822 does not answer."}
+
+  - name: a sick evaluator, a well one, and one that has never finished a cycle
+    interval: 1m
+    input_series:
+      - {series: 'jobwarden_evaluator_interval_seconds{cluster="sick"}', values: 60x40}
+      - {series: 'jobwarden_evaluator_interval_seconds{cluster="well"}', values: 60x40}
+      - {series: 'jobwarden_evaluator_interval_seconds{cluster="new"}', values: 60x40}
+      - {series: 'jobwarden_evaluator_last_cycle_timestamp_seconds{cluster="sick"}', values: 0+60x10 600x30}
+      - {series: 'jobwarden_evaluator_last_cycle_timestamp_seconds{cluster="well"}', values: 0+60x40}
+      - {series: 'jobwarden_evaluator_source_up{cluster="sick",source="mail"}', values: 0x40}
+      - {series: 'jobwarden_evaluator_source_up{cluster="sick",source="scheduler"}', values: 0x40}
+      - {series: 'jobwarden_evaluator_source_up{cluster="well",source="mail"}', values: 1x33 0x7}
+      - {series: 'jobwarden_evaluator_hold{cluster="sick"}', values: 1x40}
+      - {series: 'jobwarden_evaluator_hold{cluster="well"}', values: 0x40}
+      - {series: 'jobwarden_evaluator_allocated_gpus{cluster="sick"}', values: 100x40}
+      - {series: 'jobwarden_evaluator_unobserved_gpus{cluster="sick"}', values: 50x40}
+      - {series: 'jobwarden_evaluator_allocated_gpus{cluster="well"}', values: 100x40}
+      - {series: 'jobwarden_evaluator_unobserved_gpus{cluster="well"}', values: 2x40}
+    alert_rule_test:
+      - alertname: JobwardenEvaluatorStalled
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: sick, severity: critical}
+            exp_annotations: {summary: The evaluator of sick runs but finishes no cycle.}
+          - exp_labels: {cluster: new, severity: critical}
+            exp_annotations: {summary: The evaluator of new runs but finishes no cycle.}
+      - alertname: JobwardenMailFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: sick, source: mail, severity: warning}
+            exp_annotations: {summary: Mail from sick fails. A job whose owner was not warned is not cancelled.}
+      - alertname: JobwardenSourceFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: sick, source: scheduler, severity: warning}
+            exp_annotations: {summary: The evaluator of sick cannot use its scheduler. Its log says why.}
+      - alertname: JobwardenCancellingOnHold
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: sick, severity: warning}
+            exp_annotations:
+              summary: Many jobs of sick went quiet together, so nothing is warned or cancelled. Look for an outage.
+      - alertname: JobwardenManyGpusUnobserved
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: sick, severity: warning}
+            exp_annotations: {summary: The evaluator has no proven reading of 50% of the allocated GPUs of sick.}
