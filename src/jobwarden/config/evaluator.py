@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from jobwarden.config.notify import EmailConfig, WebhookConfig
+from jobwarden.config.notify import DigestsConfig, EmailConfig, WebhookConfig
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.config.telemetry import TelemetryConfig
+from jobwarden.config.web import WebConfig, is_loopback
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.model.rule import Mode, Rule
 from jobwarden.model.settings import Address, Duration, Section
@@ -38,10 +39,12 @@ class EvaluatorConfig(Section, frozen=True, kw_only=True):
     listen: Address = Address("127.0.0.1:9822")
     state_dir: str = "/var/lib/jobwarden"
     visibility: Literal["owner", "everyone"] | None = None
+    web: WebConfig = field(default_factory=WebConfig)
     scheduler: SchedulerConfig = field(default_factory=SchedulerConfig)
     telemetry: TelemetryConfig = field(default_factory=TelemetryConfig)
     email: EmailConfig | None = None
     webhook: WebhookConfig | None = None
+    digests: DigestsConfig | None = None
     limits: Limits = field(default_factory=Limits)
     retention: Retention = field(default_factory=Retention)
     diagnosis: DiagnosisSettings = field(default_factory=DiagnosisSettings)
@@ -53,6 +56,14 @@ class EvaluatorConfig(Section, frozen=True, kw_only=True):
             raise ValueError("interval: accepts 0.1s to 1h")
         if not self.state_dir:
             raise ValueError("state_dir: accepts the path of a directory")
+        if self.visibility is None and not is_loopback(self.listen):
+            raise ValueError(
+                f"visibility: other hosts can reach {self.listen}, so choose who sees a job: owner or everyone"
+            )
+        if self.digests and not self.email:
+            raise ValueError("digests: needs an `email` section")
+        if self.digests and self.digests.admin_summary and self.email and not self.email.admins:
+            raise ValueError("digests: `admin_summary` needs `email.admins`")
         names = [rule.name for rule in self.rules]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"rules: two have the name {twice}")

@@ -19,6 +19,10 @@ class ServerDownError(DeliveryError):
     """No message will be accepted just now, so the rest can wait for the next cycle."""
 
 
+class UnconfirmedError(ServerDownError):
+    """The server took the message and never said that it accepted it. It may arrive all the same."""
+
+
 class Notice(Struct, frozen=True):
     job: Job
     action: Action  # its verdict has the GPUs, the use and the deadline; its `rule_text` says what the rule forbids

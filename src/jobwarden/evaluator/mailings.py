@@ -1,0 +1,138 @@
+"""When reports and digests go out. Each is sent at most once: a crash can lose one, but never repeats it."""
+
+import logging
+import re
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta, tzinfo
+from typing import NamedTuple, get_args
+
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.config.notify import DigestsConfig, Weekday
+from jobwarden.evaluator.mailings_content import WEEK, Contents
+from jobwarden.ledger.database import ledger_errors
+from jobwarden.ledger.digests import Queued, dequeue, enqueue, outbox
+from jobwarden.ledger.records import RunRecord
+from jobwarden.ledger.writer import Ledger
+from jobwarden.model.text import printable
+from jobwarden.model.units import DAY, HOUR, MINUTE
+from jobwarden.notify.base import DeliveryError, ServerDownError, UnconfirmedError
+from jobwarden.notify.courier import Courier
+
+log = logging.getLogger(__name__)
+
+BUDGET = 2.0  # seconds of a cycle after which no further mail is begun
+BETWEEN_REPORTS = 5 * MINUTE  # to one owner, so that an array's tasks share mails
+GIVE_UP_AFTER = 3 * DAY
+WEEKS_MARK = "digest_weeks"
+WEEKS_REMEMBERED = 200
+
+_OPT_IN = re.compile(r"jobwarden:report\b", re.IGNORECASE)
+
+
+class _Wait(NamedTuple):
+    since: float = 0.0
+    seconds: float = 0.0
+
+    def holds(self, wall: float) -> bool:
+        return self.since <= wall < self.since + self.seconds
+
+    def doubled(self, wall: float) -> "_Wait":
+        return _Wait(wall, min(max(2 * self.seconds, MINUTE), HOUR))
+
+
+class Mailings:
+    def __init__(
+        self,
+        config: EvaluatorConfig,
+        cluster: str,
+        scheduler_kind: str,
+        ledger: Ledger,
+        courier: Courier,
+        link: Callable[[RunRecord], str | None],
+    ) -> None:
+        self._config, self._ledger, self._courier = config, ledger, courier
+        self._contents = Contents(config, cluster, scheduler_kind, ledger, link)
+        self._server_wait = _Wait()
+        self._waits: dict[tuple[str, str], _Wait] = {}  # by kind and user
+
+    def job_ended(self, record: RunRecord) -> None:
+        """Call inside the transaction that saves the end."""
+        job = record.job
+        if self._config.email and _OPT_IN.search(job.comment):
+            enqueue(self._ledger, [Queued("report", job.ended or job.started + job.elapsed, job.user, record.id)])
+
+    def send_due(self, wall: float) -> None:
+        """Call outside transactions. Raises the last DeliveryError, after sending what can be sent."""
+        if not self._config.email:
+            return
+        stop = time.monotonic() + BUDGET
+        with ledger_errors(self._ledger.state_dir):
+            if self._config.digests:
+                self._queue_week(last_digest_time(wall, self._config.digests, self._config.email.zone))
+            if not self._server_wait.holds(wall):
+                self._drain(wall, stop)
+
+    def _queue_week(self, until: float) -> None:
+        """Every week is remembered, and not only the last, so a clock that was once ahead blocks no later one."""
+        weeks = self._ledger.mark(WEEKS_MARK, list[float]) or []
+        if any(abs(until - done) < WEEK - DAY / 2 for done in weeks):
+            return
+        with self._ledger.transaction():
+            if weeks and until > min(weeks):  # the first call only notes where digests begin
+                enqueue(self._ledger, [Queued("digest", until, user) for user in self._contents.owners_due(until)])
+                enqueue(self._ledger, [Queued("summary", until)])
+            self._ledger.set_mark(WEEKS_MARK, [*weeks, until][-WEEKS_REMEMBERED:])
+
+    def _drain(self, wall: float, stop: float) -> None:
+        batches: dict[tuple[str, str], list[Queued]] = {}
+        for mail in outbox(self._ledger):
+            batches.setdefault((mail.kind, mail.user), []).append(mail)
+        failure = None
+        for key, batch in batches.items():
+            if (wait := self._waits.get(key, _Wait())).holds(wall):
+                continue
+            try:
+                self._send_once(batch, wall)
+            except ServerDownError:
+                self._server_wait = self._server_wait.doubled(wall)
+                raise
+            except DeliveryError as error:
+                self._waits[key], failure = wait.doubled(wall), error
+            else:
+                self._waits[key], self._server_wait = _Wait(wall, BETWEEN_REPORTS), _Wait()
+            if time.monotonic() > stop:
+                break
+        if failure:
+            raise failure
+
+    def _send_once(self, batch: list[Queued], wall: float) -> None:
+        with self._ledger.transaction():
+            dequeue(self._ledger, batch)
+        try:
+            self._send(batch)
+        except UnconfirmedError:
+            raise
+        except DeliveryError:
+            again = [mail for mail in batch if wall - mail.at < GIVE_UP_AFTER]
+            if len(again) < len(batch):
+                log.warning("gave up on the %s for %s", batch[0].kind, printable(batch[0].user) or "the admins")
+            with self._ledger.transaction():
+                enqueue(self._ledger, again)
+            raise
+
+    def _send(self, batch: list[Queued]) -> None:
+        mail, digests = batch[0], self._config.digests
+        if mail.kind == "report" and (runs := self._contents.reports([each.run_id for each in batch])):
+            self._courier.mail_reports(mail.user, runs, len(batch))
+        elif mail.kind == "digest" and digests and (digest := self._contents.digest(mail.user, mail.at)):
+            self._courier.mail_digest(mail.user, digest)
+        elif mail.kind == "summary" and digests and digests.admin_summary:
+            self._courier.mail_summary(self._contents.summary(mail.at))
+
+
+def last_digest_time(wall: float, digests: DigestsConfig, zone: tzinfo | None) -> float:
+    now = datetime.fromtimestamp(wall, zone)
+    days_ago = (now.weekday() - get_args(Weekday).index(digests.day)) % 7
+    due = now.replace(hour=digests.hour, minute=0, second=0, microsecond=0, fold=0) - timedelta(days=days_ago)
+    return (due if due.timestamp() <= wall else due - timedelta(days=7)).timestamp()

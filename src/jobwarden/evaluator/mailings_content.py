@@ -1,0 +1,146 @@
+"""What reports, digests and the admins' summary say. Only reads the ledger, so a preview can use it too."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.ledger.digests import Sums, Week, acted_on, exempt_verdicts, sums_by_run, sums_by_user
+from jobwarden.ledger.reader import Reader
+from jobwarden.ledger.records import RunRecord
+from jobwarden.model.action import Kind
+from jobwarden.model.report import Report
+from jobwarden.model.text import printable
+from jobwarden.model.units import DAY, HOUR, format_duration, format_percent
+from jobwarden.notify.views import Digest, Exempted, Hours, Recurring, RunView, Summary, finding_view
+from jobwarden.report.build import build_report
+from jobwarden.report.text import plain_report
+from jobwarden.report.totals import totals
+
+WEEK = 7 * DAY
+REPORTS_IN_FULL, REPORTS_LISTED = 3, 50
+JOBS_EXAMINED, JOBS_LISTED, FINDINGS_LISTED = 50, 5, 4
+WASTERS_LISTED = 10
+
+
+class Contents:
+    def __init__(
+        self,
+        config: EvaluatorConfig,
+        cluster: str,
+        scheduler_kind: str,
+        ledger: Reader,
+        link: Callable[[RunRecord], str | None],
+    ) -> None:
+        self._config, self._cluster, self._scheduler = config, cluster, scheduler_kind
+        self._ledger, self._link = ledger, link
+
+    def reports(self, run_ids: Sequence[int]) -> list[RunView]:
+        records = self._records(run_ids[:REPORTS_LISTED])
+        in_full = [self._view_with_report(run) for run in records[:REPORTS_IN_FULL]]
+        return in_full + [self._view(run) for run in records[REPORTS_IN_FULL:]]
+
+    def owners_due(self, until: float) -> list[str]:
+        """Those whose waste in the week passes a threshold, worst first."""
+        users = sorted(sums_by_user(self._ledger, _week(until)), key=self._badness, reverse=True)
+        return [sums.user for sums in users if self._badness(sums)[0] >= 1]
+
+    def digest(self, user: str, until: float) -> Digest | None:
+        week = _week(until)
+        if not (runs := sums_by_run(self._ledger, week, user)):
+            return None
+        worst = self._records(heapq.nlargest(JOBS_EXAMINED, runs, key=lambda run_id: self._badness(runs[run_id])))
+        return Digest(
+            since=week.since,
+            until=until,
+            hours=_total(list(runs.values()), user),
+            worst=[replace(self._view(run), hours=_total([runs[run.id]], user)) for run in worst[:JOBS_LISTED]],
+            examined=len(worst),
+            findings=_recurring(map(self._report, worst)),
+        )
+
+    def summary(self, until: float) -> Summary:
+        ledger, week = self._ledger, _week(until)
+        users = sums_by_user(ledger, week)
+        cancelled = dict(acted_on(ledger, week, Kind.CANCEL)).values()
+        freed = [job.gpu_count * max(job.time_limit - job.elapsed, 0) / HOUR for job in cancelled if job.time_limit]
+        extensions = Counter(printable(job.user) for _, job in acted_on(ledger, week, Kind.EXTENSION))
+        exempt = Counter((printable(user), v.rule, printable(v.reason)) for user, v in exempt_verdicts(ledger, week))
+        wasters = heapq.nlargest(WASTERS_LISTED, (sums for sums in users if any(_waste(sums))), key=_waste)
+        return Summary(
+            since=week.since,
+            until=until,
+            hours=_total(users),
+            warned=len(dict(acted_on(ledger, week, Kind.WARN))),
+            cancelled=len(cancelled),
+            freed_gpu_hours=sum(freed) if freed or not cancelled else None,
+            unlimited=len(cancelled) - len(freed),
+            wasters=[_total([sums], sums.user) for sums in wasters],
+            extensions=extensions.most_common(),
+            exemptions=[Exempted(*key, jobs) for key, jobs in exempt.most_common()],
+        )
+
+    def _badness(self, sums: Sums) -> tuple[float, ...]:
+        """First the waste as a multiple of its threshold, which makes GPU and CPU hours comparable."""
+        digests = self._config.digests
+        limits = (digests.wasted_gpu_hours, digests.wasted_cpu_hours) if digests else (None, None)
+        waste = _waste(sums)
+        return max(hours / limit if limit else 0 for hours, limit in zip(waste, limits, strict=True)), *waste
+
+    def _records(self, run_ids: Iterable[int]) -> list[RunRecord]:
+        return [record for run_id in run_ids if (record := self._ledger.run(run_id))]
+
+    def _report(self, record: RunRecord) -> Report:
+        settings = self._config.diagnosis
+        return build_report(
+            record.job,
+            record.usage,
+            cluster=self._cluster,
+            scheduler=self._scheduler,
+            run=record.run,
+            settings=settings,
+        )
+
+    def _view_with_report(self, record: RunRecord) -> RunView:
+        return replace(self._view(record), report=plain_report(self._report(record)))
+
+    def _view(self, record: RunRecord) -> RunView:
+        job, sums = record.job, totals(record.job, record.usage)
+        return RunView(
+            id=printable(job.jobid),
+            name=printable(job.name, 80),
+            state=job.state,
+            elapsed=format_duration(job.elapsed),
+            gpu_use="" if sums.gpu_hours == 0 else format_percent(sums.gpu_utilization),
+            cpu_use=format_percent(sums.cpu_utilization),
+            link=self._link(record) or "",
+        )
+
+
+def _week(until: float) -> Week:
+    return Week(until - WEEK, until)
+
+
+def _waste(sums: Sums) -> tuple[float, float]:
+    return sums.wasted_gpu_hours or 0, sums.wasted_cpu_hours or 0
+
+
+def _total(rows: Sequence[Sums], user: str = "") -> Hours:
+    hours: dict[str, float | None] = {}
+    for name in Sums._fields[2:]:
+        known = [value for row in rows if (value := getattr(row, name)) is not None]
+        hours[name] = sum(known) if known or not rows else None
+    if hours["gpu_hours"] == 0:
+        hours["used_gpu_hours"] = hours["wasted_gpu_hours"] = 0
+    return Hours(user=printable(user), jobs=sum(row.jobs for row in rows), **hours)
+
+
+def _recurring(reports: Iterable[Report]) -> list[Recurring]:
+    found: dict[str, Recurring] = {}
+    for report in reports:
+        for finding in report.findings:
+            seen = found.get(finding.id) or Recurring(finding_view(finding), printable(report.jobid), 0)
+            found[finding.id] = replace(seen, jobs=seen.jobs + 1)
+    return heapq.nlargest(FINDINGS_LISTED, found.values(), key=lambda recurring: recurring.jobs)

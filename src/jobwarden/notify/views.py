@@ -1,0 +1,148 @@
+"""What templates are given. Site templates use these names, so they only grow. All text is one printable line."""
+
+import math
+import shlex
+from datetime import tzinfo
+
+from msgspec import Struct
+
+from jobwarden.model.action import Kind
+from jobwarden.model.finding import Finding
+from jobwarden.model.text import printable
+from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
+from jobwarden.model.verdict import Verdict
+from jobwarden.notify.base import DeliveryError, Notice
+
+SUGGESTED_EXTENSION = 8 * HOUR  # a night's sleep
+
+_MEASURES = {"gpu_utilization": "GPU use", "gpu_memory": "GPU memory", "cpu_utilization": "CPU use", "memory": "Memory"}
+
+
+class GpuView(Struct, frozen=True):
+    name: str  # gpu01 GPU 0
+    uuid: str
+    use: str
+
+
+class JobView(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    rule: str
+    rule_text: str
+    measure: str
+    use: str
+    gpus: list[GpuView]
+    deadline: str  # empty, like the rest, where there is none
+    extend: str
+    extension_left: str
+    explain: str
+    array: str
+    release: str
+    finding: Finding | None
+    link: str
+
+
+class Hours(Struct, frozen=True, kw_only=True):
+    """Of one run, one user or the cluster, within a week. None is unknown."""
+
+    user: str = ""
+    jobs: int = 0
+    gpu_hours: float | None = None
+    used_gpu_hours: float | None = None
+    wasted_gpu_hours: float | None = None
+    cpu_hours: float | None = None
+    wasted_cpu_hours: float | None = None
+
+
+class RunView(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    state: str
+    elapsed: str
+    gpu_use: str  # empty for a job without GPUs
+    cpu_use: str
+    link: str
+    hours: Hours = Hours()
+    report: str = ""  # as `jobwarden report` prints it, on many lines
+
+
+class Recurring(Struct, frozen=True):
+    finding: Finding  # as worded for the worst job that has it
+    jobid: str
+    jobs: int
+
+
+class Digest(Struct, frozen=True, kw_only=True):
+    since: float
+    until: float
+    hours: Hours
+    worst: list[RunView]
+    examined: int  # how many of the worst jobs were diagnosed
+    findings: list[Recurring]
+
+
+class Exempted(Struct, frozen=True):
+    user: str
+    rule: str
+    reason: str
+    jobs: int
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    since: float
+    until: float
+    hours: Hours
+    warned: int
+    cancelled: int
+    freed_gpu_hours: float | None  # what the cancelled jobs had left of their time limits
+    unlimited: int  # cancelled jobs that the figure above leaves out
+    wasters: list[Hours]
+    extensions: list[tuple[str, int]]  # by user
+    exemptions: list[Exempted]
+
+
+def job_view(notice: Notice, zone: tzinfo | None) -> JobView:
+    job, action = notice.job, notice.action
+    warning = action.kind is Kind.WARN
+    if warning and not _names_its_gpus(action.verdict):
+        raise DeliveryError(f"the warning for job {printable(job.jobid)} cannot name its GPUs")
+    verdict = action.verdict
+    deadline = verdict.deadline if verdict and warning else None
+    left = (verdict.extension_left or 0) if verdict and warning else 0
+    jobid, array = printable(job.jobid), printable(job.array or "")
+    suggested = format_duration(min(left, SUGGESTED_EXTENSION))
+    return JobView(
+        id=jobid,
+        name=printable(job.name, 80),
+        rule=verdict.rule if verdict else "",
+        rule_text=action.rule_text,
+        measure=_MEASURES[(action.rule or {}).get("metric", "gpu_utilization")],
+        use=format_percent(verdict.use if verdict else None),
+        gpus=_gpus(verdict) if verdict else [],
+        deadline="" if deadline is None else format_time(math.floor(deadline), zone),
+        extend=f"jobwarden extend {shlex.quote(jobid)} {suggested}" if left > 0 else "",
+        extension_left=format_duration(left) if left > 0 else "",
+        explain=f"jobwarden explain {shlex.quote(jobid)}",
+        array=array,
+        release=f"scontrol release {shlex.quote(array)}" if array else "",
+        finding=finding_view(notice.finding) if notice.finding else None,
+        link=notice.link or "",
+    )
+
+
+def finding_view(finding: Finding) -> Finding:
+    return Finding(finding.id, *(printable(text, 2000) for text in (finding.title, finding.evidence, finding.advice)))
+
+
+def _names_its_gpus(verdict: Verdict | None) -> bool:
+    if verdict is None or (verdict.deadline is not None and not verdict.accused):
+        return False
+    return set(verdict.accused) <= {measured.gpu for measured in verdict.evidence}
+
+
+def _gpus(verdict: Verdict) -> list[GpuView]:
+    return [
+        GpuView(printable(f"{m.node} GPU {m.index}"), printable(m.gpu), format_percent(m.use))
+        for m in verdict.evidence
+        if m.gpu and m.gpu in verdict.accused
+    ]
