@@ -79,7 +79,7 @@ _decoder = msgspec.json.Decoder(Record)
 def decode_record(raw: Raw) -> Record:
     try:
         return _decoder.decode(raw)
-    except UnicodeDecodeError:  # Slurm passes on whatever bytes the owner typed
+    except (ValueError, msgspec.DecodeError):  # Slurm passes on whatever bytes the owner typed
         return _decoder.decode(bytes(raw).decode(errors="replace"))
 
 
