@@ -99,7 +99,7 @@ def _reasons(job: Job, report: Report, unread: str) -> Iterator[tuple[str, str]]
         yield "cpu_utilization", node_reason or "the number of CPUs asked for is not known"
     if report.memory_utilization is None:
         unlimited = report.memory_bytes is not None and report.memory_limit_bytes is None
-        yield "memory_utilization", "no memory limit" if unlimited else node_reason or "the agent gave no memory figure"
+        yield "memory_utilization", "no memory limit" if unlimited else node_reason or "it was not sampled"
     if report.gpus or job.unlisted_gpus:
         gpu_reason = next((gpu.unknown for gpu in report.gpus if gpu.unknown), None)
         unnamed = None if report.gpus else "the scheduler does not say which GPUs"

@@ -1,0 +1,85 @@
+"""Which of a machine's GPUs are a command's, with no scheduler to say."""
+
+from collections.abc import Collection, Mapping
+
+import psutil
+
+from jobwarden.measure.gpu_counters import GpuCounters
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import GpuReading
+from jobwarden.model.units import GIB
+from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
+
+DESKTOP_BYTES = GIB  # others who hold less are taken for a desktop, and not for a second user
+WORKING = 0.05
+
+
+class CommandGpus:
+    """A GPU is the command's if CUDA_VISIBLE_DEVICES names it, or once a process of the command is on it.
+
+    Where the driver hides process ids or gives the host's, what arrives on a GPU after the start is the command's.
+    """
+
+    def __init__(self, before: GpuDrain, environment: Mapping[str, str], *, in_container: bool) -> None:
+        devices = [sample.device for sample in before.samples]
+        self.claimed = _named(devices, environment)
+        self.problem = before.problem
+        self._guessing = "CUDA_VISIBLE_DEVICES" not in environment
+        self._in_container = in_container
+        self._earlier = {pid for sample in before.samples for pid in sample.processes or ()}
+        self._busy_before = {sample.device.uuid for sample in before.samples if _working(sample)}
+        self._ours: set[int] = set()
+        self._shared: set[str] = set()
+        self._devices = {device.uuid: device for device in devices}
+        self._counters: dict[str, GpuCounters] = {}
+
+    def read(self, drain: GpuDrain, elapsed: float, pids: Collection[int]) -> tuple[GpuReading, ...]:
+        """Every GPU's reading, since one may prove to be the command's later."""
+        self.problem = drain.problem or self.problem
+        self._devices |= {sample.device.uuid: sample.device for sample in drain.samples}
+        samples = {sample.device.uuid: sample for sample in drain.samples}
+        readings = []
+        for uuid, device in self._devices.items():
+            counters, sample = self._counters.setdefault(uuid, GpuCounters()), samples.get(uuid)
+            counters.add(sample, elapsed)
+            values = counters.totals | (self._levels(sample, pids) if sample else {})
+            index = f"{device.index}.{device.gpu_instance}" if device.card else str(device.index)
+            readings.append(GpuReading(uuid, index, values, device.model, uuid in self._shared))
+        return tuple(readings)
+
+    def _levels(self, sample: GpuSample, pids: Collection[int]) -> dict[Signal, float]:
+        uuid, processes = sample.device.uuid, sample.processes or {}
+        # The driver may list a process for a moment after it has left the tree.
+        self._ours.update(pid for pid in processes if pid in pids or self._arrived_from_outside(pid))
+        own = [memory for pid, memory in processes.items() if pid in self._ours]
+        others = [memory for pid, memory in processes.items() if pid not in self._ours]
+        if own or (self._guessing and not processes and _working(sample) and uuid not in self._busy_before):
+            self.claimed.add(uuid)
+        if None in others or sum(filter(None, others)) >= DESKTOP_BYTES:
+            self._shared.add(uuid)
+        levels = dict(sample.levels)
+        if others:
+            levels.pop(Signal.GPU_MEMORY, None)
+            if None not in own:
+                levels[Signal.GPU_MEMORY] = sum(filter(None, own))
+        return levels
+
+    def _arrived_from_outside(self, pid: int) -> bool:
+        return self._in_container and pid not in self._earlier and not psutil.pid_exists(pid)
+
+
+def _working(sample: GpuSample) -> bool:
+    return sample.growth.get(Signal.GPU_BUSY, 0.0) > WORKING * sample.growth.get(Signal.GPU_OBSERVED, 0.0)
+
+
+def _named(devices: list[Device], environment: Mapping[str, str]) -> set[str]:
+    """CUDA numbers unlike cards fastest first, so there a number is not NVML's index."""
+    same_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({each.model for each in devices}) == 1
+    named = set()
+    for name in map(str.strip, environment.get("CUDA_VISIBLE_DEVICES", "").split(",")):
+        by_uuid = {each.uuid for each in devices if name.startswith(("GPU-", "MIG-")) and each.uuid.startswith(name)}
+        by_index = {each.uuid for each in devices if same_order and not each.card and name == str(each.index)}
+        if not by_uuid and not by_index:
+            break  # as CUDA does
+        named |= by_uuid | by_index
+    return named
