@@ -167,11 +167,11 @@ def small_batch(subject: Subject) -> Told | None:
     gpus, fullest = subject.own_gpus, _fullest(subject.own_gpus)
     if fullest is None or fullest >= subject.settings.gpu_memory_low or mean_use(gpus) >= subject.settings.gpu_low:
         return None
-    factor = 4 if fullest < 0.2 else 2
+    factor = "four times" if fullest < 0.2 else "twice"
     return Told(
         f"The {_the(gpus)} averaged {format_percent(mean_use(gpus))}, and GPU memory peaked at "
         f"{format_percent(fullest)}.",
-        f"Try {factor} times the `batch_size`, and retune the learning rate. Small batches leave the GPU waiting "
+        f"Try {factor} the `batch_size`, and retune the learning rate. Small batches leave the GPU waiting "
         "between kernels.",
     )
 

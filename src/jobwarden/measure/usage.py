@@ -35,7 +35,7 @@ def fold(usage: Usage, job: Job, readings: list[Reading]) -> None:
         node = usage.nodes.get(reading.node)
         if node is None:
             node = usage.nodes[reading.node] = _new_node(job, reading)
-        if reading.epoch != node.epoch:
+        elif reading.epoch != node.epoch:
             _start_epoch(node, job, reading)
         elif reading.clock <= node.clock:
             continue
@@ -47,9 +47,11 @@ def fold(usage: Usage, job: Job, readings: list[Reading]) -> None:
 def _new_node(job: Job, reading: Reading) -> NodeUsage:
     node = NodeUsage(load=Series(), memory=Series(), epoch=reading.epoch)
     lead = reading.clock - job.elapsed
-    if lead > CLOCK_LEAD and job.last_suspend is None:
+    if job.last_suspend is not None:
+        _skip_suspension(node, job, reading)
+    elif lead > CLOCK_LEAD:
         _start_at(node, job, reading)  # the counters cover time that is not this run's
-    elif job.last_suspend is None:
+    else:
         node.offset = max(-lead, 0.0)
     return node
 

@@ -98,7 +98,7 @@ def _reasons(job: Job, report: Report, unread: str) -> Iterator[tuple[str, str]]
     if report.cpu_utilization is None:
         yield "cpu_utilization", node_reason or "the number of CPUs asked for is not known"
     if report.memory_utilization is None:
-        unlimited = report.memory_bytes is not None and report.memory_limit_bytes is None
+        unlimited = report.nodes and all(node.memory_bytes is not None for node in report.nodes)
         yield "memory_utilization", "no memory limit" if unlimited else node_reason or "it was not sampled"
     if report.gpus or job.unlisted_gpus:
         gpu_reason = next((gpu.unknown for gpu in report.gpus if gpu.unknown), None)

@@ -52,7 +52,7 @@ def prose(text: str, first: str = "", rest: str = "", style: str = "") -> list[T
     """Wrapped lines. What stands in backticks stays on one line if it can, so that it can be copied."""
 
     def glued(code: re.Match[str]) -> str:
-        return code[0].replace(" ", _GLUE) if len(code[0]) < WIDTH - len(rest) - 2 else code[0]
+        return code[0].replace(" ", _GLUE) if len(code[0]) < WIDTH - len(rest) else code[0]
 
     words = re.sub(r"`[^`]*`", glued, printable(text, 2000))
     wrapped = textwrap.wrap(words, WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)

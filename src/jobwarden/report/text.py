@@ -97,7 +97,7 @@ def _measures(reports: list[Report]) -> list[tuple[str, str]]:
 def _gauges(report: Report) -> list[Text]:
     used = sum(gpu.memory_bytes or 0.0 for gpu in report.gpus if gpu.memory_utilization is not None)
     capacity = sum(gpu.memory_capacity_bytes or 0.0 for gpu in report.gpus if gpu.memory_utilization is not None)
-    cpus = f" on {of_cpus(report.cpus)}" if report.cpus else ""
+    cpus = f" on {of_cpus(report.cpus)}" if report.cpus and not any(node.unknown for node in report.nodes) else ""
     captions = {
         "cpu_utilization": f"{format_duration(report.cpu_seconds or 0.0)} of CPU time{cpus}",
         "memory_utilization": f"peak {format_bytes(report.memory_bytes)} of {format_bytes(report.memory_limit_bytes)}",
@@ -172,7 +172,8 @@ def _array_gauge(label: str, field: str, reports: list[Report]) -> Text:
     if not known:
         return _gauge(label, None, next((each.unknown[field] for each in reports if field in each.unknown), "no data"))
     shares, weights = zip(*known, strict=True)
-    caption = f"tasks from {format_percent(min(shares))} to {format_percent(max(shares))}"
+    low, high = format_percent(min(shares)), format_percent(max(shares))
+    caption = "in each task" if low == high else f"tasks from {low} to {high}"
     caption += f"; {len(reports) - len(known):,} unknown" if len(known) < len(reports) else ""
     return _gauge(label, fmean(shares, weights if any(weights) else None), caption)
 
