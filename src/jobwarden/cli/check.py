@@ -1,0 +1,46 @@
+"""`jobwarden check`."""
+
+import textwrap
+from pathlib import Path
+
+import click
+
+from jobwarden.config.agent import AgentConfig
+from jobwarden.config.either import load_either
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.model.text import counted, printable
+from jobwarden.notify.courier import Courier
+from jobwarden.policy.describe import describe
+from jobwarden.telemetry.connect import connect
+
+
+@click.command("check")
+@click.option("--config", "path", type=click.Path(path_type=Path), metavar="F", required=True, help="Either daemon's.")
+def command(path: Path) -> None:
+    """Validate a config file, and print its rules in plain words."""
+    config = load_either(path)
+    if isinstance(config, AgentConfig):
+        click.echo(f"{path} is a valid agent config.")
+        return
+    # Building these reads the secrets and templates, and contacts nothing.
+    Courier(config, "")
+    connect(config.telemetry, "")
+    policy = config.policy()
+    click.echo(f"{path} is a valid evaluator config: {config.mode} mode, {counted(len(config.rules), 'rule')}.")
+    for rule in config.rules:
+        click.echo(f"\n{rule.name}")
+        for line in describe(rule, policy):
+            click.echo(textwrap.fill(printable(line, 2000), 80, initial_indent="  ", subsequent_indent="    "))
+    for note in _notes(config):
+        click.echo("\n" + textwrap.fill(note, 80))
+
+
+def _notes(config: EvaluatorConfig) -> list[str]:
+    if config.mode == "observe":
+        return []
+    if config.email is None:
+        return ["There is no `email` section: no owner can be warned, and so no job can be cancelled."]
+    notes = [] if config.email.admins else ["`email.admins` is empty: nobody is told when cancelling goes on hold."]
+    if config.mode == "enforce":
+        notes.append(f"At most {config.limits.cancels_per_hour} jobs or arrays are cancelled in any hour.")
+    return notes

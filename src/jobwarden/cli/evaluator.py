@@ -1,0 +1,112 @@
+"""`jobwarden evaluator`: wires the adapters to the cycle."""
+
+import gc
+import logging
+import os
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+from jobwarden.cli.options import config_option
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.config.loader import load
+from jobwarden.evaluator.cycle import Evaluator
+from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.mailings import Mailings
+from jobwarden.evaluator.summaries import Summaries
+from jobwarden.evaluator.wiring import FollowUp, Wiring
+from jobwarden.ledger.records import RunRecord
+from jobwarden.ledger.writer import Ledger
+from jobwarden.model.errors import JobwardenError, UsageError
+from jobwarden.notify.courier import Courier
+from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.connect import connect as connect_scheduler
+from jobwarden.system.clock import SystemClock
+from jobwarden.system.daemon import log_to_stderr, run_daemon
+from jobwarden.system.files import sole_use_of
+from jobwarden.telemetry.connect import connect as connect_telemetry
+from jobwarden.web.server import WebServer
+
+log = logging.getLogger(__name__)
+
+
+@click.command("evaluator")
+@config_option
+def command(config_path: Path | None) -> None:
+    """Run the central daemon. With no config it only observes."""
+    log_to_stderr()
+    gc.set_threshold(100_000)  # a cycle makes millions of small records and no cycles among them
+    config, health = _load(config_path), Health()
+    connect_scheduler(config.scheduler)  # with no scheduler, fail before anything is created
+    with (
+        sole_use_of(config.state_path, "evaluator"),
+        closing(Ledger(config.state_path)) as ledger,
+        WebServer(config, health.render) as web,
+    ):
+        daemon = Daemon(config_path, config, ledger, web, health)
+        log.info("serving on %s in %s mode, with the ledger in %s", config.listen, config.mode, config.state_dir)
+        run_daemon(daemon, daemon.reload)
+
+
+class Daemon:
+    """Starts while the scheduler is down, and begins to cycle once it has told the cluster's name."""
+
+    def __init__(self, path: Path | None, config: EvaluatorConfig, ledger: Ledger, web: WebServer, health: Health):
+        self._path, self._ledger, self._web, self._health = path, ledger, web, health
+        self._wiring = self._wire(config, config.scheduler.cluster or "")
+        self._evaluator = Evaluator(self._wiring, ledger, SystemClock(), health)
+
+    @property
+    def interval(self) -> float:
+        return self._evaluator.interval
+
+    def tick(self) -> None:
+        if not self._wiring.cluster:
+            try:
+                self._use(self._wire(self._wiring.config, self._wiring.scheduler.cluster()))
+            except SchedulerError as error:
+                self._health.failed("scheduler", error)
+                return
+        self._evaluator.tick()
+
+    def reload(self) -> None:
+        try:
+            old, new = self._wiring.config, _load(self._path)
+            wiring = self._wire(new, new.scheduler.cluster or self._wiring.cluster)
+            if (new.listen, new.state_dir) != (old.listen, old.state_dir):
+                raise UsageError("`listen` and `state_dir` change only with a restart")
+            self._web.reload(new)
+        except JobwardenError as error:
+            self._health.failed("config", error)
+            raise
+        self._use(wiring)
+        log.info("reloaded: %s mode, rules: %s", new.mode, ", ".join(rule.name for rule in new.rules) or "none")
+
+    def _use(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._evaluator.rewire(wiring)
+
+    def _wire(self, config: EvaluatorConfig, cluster: str) -> Wiring:
+        scheduler, courier = connect_scheduler(config.scheduler), Courier(config, cluster)
+        follow_ups: list[FollowUp] = [Mailings(config, cluster, scheduler.kind, self._ledger, courier, self._link)]
+        if config.jobstats.admin_comment:
+            follow_ups.append(Summaries(self._ledger, scheduler))
+        return Wiring(
+            config=config,
+            cluster=cluster,
+            scheduler=scheduler,
+            telemetry=connect_telemetry(config.telemetry, cluster),
+            notifier=courier,
+            link=self._link,
+            follow_ups=tuple(follow_ups),
+        )
+
+    def _link(self, record: RunRecord) -> str | None:
+        return self._web.link(record.job.jobid, record.id)
+
+
+def _load(path: Path | None) -> EvaluatorConfig:
+    if path is None and not os.access(EvaluatorConfig().state_dir, os.W_OK) and os.geteuid() != 0:
+        return EvaluatorConfig(state_dir=str(Path.home() / ".local/state/jobwarden"))
+    return load(path, EvaluatorConfig)

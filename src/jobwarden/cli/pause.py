@@ -1,0 +1,38 @@
+"""`jobwarden pause`."""
+
+import getpass
+import os
+import time
+from pathlib import Path
+
+import click
+
+from jobwarden.cli.options import evaluator_config_option
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.config.loader import convert, read_mapping
+from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.ledger.database import FILE_NAME
+from jobwarden.model.text import printable
+from jobwarden.model.units import parse_duration
+
+
+@click.command("pause")
+@evaluator_config_option
+@click.option("--for", "duration", type=parse_duration, metavar="DURATION", help="End the pause after this long.")
+@click.option("--reason", default="", help="Why, for the audit trail.")
+def command(config_path: Path, duration: float | None, reason: str) -> None:
+    """Stop warnings and cancelling at once. Run it on the evaluator's host."""
+    if duration == 0:
+        raise click.BadParameter("must be above zero", param_hint="--for")
+    flip(config_path, paused=True, reason=printable(reason), until=time.time() + duration if duration else None)
+
+
+def flip(config_path: Path, *, paused: bool, reason: str = "", until: float | None = None) -> None:
+    # Only `state_dir` is read, so that a half-edited rule cannot get in the way of a pause.
+    mapping = {key: value for key, value in read_mapping(config_path).items() if key == "state_dir"}
+    state_dir = convert(mapping, EvaluatorConfig, str(config_path)).state_path
+    switch = Switch(paused, time.time(), os.environ.get("SUDO_USER") or getpass.getuser(), reason, until)
+    write_switch(state_dir, switch)
+    click.echo(f"Warnings and cancelling are {switch}.")
+    if not (state_dir / FILE_NAME).exists():
+        click.echo(f"No evaluator has run on {state_dir} yet: is this its host and its file?", err=True)

@@ -1,0 +1,16 @@
+"""A file that may be the agent's or the evaluator's."""
+
+from pathlib import Path
+
+from jobwarden.config.agent import AgentConfig
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.config.loader import convert, read_mapping
+
+
+def load_either(path: Path) -> AgentConfig | EvaluatorConfig:
+    """The keys tell which it is. Where both daemons would take them, the file's name does."""
+    mapping = read_mapping(path)
+    agent, evaluator = (len(mapping.keys() & set(kind.__struct_fields__)) for kind in (AgentConfig, EvaluatorConfig))
+    if agent > evaluator or (agent == evaluator and "agent" in path.name):
+        return convert(mapping, AgentConfig, str(path))
+    return convert(mapping, EvaluatorConfig, str(path))

@@ -1,0 +1,135 @@
+"""The only caller of `Scheduler.cancel`: ask again, decide again, write the intent, act, read the outcome back."""
+
+import logging
+from collections.abc import Iterable
+
+from jobwarden.evaluator.journal import Journal
+from jobwarden.evaluator.pause import read_switch
+from jobwarden.evaluator.runs import Run
+from jobwarden.evaluator.wiring import Wiring
+from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.job import Job, State
+from jobwarden.model.units import MINUTE
+from jobwarden.model.verdict import Step, Verdict
+from jobwarden.policy.evidence import freshness
+from jobwarden.policy.situation import Situation
+from jobwarden.schedulers.base import SchedulerError
+
+log = logging.getLogger(__name__)
+
+ACCEPTED = "the scheduler took the request"
+LONGEST_DYING = 10 * MINUTE
+
+
+class Canceller:
+    def __init__(self, situation: Situation, wiring: Wiring, journal: Journal) -> None:
+        self._situation, self._wiring, self._journal = situation, wiring, journal
+        self._open: dict[int | None, Action] = {}  # by run: the cancellations whose outcome is not known yet
+
+    def settle_intents(self) -> None:
+        """Finds the outcome of what earlier cycles began, also if they crashed."""
+        intents = self._journal.ledger.actions_where("outcome = 'intended'")
+        for action in intents:
+            record = self._journal.ledger.run(action.run_id or 0)
+            if action.kind is Kind.CANCEL and record:
+                self._settle(action, record.job)
+            else:
+                action.outcome, action.detail = Outcome.UNKNOWN, "interrupted; it counts as not done"
+                self._journal.note(action)
+        if intents:
+            self._journal.commit()
+
+    def cancel_due(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if run.due(Step.CANCEL) and (verdict := self._confirmed(run)):
+                self._cancel(run, verdict)
+
+    def _confirmed(self, run: Run) -> Verdict | None:
+        run.judge(self._situation)  # the jobs before it may have used up the hourly limit
+        if not any(self._may_act(verdict) for verdict in run.due(Step.CANCEL)):
+            return None
+        job = self._wiring.scheduler.lookup(run.job.jobid)
+        if job is None or not job.live or _identity(job) != _identity(run.job):
+            log.info("job %s is spared: the scheduler no longer shows the same run", run.job.jobid)
+            return None
+        for grant in run.observe(job, [], self._situation):
+            self._journal.note_extension(run, grant)
+        run.judge(self._situation)
+        if not (due := run.due(Step.CANCEL)):
+            self._journal.commit([run])
+        return due[0] if due else None
+
+    def _may_act(self, verdict: Verdict) -> bool:
+        """No admin has paused, and the readings have not aged, since the cycle began."""
+        policy, time = self._situation.policy, self._journal.time
+        if time.tick() - self._situation.now > min(freshness(policy.rules[verdict.rule], policy.interval), MINUTE):
+            log.warning("a cancellation waits for newer readings, since this cycle has taken too long")
+            return False
+        return not read_switch(self._wiring.config.state_path).stops(time.wall())
+
+    def _cancel(self, run: Run, verdict: Verdict) -> None:
+        journal, scheduler, rule = self._journal, self._wiring.scheduler, self._situation.policy.rules[verdict.rule]
+        if not self._may_act(verdict):
+            return
+        action = self._open.get(run.id) or journal.action_on(run, rule, verdict, Outcome.INTENDED)
+        run.try_cancelling(rule, self._situation)
+        journal.note(action)
+        journal.commit([run])
+        try:
+            scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}")
+            action.detail = ACCEPTED
+        except SchedulerError as error:
+            action.detail = action.detail or str(error)
+            journal.health.failed("scheduler", error)
+        journal.note(action)
+        journal.commit()
+        if (job := scheduler.lookup(run.job.jobid)) and job.key == run.job.key:
+            self._settle(action, job)
+            journal.commit()
+
+    def _settle(self, action: Action, job: Job) -> None:
+        accepted, overdue = action.detail == ACCEPTED, self._journal.time.wall() - action.at > LONGEST_DYING
+        if job.state is State.CANCELLED or (accepted and job.state in (State.ENDED, State.FAILED)):
+            action.outcome, action.detail = Outcome.DONE, f"the scheduler shows {job.state}"
+        elif not job.live:
+            action.outcome = Outcome.UNKNOWN if job.state is State.ENDED else Outcome.FAILED
+            action.detail = f"the job ended as {job.state}"
+        elif job.state is not State.CHANGING and (overdue or (action.detail and not accepted)):
+            action.outcome, action.detail = Outcome.FAILED, f"{action.detail or 'interrupted'}; the job still runs"
+        else:
+            self._open[action.run_id] = action
+            return
+        self._journal.note(action, mail=action.outcome is Outcome.DONE, post=True)
+        if action.outcome is Outcome.DONE and job.array:
+            self._count_for_array(action, job, job.array)
+
+    def _count_for_array(self, cancel: Action, job: Job, array: str) -> None:
+        situation, journal = self._situation, self._journal
+        rule = situation.policy.rules.get(cancel.verdict.rule) if cancel.verdict else None
+        if rule is None or rule.hold_array_after is None or situation.policy.modes[rule.name] != "enforce":
+            return
+        cancels = situation.cluster.pace.array_cancels
+        count = cancels.get(array, (0, 0))[1] + 1
+        cancels[array] = situation.now, count
+        if count < rule.hold_array_after or situation.paused or situation.cluster.hold:
+            return
+        del cancels[array]
+        action = Action(
+            at=journal.time.wall(),
+            kind=Kind.HOLD_ARRAY,
+            outcome=Outcome.INTENDED,
+            detail=f"{count} tasks of array {array} were cancelled",
+            **{name: getattr(cancel, name) for name in ("run_id", "jobid", "user", "verdict", "rule", "rule_text")},
+        )
+        journal.note(action)
+        journal.commit()
+        try:
+            self._wiring.scheduler.hold_pending(job)
+            action.outcome = Outcome.DONE
+        except SchedulerError as error:
+            action.outcome, action.detail = Outcome.FAILED, str(error)
+        journal.note(action, mail=action.outcome is Outcome.DONE, post=True)
+
+
+def _identity(job: Job) -> object:
+    return job.key, job.jobid, job.user, job.nodes

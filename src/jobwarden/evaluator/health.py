@@ -1,0 +1,93 @@
+"""The evaluator's own /metrics."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from jobwarden import __version__
+from jobwarden.model import evaluator_metrics as metrics
+from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.evaluator_metrics import EvaluatorMetric
+from jobwarden.model.units import MINUTE
+from jobwarden.model.verdict import Status
+from jobwarden.policy.situation import Policy, Situation
+from jobwarden.policy.subject import Subject
+
+log = logging.getLogger(__name__)
+
+Samples = dict[tuple[str, ...], float]  # by label values
+
+
+class Health:
+    """The cycle replaces each metric's samples whole, so that a scrape from another thread needs no lock."""
+
+    def __init__(self) -> None:
+        self.cluster = ""
+        sources = ("scheduler", "telemetry", "ledger", "mail", "webhook", "config")
+        outcomes = (Outcome.DONE, Outcome.FAILED)
+        self._samples: dict[EvaluatorMetric, Samples] = {metric: {} for metric in metrics.EVALUATOR_METRICS} | {
+            metrics.CYCLES: {(): 0},
+            metrics.ERRORS: {(source,): 0 for source in sources},
+            metrics.ACTIONS: {(kind, outcome): 0 for kind in (Kind.WARN, Kind.CANCEL) for outcome in outcomes},
+        }
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    def worked(self, source: str) -> None:
+        self._set(metrics.SOURCE_UP, (source,), 1)
+
+    def failed(self, source: str, error: Exception) -> None:
+        log.error("%s: %s", source, error)
+        self._set(metrics.SOURCE_UP, (source,), 0)
+        self._add(metrics.ERRORS, (source,))
+
+    def acted(self, action: Action) -> None:
+        self._add(metrics.ACTIONS, (action.kind, action.outcome))
+
+    def configured(self, policy: Policy) -> None:
+        self._samples[metrics.INFO] = {(__version__, policy.mode): 1}
+        self._set(metrics.INTERVAL, (), policy.interval)
+        self.worked("config")
+
+    def cycle_ended(self, subjects: Collection[Subject], situation: Situation, duration: float) -> None:
+        rules = situation.policy.rules
+        verdicts = [verdict for subject in subjects for verdict in subject.verdicts]
+        statuses = Counter((verdict.rule, verdict.status) for verdict in verdicts)
+        warned = Counter(verdict.rule for verdict in verdicts if verdict.warned and not verdict.rehearsal)
+        shown = [status for status in Status if status is not Status.UNMATCHED]
+        held = {(held.node, gpu) for subject in subjects for held in subject.job.nodes for gpu in held.gpus}
+        since = situation.now - max(3 * situation.policy.interval, 1.5 * MINUTE)
+        observed = {gpu for subject in subjects for gpu in subject.history.observed_gpus(since)}
+        self._samples[metrics.VERDICTS] = {(rule, status): statuses[rule, status] for rule in rules for status in shown}
+        self._samples[metrics.WARNED] = {(rule,): warned[rule] for rule in rules}
+        for metric, value in (
+            (metrics.JOBS, len(subjects)),
+            (metrics.GPUS, len(held)),
+            (metrics.UNOBSERVED_GPUS, len(held - observed)),
+            (metrics.PAUSED, situation.paused),
+            (metrics.HOLD, situation.cluster.hold is not None),
+            (metrics.CYCLE_DURATION, duration),
+            (metrics.LAST_CYCLE, situation.wall + duration),
+        ):
+            self._set(metric, (), value)
+        self._add(metrics.CYCLES, ())
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        for metric, samples in self._samples.items():
+            kind = CounterMetricFamily if metric.counter else GaugeMetricFamily
+            family = kind(metric.name, metric.help, labels=("cluster", *metric.labels))
+            for labels, value in samples.items():
+                family.add_metric((self.cluster, *map(str, labels)), value)
+            yield family
+
+    def _set(self, metric: EvaluatorMetric, labels: tuple[str, ...], value: float) -> None:
+        self._samples[metric] = self._samples[metric] | {labels: value}
+
+    def _add(self, metric: EvaluatorMetric, labels: tuple[str, ...]) -> None:
+        self._set(metric, labels, self._samples[metric].get(labels, 0) + 1)

@@ -1,0 +1,89 @@
+"""Puts actions in the ledger together with the memory that they change."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.runs import Run
+from jobwarden.evaluator.timekeeper import Timekeeper, TimeMark
+from jobwarden.ledger.writer import Ledger
+from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.rule import Rule
+from jobwarden.model.units import format_duration
+from jobwarden.model.verdict import Verdict
+from jobwarden.policy.case import ClusterCase
+from jobwarden.policy.describe import describe_test
+from jobwarden.policy.extension import Grant
+from jobwarden.policy.subject import Subject
+from jobwarden.system.clock import Clock
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    """Notes wait in memory until a commit succeeds, so a full disk delays them and loses none."""
+
+    def __init__(self, ledger: Ledger, clock: Clock, health: Health) -> None:
+        self.ledger, self.health = ledger, health
+        self.time = Timekeeper(clock, ledger.mark("time", TimeMark))
+        self.cluster = ledger.mark("cluster", ClusterCase) or ClusterCase.new()
+        if self.time.lost_count:
+            self.cluster.stopped = self.time.tick()
+        self.news: list[Action] = []  # for the webhook
+        self._notes: dict[int, tuple[Action, bool]] = {}
+
+    def action_on(self, subject: Subject, rule: Rule, verdict: Verdict, outcome: Outcome) -> Action:
+        """The step that a verdict has due."""
+        return Action(
+            at=self.time.wall(),
+            kind=Kind(verdict.step or ""),
+            outcome=outcome,
+            run_id=subject.id,
+            jobid=subject.job.jobid,
+            user=subject.job.user,
+            verdict=verdict,
+            rule=rule.as_json(),
+            rule_text=describe_test(rule),
+        )
+
+    def note(self, action: Action, *, mail: bool = False, post: bool = False) -> None:
+        self._notes[id(action)] = action, mail
+        if action.outcome is not Outcome.INTENDED:
+            self.health.acted(action)
+            about = f" job {action.jobid} of {action.user}" if action.jobid else ""
+            details = [action.verdict.reason if action.verdict else "", action.detail]
+            log.info("%s%s %s: %s", action.kind, about, action.outcome, "; ".join(filter(None, details)))
+        if post:
+            self.news.append(action)
+
+    def note_extension(self, subject: Subject, grant: Grant) -> None:
+        action = Action(at=self.time.wall(), kind=Kind.EXTENSION, outcome=Outcome.DONE)
+        action.run_id, action.jobid, action.user = subject.id, subject.job.jobid, subject.job.user
+        action.detail = f"the owner asked for {format_duration(grant.seconds)}"
+        self.note(action)
+
+    def note_event(self, kind: Kind, detail: str, *, mail: bool = False, post: bool = True) -> None:
+        """Something that concerns the whole cluster."""
+        self.note(Action(at=self.time.wall(), kind=kind, outcome=Outcome.DONE, detail=detail), mail=mail, post=post)
+
+    def commit(self, runs: Iterable[Run] = ()) -> None:
+        with self.transaction():
+            for run in runs:
+                self.ledger.save_case(run.record())
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        new = [action for action, _ in self._notes.values() if not action.id]
+        try:
+            with self.ledger.transaction():
+                yield
+                for action, mail in self._notes.values():
+                    self.ledger.save_action(action, self.time.tick(), untold=mail)
+                self.ledger.set_mark("cluster", self.cluster)
+                self.ledger.set_mark("time", self.time.mark())
+        except BaseException:
+            for action in new:
+                action.id = 0  # rolled back
+            raise
+        self._notes.clear()

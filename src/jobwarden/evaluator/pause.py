@@ -1,0 +1,48 @@
+"""The admin's switch. It is a file of its own, so that it works whatever state the evaluator and ledger are in."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from jobwarden.model.errors import JobwardenError
+from jobwarden.model.units import format_time
+from jobwarden.system.files import write_atomically
+
+FILE_NAME = "pause.json"
+
+
+class Switch(Struct, frozen=True):
+    """The last `pause` or `resume`."""
+
+    paused: bool = False
+    at: float = 0.0
+    by: str = ""
+    reason: str = ""
+    until: float | None = None
+
+    def stops(self, wall: float) -> bool:
+        return self.paused and (self.until is None or wall < self.until)
+
+    def __str__(self) -> str:
+        until = f" until {format_time(self.until)}" if self.until else ""
+        reason = f": {self.reason}" if self.reason else ""
+        return f"{'paused' if self.paused else 'resumed'} by {self.by}{until}{reason}"
+
+
+def read_switch(state_dir: Path) -> Switch:
+    path = state_dir / FILE_NAME
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Switch)
+    except FileNotFoundError:
+        return Switch()
+    except (OSError, ValueError):
+        return Switch(paused=True, by="jobwarden", reason=f"{FILE_NAME} cannot be read; `jobwarden resume` replaces it")
+
+
+def write_switch(state_dir: Path, switch: Switch) -> None:
+    try:
+        state_dir.mkdir(parents=True, exist_ok=True)
+        write_atomically(state_dir / FILE_NAME, msgspec.json.encode(switch))
+    except OSError as error:
+        raise JobwardenError(f"nothing changed, since {state_dir} cannot be written: {error.strerror}") from error

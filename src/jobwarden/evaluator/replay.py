@@ -1,0 +1,113 @@
+"""Plays a policy over the past, through the live policy's own code, and acts on nothing."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import Struct
+
+from jobwarden.model.job import Job
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Reading
+from jobwarden.model.rule import Rule
+from jobwarden.model.units import HOUR
+from jobwarden.model.verdict import Step, Verdict
+from jobwarden.policy.case import Case, ClusterCase
+from jobwarden.policy.hold import release
+from jobwarden.policy.review import rehearse, review
+from jobwarden.policy.situation import Policy, Situation
+from jobwarden.policy.subject import Subject
+
+
+class PastCycle(Struct, frozen=True):
+    tick: float
+    wall: float
+    runs: list[tuple[int, Job, list[Reading]]]  # each live run's id, its job as it then was, and its readings
+    paused: bool = False
+    resumed: bool = False
+    waiting: frozenset[str] = frozenset()
+
+
+class Fate(Struct, kw_only=True):
+    """What a policy would have done to one run."""
+
+    jobid: str
+    user: str
+    started: float
+    rule: str  # the one that cancels, or else the first that warns
+    warned_at: float
+    warnings: list[str]  # the rule of each
+    cancelled_at: float | None = None
+    gpu_hours_freed: float = 0.0
+    regret: bool = False  # it would have been cancelled, and went on to work
+
+
+class Replay:
+    def __init__(self, rules: Iterable[Rule], interval: float, cancels_per_hour: int) -> None:
+        self.policy = Policy(list(rules), "observe", interval, cancels_per_hour)
+        self.fates: dict[int, Fate] = {}
+        self._cluster = ClusterCase.new()
+        self._subjects: dict[int, Subject] = {}
+        self._cancelled: dict[int, _Afterlife] = {}
+
+    def play(self, cycle: PastCycle) -> None:
+        situation = Situation(
+            policy=self.policy,
+            cluster=self._cluster,
+            now=cycle.tick,
+            wall=cycle.wall,
+            local=datetime.fromtimestamp(cycle.wall),
+            paused=cycle.paused,
+            waiting=cycle.waiting,
+        )
+        before, self._subjects = self._subjects, {}
+        for run_id, job, readings in cycle.runs:
+            if afterlife := self._cancelled.get(run_id):
+                afterlife.follow(job, readings)
+            else:
+                subject = self._subjects[run_id] = before.get(run_id) or Subject(run_id, job, Case())
+                subject.observe(job, readings, situation)
+        if cycle.resumed:
+            release(situation)
+        review(self._subjects.values(), situation)
+        for subject, verdict in rehearse(self._subjects.values(), situation):
+            self._note(subject, verdict, cycle.wall)
+
+    def _note(self, subject: Subject, verdict: Verdict, wall: float) -> None:
+        job = subject.job
+        if verdict.step is Step.WARN:
+            first = Fate(
+                jobid=job.jobid, user=job.user, started=job.started, rule=verdict.rule, warned_at=wall, warnings=[]
+            )
+            self.fates.setdefault(subject.id, first).warnings.append(verdict.rule)
+        elif verdict.step is Step.CANCEL:
+            fate = self.fates[subject.id]
+            fate.rule, fate.cancelled_at = verdict.rule, wall
+            self._cancelled[subject.id] = _Afterlife(fate, subject, self.policy.rules[verdict.rule], verdict)
+
+
+class _Afterlife:
+    """Follows a run past the point at which it would have been cancelled."""
+
+    def __init__(self, fate: Fate, subject: Subject, rule: Rule, verdict: Verdict) -> None:
+        self._fate, self._rule, self._gpus, self._elapsed = fate, rule, verdict.accused, subject.job.elapsed
+        self._last: dict[str, tuple[str, float, float]] = {}  # each GPU's epoch, busy and observed seconds
+        self._shares(subject.history.newest.values())
+
+    def follow(self, job: Job, readings: list[Reading]) -> None:
+        self._fate.gpu_hours_freed = job.gpu_count * (job.elapsed - self._elapsed) / HOUR
+        if shares := self._shares(readings):
+            use = sum(shares) / len(shares) if self._rule.gpus == "mean" else max(shares)
+            self._fate.regret |= use >= self._rule.below
+
+    def _shares(self, readings: Iterable[Reading]) -> list[float]:
+        shares = []
+        for reading in readings:
+            for gpu in reading.gpus:
+                busy, observed = gpu.values.get(Signal.GPU_BUSY), gpu.values.get(Signal.GPU_OBSERVED)
+                if busy is None or observed is None or gpu.gpu not in self._gpus:
+                    continue
+                epoch, was_busy, was_observed = self._last.get(gpu.gpu, ("", 0.0, 0.0))
+                if epoch == reading.epoch and observed > was_observed:
+                    shares.append((busy - was_busy) / (observed - was_observed))
+                self._last[gpu.gpu] = reading.epoch, busy, observed
+        return shares

@@ -1,0 +1,161 @@
+"""The live runs: kept in step with the scheduler, and with the ledger."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import ceil
+
+from msgspec.structs import replace
+
+from jobwarden.ledger.records import RunRecord, Sighting
+from jobwarden.ledger.writer import Ledger
+from jobwarden.measure.usage import fold
+from jobwarden.model.job import Job, RunKey, State
+from jobwarden.model.metrics import METRICS
+from jobwarden.model.readings import Reading, Readings, Values
+from jobwarden.model.usage import Usage
+from jobwarden.policy.case import Case
+from jobwarden.policy.extension import Grant
+from jobwarden.policy.history import CAPACITIES, Windows, readings_of
+from jobwarden.policy.situation import Situation
+from jobwarden.policy.subject import Subject
+from jobwarden.report.totals import totals
+
+RESTORED_FRAMES = 60  # counters lose nothing when frames are skipped
+
+_FOR_POLICY = frozenset([signal for signal, metric in METRICS.items() if metric.use == "policy"]) | {*CAPACITIES}
+
+
+class Run(Subject):
+    __slots__ = ("judged", "number", "usage")
+
+    def __init__(self, record: RunRecord) -> None:
+        super().__init__(record.id, record.job, record.case)
+        self.number, self.usage, self.verdicts, self.judged = record.run, record.usage, record.verdicts, record.judged
+
+    def record(self) -> RunRecord:
+        return RunRecord(self.id, self.number, self.job, self.usage, self.case, self.verdicts, self.judged)
+
+
+class Runs:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.live = {record.job.key: Run(record) for record in ledger.live_runs()}
+        self.just_ended: dict[int, Run] = {}  # these, and the next, stay until a transaction has saved them
+        self._unsaved: dict[int, Run] = {}
+        self._finished: set[RunKey] = set()  # recorded, and still listed by the scheduler
+        self._last_id = ledger.last_run_id()
+
+    def restore_history(self, windows: Windows) -> None:
+        cycles = self._ledger.cycles()
+        reach = cycles[-1][1] - max(windows.values(), default=0) if cycles else 0
+        wanted = cycles[-1 - sum(tick > reach for _, tick, _ in cycles[1:]) :]
+        by_id = {run.id: run for run in self.live.values()}
+        for cycle_id, _, _ in wanted[:-1][:: ceil(len(wanted) / RESTORED_FRAMES) or 1] + wanted[-1:]:
+            frame = self._ledger.frame(cycle_id)
+            for sighting in frame.sightings if frame else ():
+                if frame and (run := by_id.get(sighting.run_id)):
+                    run.history.add(sighting.readings, windows, frame.tick)
+                    if cycle_id == wanted[0][0]:
+                        run.history.take_gpu_peak()  # of the whole past as one step; the case has the true one
+
+    def update(
+        self, jobs: list[Job], readings: Readings, situation: Situation
+    ) -> tuple[list[Sighting], list[tuple[Run, Grant]]]:
+        """Returns what was seen of the live runs, and the extensions that are new."""
+        before, self.live = self.live, {}
+        sightings, grants = [], []
+        try:
+            for job in jobs:
+                key = job.key
+                if key in self.live or (not job.live and key in self._finished):
+                    continue
+                if (run := before.get(key) or self._admit(job, situation.policy.interval)) is None:
+                    continue
+                own = readings_of(job, readings.get(job.raw_id, []))
+                fold(run.usage, job, own)
+                if job.live:
+                    if job.state is not run.job.state:
+                        self._unsaved[run.id] = run
+                    self.live[key], run.judged = run, situation.wall
+                    grants += [(run, grant) for grant in run.observe(job, own, situation)]
+                    seen = [_for_policy(reading) for reading in own]
+                    sightings.append(
+                        Sighting(run.id, job.state, job.elapsed, job.last_suspend, run.case.requests, seen)
+                    )
+                else:
+                    self._end(run, job)
+                before.pop(key, None)
+        except BaseException:
+            self.live |= before  # a ledger that cannot be read must not make us forget the rest
+            raise
+        for run in before.values():
+            self._end(run, replace(run.job, state=State.ENDED, ended=run.judged))
+        self._finished = {job.key for job in jobs if not job.live}
+        self._count_sharers()
+        return sightings, grants
+
+    def save(self, detailed: str, situation: Situation) -> None:
+        """In a transaction. On a large cluster the runs take turns, but the policy's memory is never behind."""
+        whole = self._unsaved | self.just_ended
+        for run in self.live.values():
+            case = run.case
+            if last_digit(run.job) in detailed:
+                whole[run.id] = run
+            elif run.id not in whole and (case.standings or case.grants or case.unsettled == situation.now):
+                self._ledger.save_case(run.record())
+        for run in whole.values():
+            sharers = {uuid: gpu.sharers for node in run.usage.nodes.values() for uuid, gpu in node.gpus.items()}
+            self._ledger.save_run(run.record(), totals(run.job, run.usage, sharers), situation.wall, situation.now)
+
+    def saved(self) -> None:
+        self._unsaved.clear()
+        self.just_ended.clear()
+
+    def _admit(self, job: Job, interval: float) -> Run | None:
+        """A run that is not in memory: a new one, or one that dropped out of the scheduler's answers."""
+        earlier = list(self._earlier(job))
+        if run := next((run for run in earlier if run.job.key == job.key), None):
+            if not job.live and run.job.state not in (State.ENDED, State.REQUEUED):
+                return None
+            self.just_ended.pop(run.id, None)
+        else:
+            number = sum(job.submitted is not None and run.job.submitted == job.submitted for run in earlier)
+            self._last_id += 1
+            run = Run(RunRecord(self._last_id, job.restarts or number, job, Usage(step=float(interval)), Case()))
+            if run.number and earlier and earlier[-1].job.state is State.ENDED:
+                earlier[-1].job = replace(earlier[-1].job, state=State.REQUEUED)
+                self._unsaved[earlier[-1].id] = earlier[-1]
+        self._unsaved[run.id] = run
+        return run
+
+    def _earlier(self, job: Job) -> Iterator[Run]:
+        for record in self._ledger.runs_where("raw_id = ?", [job.raw_id]):
+            yield self.just_ended.get(record.id) or Run(record)
+
+    def _end(self, run: Run, job: Job) -> None:
+        # Schedulers forget parts of an allocation once it is released.
+        known = run.job
+        run.job = replace(job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus) if known.nodes else job
+        self.just_ended[run.id] = run
+
+    def _count_sharers(self) -> None:
+        nodes = (node for run in self.live.values() for node in run.usage.nodes.values())
+        shared = [(uuid, gpu) for node in nodes for uuid, gpu in node.gpus.items() if gpu.shared]
+        counts = Counter(uuid for uuid, _ in shared)
+        for uuid, gpu in shared:
+            gpu.sharers = max(gpu.sharers, counts[uuid])
+
+
+def last_digit(job: Job) -> str:
+    return job.raw_id.rstrip("]")[-1:]
+
+
+def _for_policy(reading: Reading) -> Reading:
+    if reading.values.keys() <= _FOR_POLICY:
+        return reading
+    gpus = tuple(replace(gpu, values=_policy_values(gpu.values)) for gpu in reading.gpus)
+    return replace(reading, values=_policy_values(reading.values), gpus=gpus)
+
+
+def _policy_values(values: Values) -> Values:
+    return {signal: value for signal, value in values.items() if signal in _FOR_POLICY}

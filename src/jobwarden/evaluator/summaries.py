@@ -1,0 +1,45 @@
+"""Stores Jobstats' summary of each finished job where `jobstats` and `reportseff` look for it."""
+
+import time
+
+from jobwarden.ledger.records import RunRecord
+from jobwarden.ledger.writer import Ledger
+from jobwarden.model.job import State
+from jobwarden.report.js1 import js1
+from jobwarden.schedulers.base import Scheduler, SchedulerError
+
+MARK = "summaries"
+TRIES = 10  # the accounting database hears of a job's end a little after we do
+MOST_WAITING = 20_000
+TIME_A_CYCLE = 5  # seconds
+
+
+class Summaries:
+    def __init__(self, ledger: Ledger, scheduler: Scheduler) -> None:
+        self._ledger, self._scheduler = ledger, scheduler
+        self._waiting = ledger.mark(MARK, dict[int, int]) or {}  # tries so far, by run
+
+    def job_ended(self, record: RunRecord) -> None:
+        if record.job.state is not State.REQUEUED and len(self._waiting) < MOST_WAITING:
+            self._waiting[record.id] = 0
+
+    def send_due(self, wall: float) -> None:
+        if not self._waiting:
+            return
+        stop, failure = time.monotonic() + TIME_A_CYCLE, None
+        for run_id in list(self._waiting):
+            if time.monotonic() > stop:
+                break
+            tries, record = self._waiting.pop(run_id) + 1, self._ledger.run(run_id)
+            try:
+                if record:
+                    self._scheduler.store_summary(record.job, js1(record.job, record.usage))
+            except SchedulerError as error:
+                if tries < TRIES:
+                    self._waiting[run_id] = tries
+                if tries in (1, TRIES):
+                    failure = error
+        with self._ledger.transaction():
+            self._ledger.set_mark(MARK, self._waiting)
+        if failure:
+            raise failure
