@@ -1,0 +1,81 @@
+import os
+import time
+
+import click
+from rich.console import Console
+
+from jobwarden.cli.client import Client, print_json, server_option
+from jobwarden.cli.options import json_option
+from jobwarden.model.errors import UsageError
+from jobwarden.model.listing import GROUPINGS, MOST_ROWS, GroupBy, GroupRow, JobRow, Listing
+from jobwarden.model.text import printable
+from jobwarden.model.units import format_time, parse_since
+from jobwarden.report.jobs import as_csv, as_record, groups_table, jobs_table
+from jobwarden.web.munge import user_name
+
+TABLE_ROWS = 40
+WIDEST = 200  # columns; narrower, and a table would cut its figures short
+
+
+@click.command("jobs")
+@click.option("--user", metavar="U", help="This user's jobs.")
+@click.option("--all", "everyone", is_flag=True, help="Everyone's jobs.")
+@click.option("--account", metavar="A", help="Only this account's.")
+@click.option("--partition", metavar="P", help="Only those in this partition or queue.")
+@click.option("--running", is_flag=True, help="Only those that have not ended.")
+@click.option("--since", metavar="T", default="7d", show_default=True, help="Those that ran since: 24h, 2027-01-31.")
+@click.option("--group-by", type=click.Choice(GROUPINGS), help="Print sums.")
+@click.option("--limit", type=click.IntRange(1, MOST_ROWS), metavar="N", help=f"Rows; {TABLE_ROWS} in a table.")
+@json_option
+@click.option("--csv", "in_csv", is_flag=True, help="Print CSV; an empty cell is unknown.")
+@server_option
+def command(
+    user: str | None,
+    everyone: bool,
+    account: str | None,
+    partition: str | None,
+    running: bool,
+    since: str,
+    group_by: GroupBy | None,
+    limit: int | None,
+    as_json: bool,
+    in_csv: bool,
+    server: str | None,
+) -> None:
+    """List jobs, most wasted GPU-hours first.
+
+    They are your own, unless you give --user, --all, --account or --group-by user.
+    """
+    if (as_json and in_csv) or (user and everyone):
+        raise UsageError("give --json or --csv, not both" if as_json and in_csv else "give --user or --all, not both")
+    try:
+        start = parse_since(since, time.time())
+    except ValueError as error:
+        raise UsageError(f"--since: {error}") from error
+    if not (user or everyone or account or group_by == "user"):
+        user = user_name(os.getuid())
+    query = {"user": user, "account": account, "partition": partition, "running": running or None, "since": start}
+    query |= {"group_by": group_by, "limit": limit or (MOST_ROWS if as_json or in_csv else TABLE_ROWS)}
+    listing: Listing[GroupRow] | Listing[JobRow]
+    if group_by:
+        listing = groups = Client(server).get("jobs", query, Listing[GroupRow])
+    else:
+        listing = jobs = Client(server).get("jobs", query, Listing[JobRow])
+
+    whose = f" of {printable(listing.user)}" if listing.user else ""
+    when = "running now" if running else f"since {format_time(start)}"
+    if as_json:
+        for row in listing.rows:
+            print_json(as_record(row, group_by))
+    elif in_csv:
+        click.echo(as_csv(listing.rows, group_by), nl=False)
+    elif listing.rows:
+        click.echo(f"Jobs{whose} {when}")
+        table = groups_table(groups.rows, group_by) if group_by else jobs_table(jobs.rows, with_user=not whose)
+        Console(width=WIDEST).print(table)
+    else:
+        click.echo(f"No jobs{whose} {when}.")
+    if listing.user and not user:
+        click.echo("This site shows you only your own jobs.", err=True)
+    if listing.total > len(listing.rows):
+        click.echo(f"These are the first {len(listing.rows):,} of {listing.total:,}; see --limit.", err=True)

@@ -1,0 +1,50 @@
+"""The `web:` section of the evaluator's file."""
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+from jobwarden.model.settings import Address, Duration, Section
+from jobwarden.model.units import DAY
+
+
+class ProxyConfig(Section, frozen=True, kw_only=True):
+    """A proxy that signs people in, and proves itself with a secret in the header X-Jobwarden-Secret."""
+
+    secret_file: str
+    user_header: str = "X-Forwarded-User"
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9-]+", self.user_header):
+            raise ValueError("user_header: accepts letters, digits and dashes, such as X-Forwarded-User")
+
+
+class WebConfig(Section, frozen=True, kw_only=True):
+    url: str | None = None  # where browsers reach the pages, with any path prefix
+    admins: frozenset[str] = frozenset()  # user names that see every job, as root does
+    link_lifetime: Duration = Duration(14 * DAY)
+    proxy: ProxyConfig | None = None
+
+    def __post_init__(self) -> None:
+        if self.url is not None and not is_base_url(self.url):
+            raise ValueError("url: expected an address such as https://hpc.example.org/jobwarden")
+        if self.link_lifetime <= 0:
+            raise ValueError("link_lifetime: must be above zero")
+        for name in self.admins:
+            if not re.fullmatch(r"[^\s,;*]+", name):
+                raise ValueError(f"admins: {name!r} is not one user name: list names with commas, as in [ana, ben]")
+
+    @property
+    def prefix(self) -> str:
+        return urlsplit(self.url or "").path.rstrip("/")
+
+
+def is_base_url(url: str) -> bool:
+    return re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]{1,5})?(?:/[\w./~-]*)?", url) is not None
+
+
+def is_loopback(address: Address) -> bool:
+    try:
+        return ipaddress.ip_address(address.host).is_loopback
+    except ValueError:
+        return address.host == "localhost"

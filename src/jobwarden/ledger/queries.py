@@ -1,0 +1,111 @@
+"""What people ask of the ledger. Each question is answered from an index, so old jobs do not slow it."""
+
+from typing import Any
+
+from jobwarden.ledger.reader import Reader, decode_job, decode_verdicts
+from jobwarden.ledger.records import RunRecord
+from jobwarden.ledger.schema import STILL_LIVE
+from jobwarden.ledger.writer import TOTALS
+from jobwarden.model.action import Action
+from jobwarden.model.job import Job
+from jobwarden.model.listing import GroupBy, GroupRow, JobRow, Listing, Selection
+from jobwarden.model.units import HOUR
+from jobwarden.model.verdict import Verdict
+
+_WORST_FIRST = "wasted_gpu_hours DESC, wasted_cpu_hours DESC"  # NULL, which is unknown, comes last
+_SUMS = {name: f"sum({name})" for name in TOTALS} | {
+    f"{kind}_utilization": f"sum({kind}_utilization * {kind}_hours) / sum(({kind}_utilization >= 0) * {kind}_hours)"
+    for kind in ("cpu", "gpu")
+}
+
+
+def find_runs(ledger: Reader, jobid: str, user: str | None) -> list[tuple[int, Job]]:
+    """The runs of the newest job, array or heterogeneous job with this id, oldest first, with their ids.
+
+    A raw id is tried last, since one task of an array has the array's id as its raw id.
+    """
+    for condition in ("jobid = ?1 OR array = ?1 OR (jobid > ?1 || '+' AND jobid < ?1 || ',')", "raw_id = ?1"):
+        rows = ledger.db.execute(
+            f"SELECT id, run, job FROM runs WHERE ({condition}) AND (?2 IS NULL OR +user = ?2) ORDER BY +id DESC",
+            (jobid, user),
+        )
+        if runs := _newest_job([(id, run, decode_job(job)) for id, run, job in rows]):
+            return runs
+    return []
+
+
+def _newest_job(newest_first: list[tuple[int, int, Job]]) -> list[tuple[int, Job]]:
+    """Schedulers reuse ids, so this stops at the first run that cannot belong with those after it."""
+    found: list[tuple[int, Job]] = []
+    run_numbers: dict[str, int] = {}
+    submitted = None
+    for id, run, job in newest_first:
+        if found and (job.user, job.array) != (found[0][1].user, found[0][1].array):
+            break
+        if run >= run_numbers.get(job.jobid, run + 1) or (submitted and job.started < submitted - HOUR):
+            break
+        if not (run or job.restarts):  # a requeue can change the time of submission
+            submitted = submitted or job.submitted
+        run_numbers[job.jobid] = run
+        found.append((id, job))
+    return found[::-1]
+
+
+def list_jobs(ledger: Reader, selection: Selection, limit: int) -> Listing[JobRow]:
+    condition, values = _where(selection)
+    status = ledger.status()
+    rows = []
+    for run_id, run, encoded, *sums in ledger.db.execute(
+        f"SELECT id, run, job, {', '.join(TOTALS)} FROM runs WHERE {condition} ORDER BY {_WORST_FIRST}, id DESC LIMIT ?",
+        (*values, limit),
+    ):
+        job = decode_job(encoded)
+        facts: dict[str, Any] = {
+            name: getattr(job, name)
+            for name in ("jobid", "user", "account", "partition", "name", "state", "started", "elapsed")
+        }
+        facts.update(zip(TOTALS, sums, strict=True))
+        rows.append(JobRow(cluster=status.cluster if status else "", run=run, run_id=run_id, **facts))
+    total = ledger.db.execute(f"SELECT count(*) FROM runs WHERE {condition}", values).fetchone()[0]
+    return Listing(rows, total, selection.user)
+
+
+def group_jobs(ledger: Reader, selection: Selection, column: GroupBy, limit: int) -> Listing[GroupRow]:
+    condition, values = _where(selection)
+    sums = ", ".join(f"{_SUMS[name]} AS {name}" for name in TOTALS)
+    # The + keeps SQLite from walking the whole of the column's index to save itself a sort.
+    found = ledger.db.execute(
+        f"SELECT {column}, count(*), sum(wasted_gpu_hours IS NULL OR wasted_cpu_hours IS NULL), {sums}"
+        f" FROM runs WHERE {condition} GROUP BY +{column} ORDER BY {_WORST_FIRST}, 1",
+        values,
+    ).fetchall()
+    rows = [
+        GroupRow(group=group, jobs=jobs, unmeasured_jobs=unmeasured, **dict(zip(TOTALS, totals, strict=True)))
+        for group, jobs, unmeasured, *totals in found[:limit]
+    ]
+    return Listing(rows, len(found), selection.user)
+
+
+def live_verdicts(ledger: Reader, user: str | None) -> list[tuple[int, Job, list[Verdict]]]:
+    condition, values = _where(Selection(since=0, user=user, running=True))
+    rows = ledger.db.execute(f"SELECT id, job, verdicts FROM runs JOIN cases ON run_id = id WHERE {condition}", values)
+    return [(id, decode_job(job), decode_verdicts(verdicts)) for id, job, verdicts in rows]
+
+
+def actions_on(ledger: Reader, runs: list[RunRecord]) -> list[Action]:
+    return [action for run in runs for action in ledger.actions_where("run_id = ?", [run.id])]
+
+
+def recent_actions(ledger: Reader, user: str | None, limit: int, before: int | None = None) -> list[Action]:
+    """Newest first. One user's are those on that user's runs."""
+    mine = "AND run_id IN (SELECT id FROM runs WHERE user = ?)" if user is not None else ""
+    values = [before or 2**62, *([user] if mine else []), limit]
+    newest = f"id IN (SELECT id FROM actions WHERE id < ? {mine} ORDER BY id DESC LIMIT ?)"
+    return ledger.actions_where(newest, values)[::-1]
+
+
+def _where(selection: Selection) -> tuple[str, list[object]]:
+    names = {"user": selection.user, "account": selection.account, "partition": selection.partition}
+    given = {f"{column} = ?": value for column, value in names.items() if value is not None}
+    since = STILL_LIVE if selection.running else selection.since
+    return " AND ".join(["ended >= ?", *given]), [since, *given.values()]

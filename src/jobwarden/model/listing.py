@@ -1,0 +1,53 @@
+"""Many runs, as `jobwarden jobs` lists them."""
+
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from jobwarden.model.job import State
+from jobwarden.model.report import Totals
+
+GroupBy = Literal["user", "account", "partition"]
+GROUPINGS: tuple[GroupBy, ...] = ("user", "account", "partition")
+MOST_ROWS = 100_000
+
+
+class Selection(Struct, frozen=True, kw_only=True):
+    """Runs that fit every field given."""
+
+    since: float  # it was running then, or has been since
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    running: bool = False
+
+
+class JobRow(Totals, frozen=True, kw_only=True):
+    cluster: str
+    jobid: str
+    run: int
+    user: str
+    account: str
+    partition: str
+    name: str
+    state: State
+    started: float
+    elapsed: float
+    run_id: int  # the ledger's, which is not reused as job ids are
+
+
+class GroupRow(Totals, frozen=True, kw_only=True):
+    """Sums of what is known. Utilization is weighted by the hours held."""
+
+    group: str
+    jobs: int
+    unmeasured_jobs: int  # whose waste is unknown, and so is missing from the sums
+
+
+Row = TypeVar("Row", JobRow, GroupRow)
+
+
+class Listing(Struct, Generic[Row], frozen=True):
+    rows: list[Row]  # most wasted GPU-hours first
+    total: int  # rows that fit, shown or not
+    user: str | None = None  # whose jobs these are, if not everyone's

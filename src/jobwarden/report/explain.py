@@ -1,0 +1,188 @@
+"""What the policy makes of one job, and why."""
+
+import textwrap
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from jobwarden.ledger.records import EvaluatorStatus, RunRecord
+from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.job import LIVE_STATES, State
+from jobwarden.model.rule import Mode
+from jobwarden.model.text import printable
+from jobwarden.model.units import format_duration, format_percent, format_time
+from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict
+from jobwarden.policy.extension import TOKEN, requested
+
+WIDTH = 80
+MOST_MEASUREMENTS = 8
+
+_KINDS = {
+    Kind.WARN: "warning",
+    Kind.CANCEL: "cancellation",
+    Kind.ALL_CLEAR: "all-clear",
+    Kind.HOLD_ARRAY: "hold on the array's pending tasks",
+    Kind.HOLD_END: "end of the hold",
+}
+_OUTCOMES = {
+    Outcome.DONE: "",
+    Outcome.INTENDED: " (under way)",
+    Outcome.FAILED: " (failed)",
+    Outcome.UNKNOWN: " (outcome unknown)",
+    Outcome.REHEARSED: " (only observed)",
+}
+_OBSTACLES = {
+    Obstacle.MODE: "the mode or the rule does not cancel",
+    Obstacle.PAUSED: "an admin has paused warnings and cancelling",
+    Obstacle.NOT_WARNED: "its owner has not been warned",
+    Obstacle.DEADLINE: "its deadline has not come",
+    Obstacle.STALE: "its readings are not fresh",
+    Obstacle.WOKE_UP: "the newest readings do not show it idle",
+    Obstacle.UNACCOUNTED: "not all of its GPUs are accounted for",
+    Obstacle.NOT_RUNNING: "it has not plainly run for a whole window",
+    Obstacle.EXEMPT: "it is exempt",
+    Obstacle.EXTENDED: "its owner has asked for time",
+    Obstacle.PROTECTED: "cancelling its id would touch more than this job",
+    Obstacle.LIMIT: "the hourly limit on cancelling is reached",
+    Obstacle.HOLD: "warnings and cancelling are on hold",
+    Obstacle.NO_DEMAND: "no job waits for its GPUs",
+    Obstacle.HOURS: "it is outside the rule's hours",
+    Obstacle.RETRY: "the scheduler was just asked to cancel it",
+}
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    cluster: str
+    scheduler: str
+    jobid: str
+    run: int
+    user: str
+    name: str
+    state: State
+    started: float
+    mode: Mode
+    judged: float | None  # when the verdicts were reached; a finished job keeps its last ones
+    verdicts: list[Verdict]
+    rules: dict[str, str]  # what each forbids
+    actions: list[Action]  # oldest first
+    extensions: list[float]  # the seconds asked for by each token that the evaluator has seen in the comment
+    notes: list[str]
+
+    @property
+    def live(self) -> bool:
+        return self.state in LIVE_STATES
+
+
+def build_explanation(record: RunRecord, actions: list[Action], status: EvaluatorStatus, now: float) -> Explanation:
+    job = record.job
+    notes = list(status_notes(status, now)) if job.live else []
+    if job.live and job.comment.lower().count(TOKEN.rstrip("=")) > len(requested(job.comment)):
+        notes.append(f"The job's comment has an extension that cannot be read, and is ignored. Write it as {TOKEN}2h.")
+    return Explanation(
+        cluster=status.cluster,
+        scheduler=status.scheduler,
+        jobid=job.jobid,
+        run=record.run,
+        user=job.user,
+        name=job.name,
+        state=job.state,
+        started=job.started,
+        mode=status.mode,
+        judged=record.judged or None,
+        verdicts=record.verdicts,
+        rules={verdict.rule: status.rules[verdict.rule] for verdict in record.verdicts if verdict.rule in status.rules},
+        actions=actions,
+        extensions=record.case.requests,
+        notes=notes,
+    )
+
+
+def status_notes(status: EvaluatorStatus, now: float) -> Iterator[str]:
+    if not status.at:
+        yield "The evaluator has not finished a cycle yet."
+    elif now - status.at > max(3 * status.interval, 30):
+        yield f"The evaluator last finished a cycle {format_duration(now - status.at)} ago, so this may be out of date."
+    if status.pause:
+        yield f"Warnings and cancelling are paused: {status.pause}"
+    if status.hold:
+        yield f"Warnings and cancelling are on hold: {status.hold}"
+
+
+def verdict_facts(verdict: Verdict, explanation: Explanation) -> Iterator[tuple[str, str]]:
+    """Labelled lines on where the job stands, for the terminal and the page."""
+    if verdict.status is not Status.UNMATCHED and (rule := explanation.rules.get(verdict.rule)):
+        yield "Rule", rule
+    yield "Why", verdict.reason
+    if not explanation.live:
+        return
+    if verdict.rehearsal and verdict.status is Status.BREACH:
+        yield "Mode", "the rule only observes: nobody is told and nothing is cancelled"
+    elif verdict.warned and not verdict.rehearsal:
+        yield "Warned", "yes"
+    if verdict.obstacle:
+        yield "Kept", f"{_OBSTACLES.get(verdict.obstacle, 'a condition fails')} ({verdict.obstacle})"
+    if verdict.deadline:
+        would = "would be" if verdict.rehearsal else "is"
+        yield "Deadline", f"{format_time(verdict.deadline)}; it {would} cancelled no sooner, and only if still idle"
+    if verdict.extended_until:
+        yield "Extended", f"until {format_time(verdict.extended_until)}"
+    if verdict.extension_left is not None:
+        left = verdict.extension_left
+        yield "Extension", f"the owner may add {format_duration(left)}" if left else "all used"
+
+
+def measurement_text(measurement: Measurement) -> str:
+    place = measurement.node + (f" GPU {measurement.index}" if measurement.index is not None else "")
+    low, high = format_percent(measurement.low), format_percent(measurement.high)
+    gaps = f" ({low} to {high}, allowing for gaps)" if measurement.high - measurement.low >= 0.005 else ""
+    return f"{place}: {format_percent(measurement.use)}{gaps}"
+
+
+def evidence_lines(verdict: Verdict) -> list[str]:
+    """The least used first, since those are what a rule is about."""
+    ranked = sorted(verdict.evidence, key=lambda measurement: measurement.high)
+    shown, rest = ranked[:MOST_MEASUREMENTS], ranked[MOST_MEASUREMENTS:]
+    more = [f"and {len(rest)} more, at up to {format_percent(rest[-1].high)}"] if rest else []
+    return [*map(measurement_text, shown), *more]
+
+
+def action_title(action: Action) -> str:
+    return _KINDS.get(action.kind, action.kind.replace("_", " ")) + _OUTCOMES[action.outcome]
+
+
+def action_detail(action: Action) -> str:
+    reason = f"{action.verdict.rule}: {action.verdict.reason}" if action.verdict else ""
+    return "; ".join(filter(None, (reason, action.detail if action.detail not in reason else "")))
+
+
+def render_explanation(explanation: Explanation) -> str:
+    return "\n".join(_lines(explanation))
+
+
+def _lines(explanation: Explanation) -> Iterator[str]:
+    name = f" ({printable(explanation.name, 40)})" if explanation.name else ""
+    run = f", run {explanation.run}" if explanation.run else ""
+    yield from _wrap(f"Job {explanation.jobid}{name} of {explanation.user}{run}: {explanation.state}")
+    if explanation.judged:
+        judged = "Judged" if explanation.live else "Last judged"
+        yield f"{judged} {format_time(explanation.judged)}; the mode is {explanation.mode}."
+    for note in explanation.notes:
+        yield from _wrap(note)
+    if not explanation.verdicts:
+        yield "No rule has judged this job."
+    for verdict in explanation.verdicts:
+        yield f"\n{printable(verdict.rule)}: {verdict.status}"
+        for label, text in verdict_facts(verdict, explanation):
+            yield from _wrap(text, f"  {label:<10} ")
+        for number, text in enumerate(evidence_lines(verdict)):
+            yield from _wrap(text, f"  {'' if number else 'Evidence':<10} ")
+    yield "\nActions" if explanation.actions else "\nNo action has been taken."
+    for action in explanation.actions:
+        yield f"  {format_time(action.at)}  {action_title(action)}"
+        yield from _wrap(action_detail(action), "    ")
+
+
+def _wrap(text: str, lead: str = "") -> list[str]:
+    return textwrap.wrap(
+        printable(text, 2000), WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )

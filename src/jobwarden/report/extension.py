@@ -1,0 +1,64 @@
+"""What asking for time will do to a job, worked out before the evaluator has seen the token."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from jobwarden.model.errors import JobwardenError
+from jobwarden.model.job import Job
+from jobwarden.model.text import printable
+from jobwarden.model.units import format_duration, format_time
+from jobwarden.model.verdict import Status, Verdict
+from jobwarden.policy.extension import MOST_TOKENS, TOKEN, requested
+from jobwarden.report.explain import Explanation
+
+
+def with_token(comment: str, duration: str) -> str:
+    token = TOKEN + "".join(duration.lower().split())
+    # After a broken token such as `idle-ok=2`, a mere space would make ours part of it.
+    for extended in (f"{comment} {token}" if comment else token, f"{comment}; {token}"):
+        if requested(extended) == requested(comment) + requested(token):
+            return extended
+    raise JobwardenError(f"the job's comment already has {MOST_TOKENS} extensions, and no more are read")
+
+
+def forecast(explanation: Explanation, job: Job, seconds: float, now: float) -> list[str]:
+    """Lines for the owner. Raises if no rule would grant any of the time."""
+    unseen = sum((Counter(requested(job.comment)) - Counter(explanation.extensions)).elements())
+    covering = [verdict for verdict in explanation.verdicts if verdict.status not in (Status.UNMATCHED, Status.EXEMPT)]
+    if not covering:
+        raise JobwardenError(f"no rule applies to job {job.jobid}, so it needs no extension")
+    if not any((verdict.extension_left or 0) > unseen for verdict in covering):
+        if all(verdict.extension_left is None for verdict in covering):
+            cause = f"no rule allows an extension for job {job.jobid}"
+        else:
+            cause = f"job {job.jobid} has used all the extension that the rules allow"
+        deadlines = [verdict.deadline for verdict in covering if verdict.deadline and not verdict.rehearsal]
+        raise JobwardenError(
+            cause + (f"; its deadline stays {format_time(min(deadlines))}" if deadlines and not unseen else "")
+        )
+    # The nearest deadline comes first, since it is the one that matters.
+    covering.sort(key=lambda verdict: _deadline(verdict, seconds + unseen, now) or float("inf"))
+    return [line for verdict in covering for line in _under_rule(verdict, seconds, unseen, now)]
+
+
+def _deadline(verdict: Verdict, asked: float, now: float) -> float | None:
+    return verdict.deadline and max(verdict.deadline, now) + min(asked, verdict.extension_left or 0)
+
+
+def _under_rule(verdict: Verdict, seconds: float, unseen: float, now: float) -> Iterator[str]:
+    rule, cap = printable(verdict.rule), verdict.extension_left or 0
+    left = max(cap - unseen, 0)
+    granted = min(seconds, left)
+    if verdict.status is Status.CLEAR and not granted:
+        return
+    if not granted:
+        yield f"{rule}: " + ("allows no extension." if verdict.extension_left is None else "its cap is used up.")
+    elif granted < seconds:
+        yield f"{rule}: cut to {format_duration(granted)}, which is all that is left of its cap."
+    else:
+        yield f"{rule}: extended by {format_duration(granted)}; {format_duration(left - granted)} of its cap is left."
+    if (deadline := _deadline(verdict, seconds + unseen, now)) and not verdict.rehearsal:
+        yield f"  {'New deadline' if granted else 'The deadline stays'}: {format_time(deadline)}"
+    elif granted:
+        until = max(verdict.extended_until or now, now) + min(seconds + unseen, cap)
+        yield f"  No deadline is set, and no warning comes before {format_time(until)}"

@@ -1,0 +1,95 @@
+"""The JSON that the commands read."""
+
+import time
+from collections.abc import Iterator
+from typing import Annotated, TypeVar
+
+import msgspec
+from flask import Blueprint, Response, request
+from werkzeug.exceptions import BadRequest, Forbidden
+
+from jobwarden.ledger.queries import group_jobs, list_jobs
+from jobwarden.ledger.reader import Reader, read_ledger
+from jobwarden.ledger.records import RunRecord
+from jobwarden.model.listing import MOST_ROWS, GroupBy, Selection
+from jobwarden.model.units import DAY
+from jobwarden.report.js1 import js1
+from jobwarden.web.access import site, viewer
+from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job
+
+MOST_REPORTS = 20_000
+
+api = Blueprint("api", __name__, url_prefix="/api/v1")
+
+Query = TypeVar("Query", bound=msgspec.Struct)
+
+
+class JobQuery(msgspec.Struct, forbid_unknown_fields=True):
+    job: Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
+
+
+class JobsQuery(msgspec.Struct, forbid_unknown_fields=True):
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    since: float | None = None
+    running: bool = False
+    group_by: GroupBy | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)] = 1000
+
+
+@api.get("/report")
+def report() -> Response:
+    with read_ledger(site().config.state_path) as ledger:
+        status = evaluator_status(ledger)
+        # Each is encoded at once, since a large array's reports would take many times the memory.
+        return _json([msgspec.Raw(msgspec.json.encode(report_of(run, status))) for run in _runs_asked_for(ledger)])
+
+
+@api.get("/js1")
+def jobstats_summary() -> Response:
+    with read_ledger(site().config.state_path) as ledger:
+        return _json([js1(run.job, run.usage) for run in _runs_asked_for(ledger)])
+
+
+@api.get("/explain")
+def explain() -> Response:
+    with read_ledger(site().config.state_path) as ledger:
+        return _json(explanation_of(ledger, runs_of_one_job(ledger, _query(JobQuery).job)))
+
+
+@api.get("/jobs")
+def jobs() -> Response:
+    query, only = _query(JobsQuery), viewer().user
+    if only is not None and query.user not in (None, only):
+        raise Forbidden(f"{only} may see only their own jobs here")
+    selection = Selection(
+        since=time.time() - 7 * DAY if query.since is None else query.since,
+        user=only or query.user,
+        account=query.account,
+        partition=query.partition,
+        running=query.running,
+    )
+    with read_ledger(site().config.state_path) as ledger:
+        if query.group_by:
+            return _json(group_jobs(ledger, selection, query.group_by, query.limit))
+        return _json(list_jobs(ledger, selection, query.limit))
+
+
+def _runs_asked_for(ledger: Reader) -> Iterator[RunRecord]:
+    jobid = _query(JobQuery).job
+    runs = runs_named(ledger, jobid)
+    if len(runs) > MOST_REPORTS:
+        raise BadRequest(f"{jobid} has over {MOST_REPORTS:,} runs: name one task, or use `jobwarden jobs`")
+    return filter(None, (ledger.run(id) for id, _ in runs))
+
+
+def _query(kind: type[Query]) -> Query:
+    try:
+        return msgspec.convert(request.args.to_dict(), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadRequest(f"bad query: {error}") from error
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), mimetype="application/json")

@@ -1,0 +1,71 @@
+"""Finds the runs that a request names, among those that its viewer may see."""
+
+import time
+
+from msgspec.structs import replace
+from werkzeug.exceptions import BadRequest, NotFound
+
+from jobwarden.ledger.queries import actions_on, find_runs
+from jobwarden.ledger.reader import Reader
+from jobwarden.ledger.records import EvaluatorStatus, RunRecord
+from jobwarden.model.action import Action
+from jobwarden.model.job import Job
+from jobwarden.model.report import Report
+from jobwarden.model.text import printable
+from jobwarden.report.build import build_report
+from jobwarden.report.explain import Explanation, build_explanation
+from jobwarden.web.access import site, viewer
+
+_RULE_KEYS_THAT_NAME_PEOPLE = ("match", "exempt")
+
+
+def runs_named(ledger: Reader, jobid: str) -> list[tuple[int, Job]]:
+    if runs := find_runs(ledger, jobid, viewer().user):
+        return runs
+    raise no_such_job(jobid)
+
+
+def runs_of_one_job(ledger: Reader, jobid: str) -> list[RunRecord]:
+    """Oldest first. The id of a whole array is refused."""
+    runs = runs_named(ledger, jobid)
+    newest = runs[-1][1]
+    if any(job.jobid != newest.jobid for _, job in runs):
+        kind = "an array: name one task" if newest.array else "a heterogeneous job: name one part"
+        raise BadRequest(f"{jobid} is {kind}, such as {newest.jobid}")
+    return [record for id, _ in runs if (record := ledger.run(id))]
+
+
+def no_such_job(jobid: str) -> NotFound:
+    """The same for another's job as for none, so that it gives nothing away."""
+    whose = f" of {viewer().user}'s" if viewer().user else ""
+    return NotFound(
+        f"no job {printable(jobid, 64)}{whose} is on record: it may be pending, only just started, or too old"
+    )
+
+
+def evaluator_status(ledger: Reader) -> EvaluatorStatus:
+    """Before the first cycle has ended, what the config says."""
+    config = site().config
+    return ledger.status() or EvaluatorStatus("", config.scheduler.kind or "", config.mode, config.interval, 0.0)
+
+
+def report_of(record: RunRecord, status: EvaluatorStatus) -> Report:
+    return build_report(
+        record.job,
+        record.usage,
+        cluster=status.cluster,
+        scheduler=status.scheduler,
+        run=record.run,
+        settings=site().config.diagnosis,
+    )
+
+
+def explanation_of(ledger: Reader, runs: list[RunRecord]) -> Explanation:
+    actions = [_as_shown(action) for action in actions_on(ledger, runs)]
+    return build_explanation(runs[-1], actions, evaluator_status(ledger), time.time())
+
+
+def _as_shown(action: Action) -> Action:
+    if viewer().sees_all or action.rule is None:
+        return action
+    return replace(action, rule={k: v for k, v in action.rule.items() if k not in _RULE_KEYS_THAT_NAME_PEOPLE})

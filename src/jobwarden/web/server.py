@@ -1,0 +1,101 @@
+"""The evaluator's HTTP side. It reads the ledger and changes nothing."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import waitress
+from waitress import wasyncore
+
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.model.errors import JobwardenError, UsageError
+from jobwarden.web.app import create_app
+from jobwarden.web.links import job_path
+from jobwarden.web.site import Site
+
+LARGEST_HEAD = 32 * 1024  # the request line and headers; a sign-in proxy's cookies can be large
+LARGEST_BODY = 1024  # no route reads one
+MOST_CONNECTIONS = 200
+IDLE_TIMEOUT = 30
+THREADS = 4
+
+
+class WebServer:
+    """Serves from threads of its own while it is entered."""
+
+    def __init__(self, config: EvaluatorConfig, metrics: Callable[[], bytes]) -> None:
+        self._site = Site.load(config)
+        self._app = create_app(metrics)
+        self._channels: dict[int, Any] = {}
+        self.port = config.listen.port  # once entered, the real one, also when 0 was asked for
+
+    def __enter__(self) -> Self:
+        listener = self._bind()
+        self.port = listener.getsockname()[1]
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that has to wait
+        self._server: Any = waitress.create_server(
+            self._answer,
+            map=self._channels,
+            sockets=[listener],
+            threads=THREADS,
+            ident="jobwarden",
+            max_request_header_size=LARGEST_HEAD,
+            max_request_body_size=LARGEST_BODY,
+            connection_limit=MOST_CONNECTIONS,
+            channel_timeout=IDLE_TIMEOUT,
+            asyncore_use_poll=True,  # select() fails once the process has over 1,024 files open
+        )
+        self._thread = threading.Thread(target=self._server.run, name="web", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.task_dispatcher.shutdown()
+        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+        self._thread.join(5)
+
+    def reload(self, config: EvaluatorConfig) -> None:
+        for key in ("listen", "state_dir"):
+            if getattr(config, key) != getattr(self._site.config, key):
+                raise UsageError(f"{key}: a change needs a restart")
+        self._site = Site.load(config)
+
+    @property
+    def url(self) -> str:
+        """Where a browser finds the overview, without the last slash."""
+        config = self._site.config
+        if config.web.url:
+            return config.web.url.rstrip("/")
+        host = socket.gethostname() if config.listen.host in ("0.0.0.0", "::") else config.listen.host
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+    def link(self, jobid: str, run_id: int) -> str | None:
+        """The page of one run, for a mail to its owner."""
+        site, url = self._site, f"{self.url}/{job_path(jobid, run_id)}"
+        if site.signer is None:
+            return url
+        return f"{url}&token={site.signer.token(jobid, run_id, int(time.time() + site.config.web.link_lifetime))}"
+
+    def _bind(self) -> socket.socket:
+        listen = self._site.config.listen
+        family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+        try:
+            return socket.create_server((listen.host, listen.port), family=family)
+        except OSError as error:
+            cause = str(error.strerror or error).partition(" (while")[0]
+            raise JobwardenError(f"cannot listen on {listen}: {cause}") from error
+
+    def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        """Takes off the path prefix, if a proxy has not."""
+        site = environ["jobwarden.site"] = self._site
+        prefix, path = site.config.web.prefix, environ["PATH_INFO"]
+        if prefix and path == prefix:
+            start_response("308 Permanent Redirect", [("Location", f"{prefix}/"), ("Content-Length", "0")])
+            return []
+        if path.startswith(f"{prefix}/"):
+            environ["PATH_INFO"] = path.removeprefix(prefix)
+        return self._app(environ, start_response)
