@@ -88,8 +88,10 @@ class Runs:
         except BaseException:
             self.live |= before  # a ledger that cannot be read must not make us forget the rest
             raise
+        requeued = {run.job.raw_id for run in self.live.values() if run.number}
         for run in before.values():
-            self._end(run, replace(run.job, state=State.ENDED, ended=run.judged))
+            state = State.REQUEUED if run.job.raw_id in requeued else State.ENDED
+            self._end(run, replace(run.job, state=state, ended=run.judged))
         self._finished = {job.key for job in jobs if not job.live}
         self._count_sharers()
         return sightings, grants

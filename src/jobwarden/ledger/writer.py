@@ -22,7 +22,8 @@ _SAVE_RUN = (
     f"INSERT INTO runs ({', '.join(_RUN_COLUMNS)}) VALUES ({', '.join('?' * len(_RUN_COLUMNS))})"
     f" ON CONFLICT (id) DO UPDATE SET {', '.join(f'{column} = excluded.{column}' for column in _RUN_COLUMNS[1:])}"
 )
-_encode = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder(enc_hook=float).encode  # settings are subclasses of float
+_to_json = msgspec.json.Encoder(enc_hook=float).encode
 
 
 class Ledger(Reader):
@@ -71,7 +72,7 @@ class Ledger(Reader):
             action.kind,
             action.outcome,
             untold,
-            msgspec.json.encode(action).decode(),
+            _to_json(action).decode(),
         )
         cursor = self.db.execute(
             "INSERT OR REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (action.id or None, *row)
@@ -82,7 +83,7 @@ class Ledger(Reader):
         self.db.executemany("UPDATE actions SET untold = 0 WHERE id = ?", [(action.id,) for action in actions])
 
     def set_mark(self, name: str, value: object) -> None:
-        self.db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (name, msgspec.json.encode(value).decode()))
+        self.db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (name, _to_json(value).decode()))
 
     def prune(self, wall: float, tick: float, *, keep_jobs: float, keep_readings: float) -> None:
         """A record goes only when it is old by both clocks, so a step of the wall clock deletes nothing."""

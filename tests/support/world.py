@@ -1,0 +1,184 @@
+"""The real evaluator and ledger on a fake clock, in a cluster that exists only in memory."""
+
+from msgspec.structs import replace
+
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.config.loader import convert
+from jobwarden.evaluator.cycle import Evaluator
+from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.wiring import Wiring
+from jobwarden.ledger.writer import Ledger
+from jobwarden.model.job import Allocation, Job, Queue, State
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import GpuReading, Mapping, Reading
+from jobwarden.model.units import GIB, parse_duration
+from jobwarden.notify.base import DeliveryError
+from jobwarden.schedulers.base import SchedulerError
+from jobwarden.telemetry.base import TelemetryError
+from tests.support.clock import FakeClock
+
+IDLE_RULE = {"name": "idle", "metric": "gpu_utilization", "below": "10%", "over": "1h", "cancel_after": "1h"}
+
+
+class Crash(BaseException):
+    """Stands for kill -9."""
+
+
+class FakeJob:
+    """`loads` has each GPU's busy share, or None while it cannot be observed. The GPUs are dealt over the nodes."""
+
+    def __init__(self, job, loads):
+        self.job, self.loads = job, loads
+        self.cpu_load, self.memory, self.gpu_memory = 1.0, 8 * GIB, 40 * GIB
+        self.mapping, self.silent_nodes, self.index_shift = Mapping.PROVEN, set(), 0
+        self.epoch, self.clock = 0, 0.0
+        self.lose_state()
+
+    def change(self, **fields):
+        self.job = replace(self.job, **fields)
+
+    def lose_state(self):
+        self.epoch += 1
+        self.cpu, self.busy, self.observed = 0.0, [0.0] * len(self.loads), [0.0] * len(self.loads)
+
+    def requeue(self, wall):
+        self.change(restarts=self.job.restarts + 1, started=wall, elapsed=0.0)
+        self.clock = 0.0
+        self.lose_state()
+
+    def advance(self, seconds):
+        running = self.job.state is State.RUNNING
+        self.change(elapsed=self.job.elapsed + seconds * running)
+        self.clock += seconds
+        self.cpu += 4 * self.cpu_load * seconds * running
+        for gpu, load in enumerate(self.loads):
+            if load is not None:
+                self.busy[gpu] += load * seconds * running
+                self.observed[gpu] += seconds
+
+    def readings(self):
+        values = {Signal.CPU: self.cpu, Signal.CPUS: 4, Signal.MEMORY: self.memory, Signal.MEMORY_LIMIT: 16 * GIB}
+        return [
+            Reading(
+                held.node,
+                str(self.epoch),
+                self.clock,
+                values,
+                tuple(self._gpu(int(index)) for index in held.gpus),
+                self.mapping,
+                self.job.restarts,
+            )
+            for held in self.job.nodes
+            if held.node not in self.silent_nodes
+        ]
+
+    def _gpu(self, index):
+        values = {Signal.GPU_BUSY: self.busy[index], Signal.GPU_OBSERVED: self.observed[index]}
+        values |= {Signal.GPU_MEMORY: self.gpu_memory, Signal.GPU_MEMORY_TOTAL: 80 * GIB}
+        return GpuReading(f"GPU-{self.job.raw_id}-{index}", str(index + self.index_shift), values)
+
+
+def fake_job(raw_id, wall, loads, nodes=1, **fields):
+    held = [Allocation(f"node{n + 1}", 4, tuple(map(str, range(n, len(loads), nodes)))) for n in range(nodes)]
+    facts = {"jobid": raw_id, "user": "ana", "partition": "gpu", "restarts": 0, "interactive": False} | fields
+    return FakeJob(
+        Job(raw_id=raw_id, state=State.RUNNING, started=wall, elapsed=0.0, nodes=tuple(held), **facts), loads
+    )
+
+
+class World:
+    """Is the scheduler, the telemetry and the notifier at once. `hooks` run inside the call that they are named for."""
+
+    kind = "slurm"
+
+    def __init__(self, state_dir, *rules, **config):
+        self.state_dir, self.clock = state_dir, FakeClock()
+        self.jobs, self.mails, self.posts, self.cancelled, self.held = [], [], [], [], []
+        self.down, self.hooks, self.waiting, self.calls = set(), {}, frozenset(), []
+        self.settings = {"mode": "enforce", "rules": list(rules or [IDLE_RULE]), "state_dir": str(state_dir)} | config
+        self.began, self.ledger = self.clock.uptime, None
+        self.restart()
+
+    def submit(self, *loads, **fields):
+        self.jobs.append(fake_job(str(len(self.jobs) + 1), self.clock.wall(), list(loads), **fields))
+        return self.jobs[-1]
+
+    def restart(self):
+        if self.ledger:
+            self.ledger.close()
+        self.ledger, self.health = Ledger(self.state_dir), Health()
+        self.ledger.db.execute("PRAGMA synchronous = OFF")
+        self.evaluator = Evaluator(self._wiring(), self.ledger, self.clock, self.health)
+
+    def reload(self, *rules, **config):
+        self.settings |= config | ({"rules": list(rules)} if rules else {})
+        self.evaluator.rewire(self._wiring())
+
+    def advance(self, seconds):
+        self.clock.advance(seconds)
+        for fake in self.jobs:
+            if fake.job.live:
+                fake.advance(seconds)
+
+    def run(self, duration):
+        for _ in range(round(parse_duration(duration) / self.evaluator.interval)):
+            self.advance(self.evaluator.interval + 0)
+            self.evaluator.tick()
+
+    @property
+    def minute(self):
+        return round((self.clock.uptime - self.began) / 60)
+
+    def verdict(self, fake, rule=0):
+        """As `explain` would show it."""
+        return list(self.ledger.runs_where("raw_id = ?", [fake.job.raw_id]))[-1].verdicts[rule]
+
+    def actions(self):
+        return [(action.kind, action.outcome) for action in self.ledger.actions_where("1")]
+
+    def mailed(self, kind):
+        """The minute and job ids of each such mail."""
+        return [(minute, jobids) for minute, sent, jobids, _ in self.mails if sent == kind]
+
+    def _wiring(self):
+        config = convert(self.settings, EvaluatorConfig, "test")
+        return Wiring(config=config, cluster="lab", scheduler=self, telemetry=self, notifier=self)
+
+    def _call(self, name, error=SchedulerError):
+        self.calls.append(name)
+        self.hooks.pop(name, lambda: None)()
+        if name in self.down:
+            raise error(f"{name} is down")
+
+    def queue(self):
+        self._call("queue")
+        return Queue([fake.job for fake in self.jobs], self.waiting)
+
+    def lookup(self, jobid):
+        self._call("lookup")
+        return next((fake.job for fake in self.jobs if fake.job.jobid == jobid), None)
+
+    def cancel(self, job, reason):
+        self._call("cancel")
+        next(fake for fake in self.jobs if fake.job.jobid == job.jobid).change(state=State.CANCELLED)
+        self.cancelled.append((self.minute, job.jobid))
+        self._call("cancelled")
+
+    def hold_pending(self, job):
+        self.held.append(job.array)
+
+    def read(self, nodes, detailed):
+        self._call("read", TelemetryError)
+        return {fake.job.raw_id: fake.readings() for fake in self.jobs if fake.job.live}
+
+    def mail_owner(self, notices):
+        self._call("mail", DeliveryError)
+        self.mails.append((self.minute, notices[0].action.kind, [notice.job.jobid for notice in notices], notices))
+        self._call("mailed")
+        return f"{notices[0].job.user}@example.org"
+
+    def mail_admins(self, action):
+        self.mails.append((self.minute, action.kind, [], action))
+
+    def post(self, actions):
+        self.posts.append([action.kind for action in actions])
