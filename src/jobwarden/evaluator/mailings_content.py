@@ -52,10 +52,13 @@ class Contents:
         if not (runs := sums_by_run(self._ledger, week, user)):
             return None
         worst = self._records(heapq.nlargest(JOBS_EXAMINED, runs, key=lambda run_id: self._badness(runs[run_id])))
+        hours = _total(list(runs.values()), user)
+        gpu, cpu = self._excess(hours)
         return Digest(
             since=week.since,
             until=until,
-            hours=_total(list(runs.values()), user),
+            hours=hours,
+            headline="GPU" if hours.wasted_gpu_hours and gpu >= cpu else "CPU",
             worst=[replace(self._view(run), hours=_total([runs[run.id]], user)) for run in worst[:JOBS_LISTED]],
             examined=len(worst),
             findings=_recurring(map(self._report, worst)),
@@ -82,12 +85,14 @@ class Contents:
             exemptions=[Exempted(*key, jobs) for key, jobs in exempt.most_common()],
         )
 
-    def _badness(self, sums: Sums) -> tuple[float, ...]:
-        """First the waste as a multiple of its threshold, which makes GPU and CPU hours comparable."""
+    def _excess(self, sums: Sums | Hours) -> list[float]:
+        """GPU and CPU waste as multiples of their thresholds, which makes them comparable."""
         digests = self._config.digests
         limits = (digests.wasted_gpu_hours, digests.wasted_cpu_hours) if digests else (None, None)
-        waste = _waste(sums)
-        return max(hours / limit if limit else 0 for hours, limit in zip(waste, limits, strict=True)), *waste
+        return [hours / limit if limit else 0 for hours, limit in zip(_waste(sums), limits, strict=True)]
+
+    def _badness(self, sums: Sums) -> tuple[float, ...]:
+        return max(self._excess(sums)), *_waste(sums)
 
     def _records(self, run_ids: Iterable[int]) -> list[RunRecord]:
         return [record for run_id in run_ids if (record := self._ledger.run(run_id))]
@@ -104,7 +109,10 @@ class Contents:
         )
 
     def _view_with_report(self, record: RunRecord) -> RunView:
-        return replace(self._view(record), report=plain_report(self._report(record)))
+        """The findings stand apart from the 80-column figures, so that they wrap on a phone."""
+        report = self._report(record)
+        figures = plain_report(replace(report, findings=[], diagnosed=False) if report.findings else report)
+        return replace(self._view(record), report=figures, findings=list(map(finding_view, report.findings)))
 
     def _view(self, record: RunRecord) -> RunView:
         job, sums = record.job, totals(record.job, record.usage)
@@ -123,7 +131,7 @@ def _week(until: float) -> Week:
     return Week(until - WEEK, until)
 
 
-def _waste(sums: Sums) -> tuple[float, float]:
+def _waste(sums: Sums | Hours) -> tuple[float, float]:
     return sums.wasted_gpu_hours or 0, sums.wasted_cpu_hours or 0
 
 

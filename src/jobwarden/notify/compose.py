@@ -78,7 +78,7 @@ class Composer:
         message.set_content(letter.text, cte="quoted-printable")
         if len(letter.text) <= LONGEST_WITH_HTML:
             message.add_alternative(as_html(*letter, links), subtype="html", cte="quoted-printable")
-        return message.as_bytes()
+        return message.as_bytes(policy=SMTP.clone(max_line_length=998))  # a folded subject gains a space
 
 
 def _read(directory: Path) -> dict[str, str]:

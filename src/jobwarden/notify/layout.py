@@ -13,7 +13,7 @@ _PAGE = (
     '<body style="font:16px/1.45 system-ui,sans-serif;max-width:46em;margin:0;padding:4px 14px;'
     'overflow-wrap:anywhere;word-break:break-word">\n{}\n</body></html>\n'
 )
-_BOX = "font:13px/1.4 ui-monospace,monospace;background:rgba(128,128,128,.15);padding:10px;white-space:pre-wrap"
+_BOX = "font:13px/1.4 ui-monospace,monospace;background:rgba(128,128,128,.15);padding:10px;overflow-x:auto"
 _LABEL = "padding:1px 12px 1px 0;vertical-align:top;white-space:nowrap;opacity:.7"
 
 
@@ -24,7 +24,8 @@ def as_html(subject: str, text: str, links: Collection[str]) -> str:
     for indented, run in groupby(blocks, key=lambda lines: all(line.startswith("    ") for line in lines)):
         if indented:
             inner = "\n\n".join("\n".join(line[4:] for line in lines) for lines in run)
-            parts.append(f'<pre style="{_BOX}">{escape(inner)}</pre>')
+            wrap = "pre" if "\n" in inner else "pre-wrap"  # a table scrolls, and a command wraps
+            parts.append(f'<pre style="{_BOX};white-space:{wrap}">{escape(inner)}</pre>')
         else:
             parts += (_block(lines, links) for lines in run)
     return _PAGE.format(escape(subject), "\n".join(parts))
@@ -39,10 +40,11 @@ def _block(lines: list[str], links: Collection[str]) -> str:
     fields = [field for line in lines if (field := _FIELD.fullmatch(line))]
     if len(fields) == len(lines):
         rows = (f'<tr><td style="{_LABEL}">{field[1]}</td><td>{_inline(field[2], links)}</td></tr>' for field in fields)
-        return f'<table style="border-collapse:collapse;font:inherit">{"".join(rows)}</table>'
+        return f'<table style="border-collapse:collapse;font:inherit;margin:12px 0">{"".join(rows)}</table>'
     return f"<p>{'<br>'.join(_inline(line, links) for line in lines)}</p>"
 
 
 def _inline(line: str, links: Collection[str]) -> str:
     words = ((escape(word), word and word in links) for word in line.split(" "))
-    return " ".join(f'<a href="{word}">{word}</a>' if linked else word for word, linked in words)
+    html = " ".join(f'<a href="{word}">job page</a>' if linked else word for word, linked in words)
+    return html if "<a " in html else re.sub("`([^`]+)`", r"<code>\1</code>", html)

@@ -23,11 +23,11 @@ def samples() -> Iterator[tuple[str, dict[str, Any]]]:
     for name in ("hold", "hold_end"):
         yield name, {"detail": "A sentence.", "at": 0.0}
     yield "test", {}
-    yield "report", {"user": "ana", "runs": [_RUN], "count": 1}
+    yield "report", {"user": "ana", "runs": [replace(_RUN, findings=[_FINDING])], "count": 1}
     yield "report", {"user": "ana", "runs": [_RUN, replace(_RUN, report="")], "count": 99}
     for hours in (_HOURS, Hours()):
         worst, findings = [replace(_RUN, hours=hours)], [Recurring(_FINDING, "1", 2)]
-        digest = Digest(since=0, until=1, hours=hours, worst=worst, examined=2, findings=findings)
+        digest = Digest(since=0, until=1, hours=hours, headline="GPU", worst=worst, examined=2, findings=findings)
         yield "digest", {"user": "ana", "digest": digest}
         yield "summary", {"summary": _summary(hours)}
 

@@ -63,7 +63,8 @@ class RunView(Struct, frozen=True, kw_only=True):
     cpu_use: str
     link: str
     hours: Hours = Hours()
-    report: str = ""  # as `jobwarden report` prints it, on many lines
+    report: str = ""  # the figures as `jobwarden report` prints them, on many lines
+    findings: list[Finding] = []
 
 
 class Recurring(Struct, frozen=True):
@@ -76,6 +77,7 @@ class Digest(Struct, frozen=True, kw_only=True):
     since: float
     until: float
     hours: Hours
+    headline: str  # GPU or CPU: the waste that is furthest over its threshold
     worst: list[RunView]
     examined: int  # how many of the worst jobs were diagnosed
     findings: list[Recurring]

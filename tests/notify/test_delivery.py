@@ -1,0 +1,210 @@
+"""`mail_owner` returns only if the server accepted the mail for the owner."""
+
+import ssl
+import sys
+import threading
+
+import pytest
+import trustme
+
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.errors import UsageError
+from jobwarden.notify.base import DeliveryError, ServerDownError, UnconfirmedError
+from jobwarden.notify.courier import Courier
+from tests.notify.examples import courier, notice
+from tests.support.smtp import MailProcess, MailServer
+from tests.support.waiting import until
+
+HOLD = Action(at=0, kind=Kind.HOLD, outcome=Outcome.DONE, detail="9 of 12 busy jobs went quiet")
+
+
+def test_an_accepted_mail_goes_to_the_owner_alone(server):
+    assert courier(server).mail_owner([notice()]) == "ana@example.org"
+    assert [mail.recipients for mail in server.mails] == [["ana@example.org"]]
+
+
+def test_a_refused_owner_does_not_stop_the_others(tmp_path):
+    with MailProcess(tmp_path) as server:
+        server.refuse("ana@example.org")
+        with pytest.raises(DeliveryError, match=r"refused ana@example\.org: 550") as raised:
+            courier(server).mail_owner([notice()])
+        assert not isinstance(raised.value, ServerDownError)
+        courier(server).mail_owner([notice(user="ben")])
+        assert [mail.recipients for mail in server.mails] == [["ben@example.org"]]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        ("nonsense", ServerDownError),
+        ("yes", ServerDownError),
+        ("reject", DeliveryError),
+        ("unconfirmed", UnconfirmedError),
+    ],
+)
+def test_a_faulty_server_has_accepted_nothing(server, fault, kind):
+    server.misbehave(fault)
+    with pytest.raises(DeliveryError) as raised:
+        courier(server).mail_owner([notice()])
+    assert type(raised.value) is kind
+
+
+@pytest.mark.parametrize("fault", ["hang", "drip"])
+def test_a_slow_server_is_cut_off_and_leaves_no_thread(server, fault):
+    server.misbehave(fault)
+    before = set(threading.enumerate())
+    with pytest.raises(ServerDownError, match=r"did not finish in 0\.5s"):
+        courier(server, timeout="0.5s").mail_owner([notice()])
+    until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_server_that_is_down(server):
+    server.stop()
+    with pytest.raises(ServerDownError, match="Connection refused"):
+        courier(server).mail_owner([notice()])
+    assert courier(server).check()[0].status == "fail"
+
+
+def test_a_failed_goodbye_takes_nothing_back(server):
+    server.misbehave("hang_up")
+    assert courier(server).mail_owner([notice()]) == "ana@example.org"
+
+
+@pytest.mark.parametrize("other", [notice(user="ben"), notice(kind=Kind.CANCEL)])
+def test_owners_and_kinds_are_never_mixed(server, other):
+    with pytest.raises(DeliveryError, match="one owner and one kind"):
+        courier(server).mail_owner([notice(), other])
+    assert not server.mails
+
+
+def test_admins_are_told_even_if_one_is_refused(server):
+    server.refuse("gone@example.org")
+    courier(server, admins=["gone@example.org", "ops@example.org"]).mail_admins(HOLD)
+    (mail,) = server.mails
+    assert mail.recipients == ["ops@example.org"]
+    assert HOLD.detail in mail.text
+
+
+def test_with_nothing_configured_nobody_has_an_address():
+    silent = Courier(EvaluatorConfig(), "grace")
+    silent.mail_admins(HOLD)
+    silent.post([HOLD])
+    with pytest.raises(DeliveryError, match="no address"):
+        silent.mail_owner([notice()])
+    assert [check.status for check in silent.check()] == ["warn"]
+
+
+def test_a_test_mail_goes_to_one_address(server):
+    courier(server).send_test("me@example.org")
+    with pytest.raises(UsageError):
+        courier(server).send_test("me@example.org, you@example.org")
+    assert [mail.recipients for mail in server.mails] == [["me@example.org"]]
+
+
+class TestTls:
+    @pytest.fixture
+    def login(self, tmp_path):
+        self.authority = trustme.CA()
+        self.authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+        (tmp_path / "password").write_text("s3cret\n")
+        files = {"ca_file": str(tmp_path / "ca.pem"), "password_file": str(tmp_path / "password")}
+        return {"starttls": True, "username": "warden", **files}
+
+    def serve(self, name="127.0.0.1", password="s3cret"):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.authority.issue_cert(name).configure_cert(context)
+        return MailServer(tls=context, login=("warden", password))
+
+    def test_check_logs_in_and_sends_nothing(self, login):
+        with self.serve() as server:
+            assert [check.status for check in courier(server, **login).check()] == ["ok", "ok"]
+            assert (server.logins, server.mails) == ([("warden", "s3cret")], [])
+            courier(server, **login).mail_owner([notice()])
+            assert len(server.mails) == 1
+
+    @pytest.mark.parametrize(("name", "change"), [("other.example.org", {}), ("127.0.0.1", {"ca_file": None})])
+    def test_an_unproven_server_gets_no_password(self, login, name, change):
+        with self.serve(name) as server:
+            with pytest.raises(ServerDownError, match="CERTIFICATE_VERIFY_FAILED"):
+                courier(server, **login | change).mail_owner([notice()])
+            assert not server.logins
+
+    def test_a_server_without_starttls_gets_no_password(self, login, server):
+        with pytest.raises(ServerDownError, match="STARTTLS"):
+            courier(server, **login).mail_owner([notice()])
+        assert (server.logins, server.mails) == ([], [])
+
+    def test_a_wrong_password_is_named_but_not_quoted(self, login):
+        with self.serve(password="another") as server:
+            check = courier(server, **login).check()[0]
+        assert check.status == "fail"
+        assert "refused the login of warden" in check.detail
+        assert "s3cret" not in check.detail
+
+
+class TestAddresses:
+    def directory(self, server, code, **more):
+        return courier(server, domain=None, address_command=[sys.executable, "-c", f"import sys; {code}"], **more)
+
+    def test_the_command_is_asked_once(self, server, tmp_path):
+        asked = tmp_path / "asked"
+        mailer = self.directory(server, f"open({str(asked)!r}, 'a').write(sys.argv[1]); print('A.Lee@example.edu')")
+        assert [mailer.mail_owner([notice()]) for _ in range(2)] == ["A.Lee@example.edu"] * 2
+        assert asked.read_text() == "ana"
+
+    @pytest.mark.parametrize(
+        "code",
+        [
+            "print()",
+            "print('a@example.org'); print('b@example.org')",
+            "print('a@example.org,b@example.org')",
+            "print('mail: a@example.org')",
+            "print('a@example.org'); sys.exit(1)",
+            r"sys.stdout.buffer.write(b'\xff@example.org')",
+        ],
+    )
+    def test_anything_but_one_address_is_none(self, server, code):
+        with pytest.raises(DeliveryError, match="no address for ana"):
+            self.directory(server, code).mail_owner([notice()])
+        assert not server.mails
+
+    def test_a_hung_directory_ends_the_cycles_mail_once(self, server):
+        mailer = self.directory(server, "import time; time.sleep(99)", timeout="0.3s")
+        for kind in (ServerDownError, DeliveryError):
+            with pytest.raises(DeliveryError, match="no answer") as raised:
+                mailer.mail_owner([notice()])
+            assert type(raised.value) is kind
+
+    @pytest.mark.parametrize("user", ["", "-h", "a b", "a\nBcc: b", "a,b", "*", "a)(uid=*", "ana\n", "nobody"])
+    def test_an_odd_name_reaches_neither_command_nor_server(self, server, user):
+        for mailer in (courier(server), self.directory(server, "print('a@example.org')")):
+            with pytest.raises(DeliveryError, match="no address"):
+                mailer.mail_owner([notice(user=user)])
+        assert not server.mails
+
+    @pytest.mark.parametrize("user", ["1042", "ana@ad.example.org"])
+    def test_some_names_need_the_command(self, server, user):
+        with pytest.raises(DeliveryError, match="address_command"):
+            courier(server).mail_owner([notice(user=user)])
+        assert self.directory(server, "print('a@example.org')").mail_owner([notice(user=user)]) == "a@example.org"
+
+
+@pytest.mark.parametrize(
+    ("email", "complaint"),
+    [
+        ({"username": "a", "password_file": "p"}, "never sent in clear"),
+        ({"username": "a", "starttls": True}, "go together"),
+        ({"username": "a", "starttls": True, "password_file": "/nonexistent"}, "cannot read the secret"),
+        ({"starttls": True, "ca_file": "/nonexistent"}, "CA file"),
+        ({"address_command": ["x"]}, "not both"),
+        ({"domain": "@example.org"}, "after the @"),
+        ({"admins": ["a@example.org b@example.org"]}, "one plain address"),
+        ({"time_zone": "Mars/Olympus"}, "time_zone"),
+        ({"time_zone": "America"}, "time_zone"),
+        ({"templates": "/nonexistent"}, "cannot read"),
+    ],
+)
+def test_bad_settings_are_refused_at_start(server, email, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        courier(server, **email)
