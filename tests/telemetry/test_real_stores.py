@@ -61,8 +61,9 @@ def test_a_new_epoch_replaces_the_old(store):
     assert_one_scrape(found[0], busy=0.5)
 
 
-def test_two_agents_that_claim_one_node_give_no_reading(store):
-    assert store.telemetry.read(["n3"], ALL) == {}
+def test_two_agents_that_claim_one_node_give_no_reading(store, caplog):
+    assert [store.telemetry.read(["n3"], ALL) for _ in range(3)] == [{}, {}, {}]
+    assert caplog.messages == ["series contradict each other, and are ignored, on n3"]
 
 
 def test_another_clusters_name_is_only_text(store):

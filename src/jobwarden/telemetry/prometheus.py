@@ -21,7 +21,7 @@ class PrometheusTelemetry:
     def __init__(self, config: PrometheusConfig, cluster: str) -> None:
         self._api = QueryApi(config, cluster)
         self._cluster, self._lookback = cluster, config.lookback
-        self._disputed: set[str] = set()
+        self._disputed_for: dict[str, int] = {}  # cycles in a row, by node
 
     def read(self, nodes: Collection[str], detailed: str) -> Readings:
         wanted = frozenset(nodes)
@@ -34,9 +34,10 @@ class PrometheusTelemetry:
                 if track.node in wanted
             ]
         readings, disputed = choose_readings(tracks)
-        if new := disputed - self._disputed:
-            log.warning("series contradict each other, and are ignored, on %s", printable(", ".join(sorted(new))))
-        self._disputed = disputed
+        self._disputed_for = {node: self._disputed_for.get(node, 0) + 1 for node in sorted(disputed)}
+        # Replicas differ for a moment whenever a job's labels change, which is not worth a line.
+        if lasting := [node for node, cycles in self._disputed_for.items() if cycles == 2]:
+            log.warning("series contradict each other, and are ignored, on %s", printable(", ".join(lasting)))
         return readings
 
     def agents(self, nodes: Collection[str]) -> dict[str, AgentStatus]:
