@@ -97,11 +97,11 @@ def read_words(reply: CompletedProcess[bytes]) -> dict[tuple[str, str, str], Wor
     found: dict[tuple[str, str, str], Words | None] = {}
     for record in re.split(r'(?=\{\s*"JOBID"\s*:)', text)[1:]:
         try:
-            fields = decoder.raw_decode(record)[0]
+            fields, end = decoder.raw_decode(record)
             words = msgspec.json.decode(json.dumps(fields), type=Words)  # refuses lone surrogates too
         except (ValueError, msgspec.DecodeError, RecursionError):
             continue
-        if "ERROR" not in fields:
+        if "ERROR" not in fields and not record[end:].strip(",]} \t\r\n"):  # else a name closed it early
             found[words.key] = None if words.key in found else words
     return found
 

@@ -1,5 +1,6 @@
 """From bjobs' rows to our record."""
 
+import re
 from sys import intern
 
 from jobwarden.model.hosts import short_host
@@ -9,6 +10,7 @@ from jobwarden.schedulers.lsf.bjobs import Facts, Words
 
 UNREADABLE = "bjobs garbles its name, project or description, so an exemption or extension could be missed"
 
+_GPU_RESOURCE = re.compile(r"\bn?gpus?(?![a-z0-9-])", re.IGNORECASE)  # and not a host such as gpu01
 _NOT_STARTED = {"PEND", "PSUSP", "WAIT", "PROV"}
 _STATES = {"RUN": State.RUNNING, "USUSP": State.SUSPENDED, "SSUSP": State.SUSPENDED, "DONE": State.COMPLETED}
 _EXITS = {
@@ -66,7 +68,7 @@ def started_job(facts: Facts, words: Words | None, now: float, size_unit: str) -
 
 
 def waits_for_gpus(facts: Facts, words: Words | None) -> bool:
-    return facts.stat == "PEND" and words is not None and "gpu" in words.pend_reason.lower()
+    return facts.stat == "PEND" and words is not None and bool(_GPU_RESOURCE.search(words.pend_reason))
 
 
 def _given(text: str) -> str:
