@@ -55,10 +55,8 @@ def list_jobs(ledger: Reader, selection: Selection, limit: int) -> Listing[JobRo
     condition, values = _where(selection)
     status = ledger.status()
     rows = []
-    for run_id, run, encoded, *sums in ledger.db.execute(
-        f"SELECT id, run, job, {', '.join(TOTALS)} FROM runs WHERE {condition} ORDER BY {_WORST_FIRST}, id DESC LIMIT ?",
-        (*values, limit),
-    ):
+    select = f"SELECT id, run, job, {', '.join(TOTALS)} FROM runs WHERE {condition} ORDER BY {_WORST_FIRST}, id DESC"
+    for run_id, run, encoded, *sums in ledger.db.execute(f"{select} LIMIT ?", (*values, limit)):
         job = decode_job(encoded)
         facts: dict[str, Any] = {
             name: getattr(job, name)

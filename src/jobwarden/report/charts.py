@@ -52,9 +52,7 @@ def time_axis(report: Report, record: RunRecord, actions: list[Action]) -> Axis:
             f"{action_title(action)}, {format_time(action.at)}",
         )
         for action in actions
-        if action.run_id == record.id
-        and action.kind in (Kind.WARN, Kind.CANCEL)
-        and action.outcome is not Outcome.FAILED
+        if action.kind in (Kind.WARN, Kind.CANCEL) and action.outcome is not Outcome.FAILED
     ]
     return Axis(seconds, report.step, ticks, marks)
 

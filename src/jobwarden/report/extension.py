@@ -33,9 +33,9 @@ def forecast(explanation: Explanation, job: Job, seconds: float, now: float) -> 
         else:
             cause = f"job {job.jobid} has used all the extension that the rules allow"
         deadlines = [verdict.deadline for verdict in covering if verdict.deadline and not verdict.rehearsal]
-        raise JobwardenError(
-            cause + (f"; its deadline stays {format_time(min(deadlines))}" if deadlines and not unseen else "")
-        )
+        if deadlines and not unseen:
+            cause += f"; its deadline stays {format_time(min(deadlines))}"
+        raise JobwardenError(cause)
     # The nearest deadline comes first, since it is the one that matters.
     covering.sort(key=lambda verdict: _deadline(verdict, seconds + unseen, now) or float("inf"))
     return [line for verdict in covering for line in _under_rule(verdict, seconds, unseen, now)]
@@ -58,7 +58,7 @@ def _under_rule(verdict: Verdict, seconds: float, unseen: float, now: float) -> 
     else:
         yield f"{rule}: extended by {format_duration(granted)}; {format_duration(left - granted)} of its cap is left."
     if (deadline := _deadline(verdict, seconds + unseen, now)) and not verdict.rehearsal:
-        yield f"  {'New deadline' if granted else 'The deadline stays'}: {format_time(deadline)}"
+        yield f"  {'New deadline' if granted else 'Deadline'}: {format_time(deadline)}"
     elif granted:
         until = max(verdict.extended_until or now, now) + min(seconds + unseen, cap)
         yield f"  No deadline is set, and no warning comes before {format_time(until)}"

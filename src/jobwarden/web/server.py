@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-import waitress
 from waitress import wasyncore
+from waitress.server import create_server
 
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.model.errors import JobwardenError, UsageError
@@ -31,13 +31,14 @@ class WebServer:
         self._site = Site.load(config)
         self._app = create_app(metrics)
         self._channels: dict[int, Any] = {}
+        self._stopping = threading.Event()
         self.port = config.listen.port  # once entered, the real one, also when 0 was asked for
 
     def __enter__(self) -> Self:
         listener = self._bind()
         self.port = listener.getsockname()[1]
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that has to wait
-        self._server: Any = waitress.create_server(
+        self._server: Any = create_server(
             self._answer,
             map=self._channels,
             sockets=[listener],
@@ -47,16 +48,17 @@ class WebServer:
             max_request_body_size=LARGEST_BODY,
             connection_limit=MOST_CONNECTIONS,
             channel_timeout=IDLE_TIMEOUT,
-            asyncore_use_poll=True,  # select() fails once the process has over 1,024 files open
         )
-        self._thread = threading.Thread(target=self._server.run, name="web", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._server.pull_trigger()
+        self._thread.join()
         self._server.task_dispatcher.shutdown()
-        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
-        self._thread.join(5)
+        wasyncore.close_all(self._channels)
 
     def reload(self, config: EvaluatorConfig) -> None:
         for key in ("listen", "state_dir"):
@@ -79,6 +81,11 @@ class WebServer:
         if site.signer is None:
             return url
         return f"{url}&token={site.signer.token(jobid, run_id, int(time.time() + site.config.web.link_lifetime))}"
+
+    def _serve(self) -> None:
+        while not self._stopping.is_set():
+            # With poll, since select fails once the process has over 1,024 files open.
+            wasyncore.loop(timeout=1, use_poll=True, map=self._channels, count=1)
 
     def _bind(self) -> socket.socket:
         listen = self._site.config.listen
