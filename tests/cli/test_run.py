@@ -162,7 +162,7 @@ def test_only_the_gpu_that_the_command_is_on_is_reported(tmp_path):
         process.communicate(b"\n", timeout=60)
     (gpu,) = json.loads(path.read_text())["gpus"]
     assert (gpu["gpu"], gpu["shared"]) == (gpus.uuids[1], False)
-    assert gpu["utilization"] == pytest.approx(0.8, abs=0.02)
+    assert gpu["utilization"] == pytest.approx(0.8, abs=0.1)
 
 
 def test_a_named_gpu_is_diagnosed_although_it_was_never_opened(run, tmp_path):

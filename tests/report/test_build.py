@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import msgspec
 import pytest
 
 from jobwarden.model.job import State
 from jobwarden.model.readings import Mapping
-from jobwarden.model.report import Report
+from jobwarden.model.report import GpuReport, Machine, NodeReport, Report
 from jobwarden.model.units import GIB
 from jobwarden.report.totals import Totals, totals
 from tests.support.runs import Gpu, Node, idle_gpu, report_of, run_of, unused_node
@@ -92,3 +94,9 @@ def test_json_has_the_promised_fields_and_reads_back():
     assert fields["gpus"][0].keys() >= {"node", "gpu", "utilization"}
     assert fields["findings"][0].keys() >= {"id", "evidence", "advice"}
     assert msgspec.json.decode(encoded, type=Report) == report
+
+
+@pytest.mark.parametrize("record", [Report, NodeReport, GpuReport, Machine])
+def test_the_manual_names_every_json_field(record):
+    manual = (Path(__file__).parents[2] / "docs/reports.md").read_text()
+    assert [name for name in record.__struct_fields__ if f"`{name}`" not in manual] == []

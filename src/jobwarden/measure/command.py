@@ -77,12 +77,12 @@ class _Run:
     def wait_and_sample(self) -> None:
         before = self._job.elapsed
         self.process.wait(min(max(before / 2, FIRST_WAIT), LONGEST_WAIT), self._strangers())
-        age = time.monotonic() - self._origin
+        drain, age = self._source.drain(), time.monotonic() - self._origin
         values = self._tree.sample(reaped=self.process.reaped_cpu, skip=self._strangers())
         values |= self._threads.sample(self._tree.pids, age) | self._machine.sample()
         if self.process.returncode:  # the cgroup may hold others, so a kill counts only if the command failed
             values[Signal.OOM_KILLS] = self._machine.oom_kills()
-        gpus = self._gpus.read(self._source.drain(), age - before, set(self._tree.pids))
+        gpus = self._gpus.read(drain, age - before, set(self._tree.pids))
         self._job = replace(self._job, elapsed=age, cpu_seconds=values[Signal.CPU])
         fold(self._usage, self._job, [Reading(self._host, "", age, values, gpus, Mapping.PROVEN)])
 

@@ -75,16 +75,21 @@ def _facts(report: Report) -> list[Text]:
 
 
 def _machine(machine: Machine) -> list[Text]:
-    facts = {
+    built = {
         "physical cores": machine.physical_cores,
         "logical CPUs": machine.logical_cpus,
+        "NUMA nodes": machine.numa_nodes,
+    }
+    allowed = {
         "affinity": machine.affinity_cpus and of_cpus(machine.affinity_cpus),
         "quota": of_cpus(machine.quota_cpus) if machine.quota_cpus else "none",
-        "NUMA nodes": machine.numa_nodes,
         "governor": machine.governor,
         "steal": format_percent(machine.steal),
     }
-    return prose("Machine: " + ", ".join(f"{what} {value or 'unknown'}" for what, value in facts.items()), rest=" " * 9)
+    first, second = (
+        ", ".join(f"{what} {value or 'unknown'}" for what, value in facts.items()) for facts in (built, allowed)
+    )
+    return _labelled("Machine:", first) + _labelled("", second)
 
 
 def _measures(reports: list[Report]) -> list[tuple[str, str]]:
@@ -130,7 +135,8 @@ def _details(report: Report) -> list[Text]:
     throttled = _means((gpu.throttled for gpu in report.gpus), _THROTTLES)
     profile = [f"{unit} {format_percent(share)}" for unit, share in activity.items()]
     profile += [f"{link} {format_bytes(rate)}/s" for link, rate in traffic.items() if rate]
-    power = [f"{report.energy_kwh:,.{1 if report.energy_kwh >= 1 else 3}f} kWh"] if report.energy_kwh else []
+    kwh = report.energy_kwh or 0.0
+    power = [f"{kwh:,.{1 if kwh >= 1 else 3}f} kWh" if kwh >= 0.001 else "under 0.001 kWh"] if kwh else []
     power += [
         f"slowed by {cause} {format_percent(share)} of the time" for cause, share in throttled.items() if share >= 0.01
     ]

@@ -14,7 +14,7 @@ __all__ = ["Totals", "allocations", "cpu_count", "cpu_seconds", "node_cpu_time",
 
 
 def totals(job: Job, usage: Usage, sharers: Mapping[str, int] = MappingProxyType({})) -> Totals:
-    """`sharers` is the number of jobs on each GPU, by UUID. Each is charged its part, so sums count a GPU once."""
+    """Each job on a shared GPU is charged its part, so sums count it once. `sharers` overrides the count, by UUID."""
     held = allocations(job, usage)
     cpus = cpu_count(job, usage)
     cpu_utilization, wasted_cpu = _cpu_use(job, usage, held, cpus)
@@ -98,7 +98,7 @@ def _gpu_use(
         count = len(allocation.gpus) or len(node.gpus)
         parts = max(count - len(node.gpus), 0) + 0.0
         for uuid, gpu in node.gpus.items():
-            part = 1 / max(sharers.get(uuid, 1), 1)
+            part = 1 / max(sharers.get(uuid, gpu.sharers), 1)
             parts += part
             if (utilization := gpu.utilization) is not None:
                 seconds = gpu.tallies[Signal.GPU_OBSERVED].total
