@@ -31,8 +31,12 @@ def test_with_every_condition_met_the_job_is_cancelled(world, load):
 
 @pytest.mark.parametrize(
     ("rule", "mode"),
-    [(IDLE_RULE, "warn"), (IDLE_RULE | {"mode": "warn"}, "enforce"), (IDLE_RULE | {"mode": "enforce"}, "warn")]
-    + [(IDLE_RULE | {"cancel_after": None}, "enforce")],
+    [
+        (IDLE_RULE, "warn"),
+        (IDLE_RULE | {"mode": "warn"}, "enforce"),
+        (IDLE_RULE | {"mode": "enforce"}, "warn"),
+        (IDLE_RULE | {"cancel_after": None}, "enforce"),
+    ],
 )
 def test_1_a_mode_or_rule_that_only_warns(make_world, rule, mode):
     world = make_world(rule, mode=mode)

@@ -18,7 +18,7 @@ from jobwarden.evaluator.summaries import Summaries
 from jobwarden.evaluator.wiring import FollowUp, Wiring
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.writer import Ledger
-from jobwarden.model.errors import JobwardenError, UsageError
+from jobwarden.model.errors import JobwardenError
 from jobwarden.notify.courier import Courier
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.connect import connect as connect_scheduler
@@ -72,10 +72,8 @@ class Daemon:
 
     def reload(self) -> None:
         try:
-            old, new = self._wiring.config, _load(self._path)
+            new = _load(self._path)
             wiring = self._wire(new, new.scheduler.cluster or self._wiring.cluster)
-            if (new.listen, new.state_dir) != (old.listen, old.state_dir):
-                raise UsageError("`listen` and `state_dir` change only with a restart")
             self._web.reload(new)
         except JobwardenError as error:
             self._health.failed("config", error)

@@ -137,7 +137,9 @@ class Runs:
     def _end(self, run: Run, job: Job) -> None:
         # Schedulers forget parts of an allocation once it is released.
         known = run.job
-        run.job = replace(job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus) if known.nodes else job
+        run.job = replace(
+            job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus, comment=job.comment or known.comment
+        )
         self.just_ended[run.id] = run
 
     def _count_sharers(self) -> None:

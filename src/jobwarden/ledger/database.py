@@ -32,7 +32,7 @@ def open_for_writing(state_dir: Path) -> sqlite3.Connection:
     """Creates or migrates the ledger. A damaged file, or one from a later release, is refused and left alone."""
     path = state_dir / FILE_NAME
     if path.exists() and path.stat().st_size:
-        _verify(state_dir)
+        verify(state_dir)
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     db = sqlite3.connect(path, timeout=BUSY_TIMEOUT, check_same_thread=False)
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
@@ -50,12 +50,9 @@ def open_for_reading(state_dir: Path) -> sqlite3.Connection:
     return db
 
 
-def _read_only(state_dir: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{(state_dir / FILE_NAME).absolute().as_uri()}?mode=ro", uri=True, timeout=BUSY_TIMEOUT)
-
-
-def _verify(state_dir: Path) -> None:
-    db = _read_only(state_dir)
+def verify(state_dir: Path) -> None:
+    """Raises sqlite3.Error unless this release can use the ledger. Leaves no trace in the directory."""
+    db = _read_only(state_dir, immutable=not (state_dir / f"{FILE_NAME}-wal").exists())
     try:
         if (complaint := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(f"it is damaged ({complaint})")
@@ -66,6 +63,11 @@ def _verify(state_dir: Path) -> None:
             raise sqlite3.DatabaseError("a later release of jobwarden wrote it")
     finally:
         db.close()
+
+
+def _read_only(state_dir: Path, *, immutable: bool = False) -> sqlite3.Connection:
+    uri = f"{(state_dir / FILE_NAME).absolute().as_uri()}?mode=ro&immutable={immutable:d}"
+    return sqlite3.connect(uri, uri=True, timeout=BUSY_TIMEOUT)
 
 
 def _version(db: sqlite3.Connection) -> int:

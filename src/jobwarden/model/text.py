@@ -1,5 +1,7 @@
 """Untrusted text: job names, comments, user names and the output of other programs."""
 
+from collections.abc import Iterable
+
 
 def printable(text: str, limit: int = 200) -> str:
     """One short line that cannot move a cursor, end a mail header or reorder its neighbours."""
@@ -9,3 +11,8 @@ def printable(text: str, limit: int = 200) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(names: Iterable[str], most: int = 40) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")

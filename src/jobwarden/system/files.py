@@ -2,11 +2,16 @@
 
 import fcntl
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from jobwarden.model.check import Check
 from jobwarden.model.errors import JobwardenError, UsageError
+from jobwarden.model.units import MIB, format_bytes
+
+LEAST_FREE_SPACE = 100 * MIB
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: bool = True) -> None:
@@ -48,3 +53,18 @@ def sole_use_of(directory: Path, daemon: str) -> Iterator[None]:
         yield
     finally:
         os.close(lock)
+
+
+def check_state_dir(directory: Path) -> Check:
+    name = "state directory"
+    nearest = next(path for path in (directory.absolute(), *directory.absolute().parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return Check(
+            name, "fail", f"{directory} cannot be written", "give it to the daemon's account, and run this as that"
+        )
+    if nearest == directory.absolute() and nearest.stat().st_mode & 0o002:
+        return Check(name, "fail", f"anyone can write to {directory}", f"chmod o-w {directory}")
+    free = shutil.disk_usage(nearest).free
+    if free < LEAST_FREE_SPACE:
+        return Check(name, "fail", f"{directory} has {format_bytes(free)} free", "free some space, or move `state_dir`")
+    return Check(name, "ok", f"{directory} can be written, with {format_bytes(free)} free")

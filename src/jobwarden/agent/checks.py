@@ -1,0 +1,98 @@
+"""What `jobwarden doctor` tests on a node."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from jobwarden.config.agent import AgentConfig
+from jobwarden.model.check import Check
+from jobwarden.model.metrics import Signal
+from jobwarden.model.text import counted, listed
+from jobwarden.probes.cgroup import is_unified, trees
+from jobwarden.probes.gpus import Device, GpuSource
+from jobwarden.schedulers.node import NodeScheduler
+from jobwarden.system.files import check_state_dir
+
+_WATCH_GPUS_FOR = 3  # seconds
+
+
+def node_checks(config: AgentConfig, node: NodeScheduler, gpus: GpuSource) -> Iterator[Check]:
+    yield from _cgroups(config.cgroup_root, node)
+    yield from _gpus(config, node, gpus)
+    yield _agent(config)
+    yield check_state_dir(Path(config.state_dir))
+
+
+def _cgroups(root: str, node: NodeScheduler) -> Iterator[Check]:
+    if not (mounted := trees(root)):
+        yield Check("cgroups", "fail", f"none are mounted at {root}", "set `cgroup_root` to where they are")
+        return
+    version = "v2" if is_unified(root) else "v1"
+    homes = next(filter(None, map(node.cgroup_roots, mounted)), [])
+    if homes:
+        yield Check("cgroups", "ok", f"{version}; jobs are under {listed(homes)}")
+    else:
+        fix = "run a job here; if that does not help, turn on the scheduler's cgroup tracking or set `node`"
+        yield Check("cgroups", "warn", f"{version}, but the scheduler has no cgroup for this node", fix)
+    if is_unified(root):
+        missing = {"cpu", "memory"} - set(Path(*homes[:1] or [root], "cgroup.controllers").read_text().split())
+    else:
+        missing = {name for name in ("cpuacct", "memory") if not os.path.isdir(f"{root}/{name}")}
+    if missing:
+        yield Check("controllers", "fail", f"missing: {listed(missing)}", "enable them in the kernel and in systemd")
+    else:
+        yield Check("controllers", "ok", "CPU and memory are accounted")
+
+
+def _gpus(config: AgentConfig, node: NodeScheduler, source: GpuSource) -> Iterator[Check]:
+    drain = source.drain()
+    devices = [sample.device for sample in drain.samples]
+    if drain.problem:
+        yield Check("NVML", "fail", drain.problem, "repair the driver until `nvidia-smi` lists every GPU")
+    elif devices:
+        yield Check("NVML", "ok", f"{counted(len(devices), 'GPU')}: {listed({device.model for device in devices})}")
+    elif os.path.exists("/dev/nvidia0"):
+        yield Check("NVML", "fail", "/dev/nvidia0 exists, but NVML shows no GPU", "install libnvidia-ml.so.1")
+    else:
+        yield Check("NVML", "ok", "this node has no NVIDIA GPU")
+    if devices:
+        yield _mapping(config, node, devices)
+        yield _signals(source, devices)
+
+
+def _mapping(config: AgentConfig, node: NodeScheduler, devices: list[Device]) -> Check:
+    name, proven = "GPU mapping", set(node.gpu_numbers(devices, shared=False).values())
+    if not (unproven := [device.uuid for device in devices if device.uuid not in proven]):
+        return Check(name, "ok", "the scheduler's number for each GPU is proven")
+    notes = (node.prolog_note(path.name) for path in Path(config.prolog_dir).glob("[0-9]*"))
+    if any(note and note.grant.uuids for note in notes):
+        return Check(name, "ok", "the prolog gives each job's GPUs by UUID")
+    detail = f"not proven for {listed(unproven)}, so jobs there are neither warned nor cancelled"
+    fix = "set `gpu_numbering` to nvml, minor or a list of UUIDs, whichever the scheduler's numbers mean"
+    return Check(name, "warn" if len(unproven) < len(devices) else "fail", detail, fix)
+
+
+def _signals(source: GpuSource, devices: list[Device]) -> Check:
+    observed = dict.fromkeys((device.uuid for device in devices), 0.0)
+    for _ in range(_WATCH_GPUS_FOR):
+        time.sleep(1)
+        for sample in source.drain().samples:
+            observed[sample.device.uuid] = observed.get(sample.device.uuid, 0) + sample.growth.get(
+                Signal.GPU_OBSERVED, 0
+            )
+    if blind := [uuid for uuid, seconds in observed.items() if seconds < _WATCH_GPUS_FOR / 2]:
+        detail = f"too little activity signal to enforce on {listed(blind)}"
+        return Check("GPU activity", "warn", detail, "none exists for A100 slices; elsewhere, upgrade the driver")
+    return Check("GPU activity", "ok", "every GPU can be enforced")
+
+
+def _agent(config: AgentConfig) -> Check:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(config.listen.host, config.listen.host)
+    try:
+        socket.create_connection((host, config.listen.port), timeout=5).close()
+    except OSError as error:
+        fix = "systemctl enable --now jobwarden-agent.socket jobwarden-agent"
+        return Check("agent", "fail", f"nothing answers on {config.listen}: {error.strerror or error}", fix)
+    return Check("agent", "ok", f"its port {config.listen.port} is open")

@@ -1,0 +1,96 @@
+"""Three jobs: one works, one recovers after its warning, and one is cancelled."""
+
+import time
+from contextlib import ExitStack
+from email.message import EmailMessage
+
+from rich.console import Console
+from rich.panel import Panel
+from rich.text import Text
+
+from jobwarden.demo.cluster import CLUSTER, DemoCluster, DemoJob
+from jobwarden.demo.site import DemoSite
+from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.errors import JobwardenError
+from jobwarden.model.job import State
+from jobwarden.model.settings import Address
+from jobwarden.model.text import printable
+from jobwarden.model.units import format_percent
+from jobwarden.policy.describe import describe_test
+from jobwarden.report.build import build_report
+from jobwarden.report.text import render_report
+
+PATIENCE = 180  # seconds; the story takes about 25
+_DONE = {Kind.WARN: ("warned", "yellow"), Kind.ALL_CLEAR: ("recovered", "green"), Kind.CANCEL: ("cancelled", "red")}
+
+
+def play(listen: Address | None) -> None:
+    """With `listen`, serves the pages there until interrupted."""
+    console, cluster = Console(highlight=False, markup=False), DemoCluster()
+    console.width = min(console.width, 80)
+    with ExitStack() as stack:
+        stack.callback(cluster.shut_down)
+        cluster.submit("ana", "train-resnet").start_working()
+        late, idle = cluster.submit("ben", "slow-start"), cluster.submit("cai", "forgotten-notebook")
+        site = DemoSite(stack, cluster, listen)
+        _introduce(console, site, cluster)
+        _follow(console, site, late, idle)
+        _conclude(console, site, cluster)
+        if listen:
+            console.print(f"\nThe pages are at {site.web.url}/ until you press Ctrl-C. Try also:", style="bold")
+            console.print(f"  jobwarden explain {idle.key} --server {site.web.url}")
+            while True:
+                site.run_a_second()
+        console.print("\n`jobwarden demo --serve` also keeps the web pages up.")
+
+
+def _introduce(console: Console, site: DemoSite, cluster: DemoCluster) -> None:
+    (rule,) = site.config.rules
+    console.print("The scheduler and the GPUs in this demo are simulated.", style="bold")
+    console.print("The agent, evaluator, ledger, mail and the jobs' processes are real.\n")
+    console.print(f"Policy: warn when {describe_test(rule)},\nand cancel {rule.cancel_after} later.\n")
+    for demo in cluster.jobs.values():
+        console.print(f"  0s  job {demo.key} of {demo.job.user} starts: {demo.job.name}")
+
+
+def _follow(console: Console, site: DemoSite, late: DemoJob, idle: DemoJob) -> None:
+    told: set[int] = set()
+    began = time.time()
+    for _ in range(PATIENCE):
+        site.run_a_second()
+        for action in site.ledger.actions_where("outcome = ?", [Outcome.DONE]):
+            if action.id not in told and action.kind in _DONE:
+                told.add(action.id)
+                console.print(_event(action, began))
+                if action.jobid == late.key:
+                    late.start_working()
+        while site.inbox.unread:
+            mail = site.inbox.unread.popleft()
+            console.print(_mail(mail, whole=str(mail["To"]).startswith(idle.job.user)))
+        if next(site.ledger.runs_where("state = ?", [State.CANCELLED]), None):
+            return
+    raise JobwardenError(f"the idle job was not cancelled in {PATIENCE}s")
+
+
+def _event(action: Action, began: float) -> Text:
+    use = format_percent(action.verdict.use if action.verdict else None)
+    return Text.assemble(f"{action.at - began:3.0f}s  job {action.jobid} ", _DONE[action.kind], f" at {use} GPU use")
+
+
+def _mail(mail: EmailMessage, *, whole: bool) -> Panel | Text:
+    body = mail.get_body(("plain",))
+    if not (whole and body):
+        return Text(printable(f"      mail to {mail['To']}: {mail['Subject']}", 80), "dim")
+    return Panel(Text(body.get_content().strip()), title=f"mail to {mail['To']}", title_align="left")
+
+
+def _conclude(console: Console, site: DemoSite, cluster: DemoCluster) -> None:
+    outcomes = []
+    for record in site.ledger.runs_where("1"):
+        job, settings = record.job, site.config.diagnosis
+        report = build_report(job, record.usage, cluster=CLUSTER, scheduler=cluster.kind, run=0, settings=settings)
+        console.print(f"\n$ jobwarden report {job.jobid}", style="bold")
+        console.print(render_report(report), soft_wrap=True)
+        steps = [_DONE[a.kind][0] for a in site.ledger.actions_where("run_id = ?", [record.id]) if a.kind in _DONE]
+        outcomes.append(f"Job {job.jobid} ({job.name}): {', then '.join(steps) or 'spared'}.")
+    console.print("", *outcomes, sep="\n", style="bold")

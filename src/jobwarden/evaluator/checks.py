@@ -1,0 +1,88 @@
+"""What `jobwarden doctor` tests on the central host."""
+
+import time
+from collections.abc import Iterator
+
+from jobwarden import __version__
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.evaluator.pause import read_switch
+from jobwarden.ledger.database import FILE_NAME, LedgerError, ledger_errors, verify
+from jobwarden.model.check import Check
+from jobwarden.model.job import Job
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Mapping, Readings
+from jobwarden.model.text import counted, listed
+from jobwarden.schedulers.base import Scheduler, SchedulerError
+from jobwarden.system.files import check_state_dir
+from jobwarden.telemetry.base import AgentStatus, TelemetryError
+from jobwarden.telemetry.connect import connect
+
+_SETTLED_AFTER = 15  # seconds in which an agent has normally mapped a new job
+
+
+def fleet_checks(config: EvaluatorConfig, scheduler: Scheduler) -> Iterator[Check]:
+    prometheus = config.telemetry.prometheus
+    try:
+        cluster, nodes, jobs = scheduler.cluster(), scheduler.nodes(), scheduler.queue().jobs
+        telemetry = connect(config.telemetry, cluster)
+        agents, readings = telemetry.agents(nodes), telemetry.read(nodes, "")
+    except SchedulerError as error:
+        yield Check("agents", "fail", f"cannot list the nodes: {error}", "mend the scheduler first")
+        return
+    except TelemetryError as error:
+        yield Check("Prometheus" if prometheus else "agents", "fail", str(error), "check the `telemetry:` section")
+        return
+    if prometheus and agents:
+        yield Check("Prometheus", "ok", f'{prometheus.url} has agents\' series with cluster="{cluster}"')
+    elif prometheus:
+        detail = f"{prometheus.url} has no agent's series with cluster=\"{cluster}\" and a node's name as `node`"
+        yield Check(
+            "Prometheus", "fail", detail, "scrape port 9821 with `honor_labels: true`, as deploy/prometheus does"
+        )
+    yield from _agents(nodes, agents)
+    yield _enforceable(jobs, readings)
+
+
+def state_checks(config: EvaluatorConfig) -> Iterator[Check]:
+    state_dir = config.state_path
+    yield (directory := check_state_dir(state_dir))
+    if directory.status == "fail":
+        return
+    if (state_dir / FILE_NAME).exists():
+        try:
+            with ledger_errors(state_dir):
+                verify(state_dir)
+            yield Check("ledger", "ok", "it is sound")
+        except LedgerError as error:
+            yield Check("ledger", "fail", str(error), "restore it from a backup, or move it away to begin anew")
+    if (switch := read_switch(state_dir)).stops(time.time()):
+        yield Check("pause", "warn", f"warnings and cancelling are {switch}", "jobwarden resume")
+
+
+def _agents(nodes: list[str], agents: dict[str, AgentStatus]) -> Iterator[Check]:
+    if missing := set(nodes) - agents.keys():
+        yield Check("agents", "fail", f"missing on {listed(missing)}", "start the agent there, and open its port")
+    else:
+        yield Check("agents", "ok", f"running on {counted(len(nodes), 'node')}")
+    if others := [f"{node} ({agent.version})" for node, agent in agents.items() if agent.version != __version__]:
+        yield Check("versions", "fail", f"not {__version__}: {listed(others)}", "install the same bundle everywhere")
+    elif agents:
+        yield Check("versions", "ok", f"every agent is {__version__}")
+    if failing := [f"{node} ({source})" for node, agent in agents.items() for source in agent.failing_sources]:
+        yield Check("agents' sources", "fail", f"failing: {listed(failing)}", "run `jobwarden doctor` there")
+
+
+def _enforceable(jobs: list[Job], readings: Readings) -> Check:
+    found = [
+        reading
+        for job in jobs
+        if job.live and job.gpu_count
+        for reading in readings.get(job.raw_id, ())
+        if reading.clock > _SETTLED_AFTER
+    ]
+    name, fix = "running GPU jobs", "run `jobwarden doctor` there"
+    if unproven := {reading.node for reading in found if reading.mapping is not Mapping.PROVEN}:
+        return Check(name, "warn", f"the GPU mapping is not proven on {listed(unproven)}", fix)
+    if blind := {r.node for r in found for gpu in r.gpus if not gpu.values.get(Signal.GPU_OBSERVED)}:
+        return Check(name, "warn", f"GPUs with no activity signal cannot be enforced on {listed(blind)}", fix)
+    return Check(name, "ok", "each one read can be enforced" if found else "there are none to check")
