@@ -63,8 +63,9 @@ def prose(text: str, first: str = "", rest: str = "", style: str = "") -> list[T
 
 
 def page(*sections: list[Text]) -> Text:
-    """Sections with a blank line between them."""
+    """Sections with a blank line between them, and no line wider than the screen."""
     for section in sections:
         for line in section:
             line.rstrip()
+            line.truncate(WIDTH, overflow="ellipsis")
     return Text("\n\n").join(Text("\n").join(section) for section in sections if section)

@@ -9,7 +9,7 @@ from rich.text import Text
 from jobwarden.model.report import GpuReport, NodeReport, Report, Timeline
 from jobwarden.model.text import counted
 from jobwarden.model.units import format_bytes, format_duration, format_percent
-from jobwarden.report.glyphs import WIDTH, cell, colour, prose, sparkline
+from jobwarden.report.glyphs import cell, colour, prose, sparkline
 
 MOST_ROWS = 12
 _NAME, _USE, _SPARK = 23, 8, 24
@@ -110,6 +110,4 @@ def _memory(peak: float | None, limit: float | None) -> str:
 
 
 def _line(label: Text, use: float | None, rest: Text) -> Text:
-    line = Text.assemble(label, (f"{format_percent(use):>{_USE}}", colour(use)), "  ", rest)
-    line.truncate(WIDTH, overflow="ellipsis")
-    return line
+    return Text.assemble(label, (f"{format_percent(use):>{_USE}}", colour(use)), "  ", rest)
