@@ -44,8 +44,14 @@ QUESTIONS = {  # the command, and the request that it makes
 def finished_run(number, now):
     jobid, ended, busy = str(FIRST_ID + number), now - (RECENT - number) * 5 * MINUTE, number % 97 / 97
     job = Job(
-        jobid=jobid, raw_id=jobid, user=f"user{number % 50}", account=f"lab{number % 10}",
-        state=State.COMPLETED, started=ended - HOUR, ended=ended, elapsed=HOUR,
+        jobid=jobid,
+        raw_id=jobid,
+        user=f"user{number % 50}",
+        account=f"lab{number % 10}",
+        state=State.COMPLETED,
+        started=ended - HOUR,
+        ended=ended,
+        elapsed=HOUR,
         nodes=(Allocation("gpu01", 8, ("0",)),),
     )
     usage = Usage(step=MINUTE)

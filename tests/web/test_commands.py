@@ -125,8 +125,9 @@ def test_tables_fit_a_screen_and_keep_names_as_text(cluster):
     assert "[red]?[2J" in cluster.cli("jobs").stdout
     assert "first 1 of 4" in cluster.cli("jobs", "--all", "--limit", "1").stderr
     table = cluster.cli("jobs", "--all").stdout.splitlines()
-    assert max(map(len, table)) <= 80
     assert table[-1].split() == ["3", "bo", "running", "1h", *["unknown"] * 4]
+    cluster.add("12345678_1234", Node(gpus=[Gpu()], read=False), user="di", name="n" * 99, ago=1, elapsed=86_340)
+    assert max(map(len, cluster.cli("jobs", "--user", "di").stdout.splitlines())) <= 80
 
 
 def test_explain_gives_the_verdict_its_evidence_and_the_actions(served):

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 from jobwarden.model.action import Kind, Outcome
 from jobwarden.model.job import State
 from jobwarden.model.units import DAY, GIB, HOUR, MINUTE
+from jobwarden.model.verdict import Status
 from tests.support.needs import need_program
 from tests.support.runs import Gpu, Node, idle_gpu
 from tests.web.served import breach, serving
@@ -37,10 +38,10 @@ def site(tmp_path_factory):
         node = Node(
             16, lambda age: 11 + math.cos(age / 300) if age < 2 * HOUR else 0.2, gpus=[stalling_gpu(), idle_gpu()]
         )
-        fields = {"elapsed": 4 * HOUR + 10 * MINUTE, "ago": 0, "state": State.CANCELLED, "time_limit": DAY}
+        fields = {"elapsed": 4 * HOUR + 2 * MINUTE, "ago": 0, "state": State.CANCELLED, "time_limit": DAY}
         cancelled = served.add("4711", node, name="finetune-llama", verdicts=[breach(2)], **fields)
-        served.act(cancelled, Kind.WARN, 70 * MINUTE, verdict=breach(2))
-        served.act(cancelled, Kind.CANCEL, 10 * MINUTE, verdict=breach(2))
+        served.act(cancelled, Kind.WARN, 62 * MINUTE, verdict=breach(2))
+        served.act(cancelled, Kind.CANCEL, 2 * MINUTE, verdict=breach(2))
         verdict = breach(deadline=served.now + 40 * MINUTE, extension_left=4 * HOUR)
         hostile = served.add("7302[4]", Node(gpus=[idle_gpu()]), name=HOSTILE, user="<b>ben", verdicts=[verdict])
         served.act(hostile, Kind.WARN, 21 * MINUTE, Outcome.FAILED, detail=HOSTILE)
@@ -101,7 +102,7 @@ def test_gaps_and_actions_are_drawn_where_they_happened(site, visit):
 
         def minutes(selector):
             box = plot.locator(selector).evaluate("shape => [shape.getBBox().x, shape.getBBox().width]")
-            return [2.5 * share for share in box]
+            return [2.42 * share for share in box]
 
         assert minutes(".gap") == pytest.approx([60, 20], abs=4)
         assert plot.locator(".line").get_attribute("d").count("M") == 2
@@ -136,6 +137,12 @@ def test_the_overview_shows_warnings_waste_and_the_audit_trail(site, visit):
             "cancellation",
             "warning",
         ]
+
+
+def test_gpus_that_cannot_be_judged_are_not_passed_off_as_busy(served, visit):
+    served.add("1", verdicts=[breach(status=Status.UNKNOWN, warned=False)])
+    with visit(served.url) as page:
+        assert page.locator(".tile").nth(1).inner_text().split("\n") == ["Idle GPUs", "0", "unknown for 1 job"]
 
 
 def test_the_audit_trail_goes_back_page_by_page(served, visit):

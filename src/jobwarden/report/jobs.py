@@ -16,6 +16,7 @@ from jobwarden.model.report import Totals
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_duration, format_percent
 
+_ID_AND_NAME = 23  # what the other columns leave of 80
 _FIGURES = ("GPU\nuse", "Wasted\nGPU-h", "CPU\nuse", "Wasted\nCPU-h")
 
 
@@ -37,9 +38,10 @@ def figures(row: Totals) -> list[str]:
 
 def jobs_table(rows: Sequence[JobRow], *, with_user: bool) -> Table:
     table = _table(["Job", "User" if with_user else "Name", "State"], ["Time", *_FIGURES])
-    for row in rows:
-        jobid = f"{row.jobid} #{row.run}" if row.run else row.jobid
-        label = row.user if with_user else printable(row.name, 16)
+    jobids = [f"{row.jobid} #{row.run}" if row.run else row.jobid for row in rows]
+    room = max(_ID_AND_NAME - max(map(len, jobids), default=0), 8)
+    for jobid, row in zip(jobids, rows, strict=True):
+        label = row.user if with_user else printable(row.name, room)
         state = row.state.lower().replace("out_of_memory", "oom")
         _add(table, jobid, label, state, format_duration(row.elapsed), *figures(row))
     return table

@@ -28,6 +28,12 @@ def count_idle_gpus(idle: list[Flagged]) -> int:
     return len({gpu for flagged in idle for gpu in flagged.verdict.accused})
 
 
+def count_unjudged_jobs(live: LiveRuns, gpu_rules: frozenset[str]) -> int:
+    """Jobs whose GPUs may be idle too, for all that the rules can tell."""
+    statuses = ({verdict.status for verdict in verdicts if verdict.rule in gpu_rules} for _, _, verdicts in live)
+    return sum(Status.UNKNOWN in each and Status.BREACH not in each for each in statuses)
+
+
 def warned_jobs(live: LiveRuns) -> list[Flagged]:
     """Each with the warning whose deadline is nearest, and the nearest first."""
     found = []

@@ -14,7 +14,7 @@ from jobwarden.model.listing import Selection
 from jobwarden.model.text import counted, printable
 from jobwarden.model.units import DAY, format_bytes, format_duration, format_percent, format_time
 from jobwarden.report import charts, explain, jobs
-from jobwarden.report.overview import count_idle_gpus, idle_jobs, warned_jobs
+from jobwarden.report.overview import count_idle_gpus, count_unjudged_jobs, idle_jobs, warned_jobs
 from jobwarden.web.access import site, viewer
 from jobwarden.web.links import job_path
 from jobwarden.web.lookup import evaluator_status, explanation_of, no_such_job, report_of, runs_named
@@ -63,6 +63,7 @@ def overview() -> str:
             running=len(live),
             idle=idle,
             idle_gpus=count_idle_gpus(idle) if gpu_rules else None,
+            unjudged=count_unjudged_jobs(live, gpu_rules),
             warned=warned_jobs(live),
             wasters=group_jobs(ledger, week, "user", MOST_WASTERS),
             worst=list_jobs(ledger, week, MOST_WASTERS),
