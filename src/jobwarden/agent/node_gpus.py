@@ -6,6 +6,8 @@ from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
 from jobwarden.schedulers.node import Grant, NodeFacts
 
 _NUMBERS_LIFETIME = 10
+_LONGEST_EXIT = 10  # for which a process that has ended may stay on a GPU's list
+_LONGEST_PAUSE = 600  # between the bursts of a GPU that still counts as at work
 
 
 class NodeGpus:
@@ -18,7 +20,8 @@ class NodeGpus:
         self.unchecked: set[str] = set()  # perhaps at work, for a process that cannot be named
         self.used_from_outside: set[str] = set()  # perhaps at work, for a process that is in no job's cgroup
         self._owners: dict[int, str | None] = {}
-        self._unseen: set[int] = set()
+        self._unseen: dict[int, float] = {}  # since when
+        self._last_work: dict[str, float] = {}
         self._numbers: dict[bool, dict[str, str]] = {}
         self._numbers_expire = 0.0
 
@@ -28,7 +31,9 @@ class NodeGpus:
         devices = ({} if self.complete else self.devices) | {uuid: one.device for uuid, one in self.samples.items()}
         if devices != self.devices or now >= self._numbers_expire:
             self.devices, self._numbers, self._numbers_expire = devices, {}, now + _NUMBERS_LIFETIME
-        self._attribute_processes()
+        self._last_work = {uuid: when for uuid, when in self._last_work.items() if uuid in devices}
+        self._last_work |= {uuid: now for uuid, sample in self.samples.items() if _may_be_at_work(sample)}
+        self._attribute_processes(now)
 
     def identify(self, grant: Grant) -> dict[str, Device] | None:
         """The devices by the scheduler's numbers. None unless every one is proven."""
@@ -39,7 +44,7 @@ class NodeGpus:
         return devices if len(set(devices.values())) == len(found) else None
 
     def memory_of(self, jobid: str, sample: GpuSample) -> int | None:
-        if sample.processes is None or not self._unseen.isdisjoint(sample.processes):
+        if sample.processes is None or not self._unseen.keys().isdisjoint(sample.processes):
             return None
         own = [size for pid, size in sample.processes.items() if self._owners.get(pid) == jobid]
         return None if None in own else sum(filter(None, own))
@@ -54,26 +59,30 @@ class NodeGpus:
             self._numbers[grant.shared] = self._facts.gpu_numbers(list(self.devices.values()), shared=grant.shared)
         return self.devices.get(self._numbers[grant.shared].get(number, ""))
 
-    def _attribute_processes(self) -> None:
-        known, unseen_before = self._owners, self._unseen
-        self._owners, self._unseen = {}, set()
+    def _attribute_processes(self, now: float) -> None:
+        unseen_before = self._unseen
+        self._owners, self._unseen = {}, {}
         for pid in {pid for sample in self.samples.values() for pid in sample.processes or ()}:
             try:
-                self._owners[pid] = known.get(pid) or self._jobs.owner(pid)
+                self._owners[pid] = self._jobs.owner(pid)
             except OSError:
-                self._unseen.add(pid)
-        hidden = self._unseen & unseen_before  # a process that is missed only once has just ended
+                self._unseen[pid] = unseen_before.get(pid, now)
+        hidden = {pid for pid, since in self._unseen.items() if now - since > _LONGEST_EXIT}
         self.used_by, self.unchecked, self.used_from_outside = {}, set(), set()
         for uuid, sample in self.samples.items():
             owners = {self._owners[pid] for pid in sample.processes or () if pid in self._owners}
             for jobid in filter(None, owners):
                 self.used_by.setdefault(jobid, set()).add(uuid)
-            if sample.growth.get(Signal.GPU_OBSERVED) and not sample.growth.get(Signal.GPU_BUSY):
+            if now - self._last_work.get(uuid, -_LONGEST_PAUSE) >= _LONGEST_PAUSE:
                 continue  # whoever is on an idle GPU loses no work there
             if sample.processes is None or not hidden.isdisjoint(sample.processes):
                 self.unchecked.add(uuid)
             if None in owners:
                 self.used_from_outside.add(uuid)
+
+
+def _may_be_at_work(sample: GpuSample) -> bool:
+    return sample.growth.get(Signal.GPU_BUSY) != 0
 
 
 def _old_slice_name(device: Device) -> str:

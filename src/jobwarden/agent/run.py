@@ -83,7 +83,7 @@ class Run:
             return Mapping.UNPROVEN
         if not self.state.used.issubset(held):
             return Mapping.STRAY
-        if not held or self._is_empty():
+        if not held:
             return Mapping.PROVEN
         # The job could be at work on any busy GPU whose processes cannot be told from its own.
         suspect = gpus.unchecked if self.probe else gpus.unchecked | gpus.used_from_outside
