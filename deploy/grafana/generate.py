@@ -103,7 +103,7 @@ def job():
         stat("GPU use", f"{busy} / ({observed} > 0)", SHARE, "Of the observed time in the chosen time range."),
         stat("CPU time", f"sum({largest(Signal.CPU)})", "s"),
         stat("Most memory on a node", f"max({largest(Signal.MEMORY)})", "bytes", "Without cache."),
-        table("Owner", f"max by ({q.OWNER}) ({largest(Signal.INFO, [q.OWNER])})"),
+        table("Owner", f"max by ({q.OWNER}) ({q.past_owners(it)})"),
         table("GPUs held", largest(Signal.GPU_INFO, ["index", "model", "shared"])),
         per_gpu("GPU use over time", q.gpu_utilization(it), SHARE, "Of the whole device, also when it is shared."),
         per_gpu("GPU memory", q.now(Signal.GPU_MEMORY, it), "bytes"),

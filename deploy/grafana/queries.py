@@ -79,10 +79,18 @@ def idle_gpu_hours():
     return f"(clamp_min({idle}, 0) / 3600 unless {shared})"
 
 
+def past_owners(matcher=""):
+    """A job's first scrapes may come before the agent knows whose it is."""
+    known, either = (
+        over_range("max_over_time", Signal.INFO, ", ".join(filter(None, [matcher, named])), [OWNER])
+        for named in ('partition!=""', "")
+    )
+    return f"({known} or on (node, jobid) {either})"
+
+
 def owned(expression, matcher="", past=False):
     """Adds the owner's labels, and keeps the jobs whose owner matches."""
-    keep = OWNER.split(", ")
-    info = over_range("max_over_time", Signal.INFO, matcher, keep) if past else now(Signal.INFO, matcher, keep)
+    info = past_owners(matcher) if past else now(Signal.INFO, matcher, [OWNER])
     # A job whose owner's labels changed has two series, which a join refuses.
     return f"({expression} * on (node, jobid) group_left ({OWNER}) topk by (node, jobid) (1, {info}))"
 

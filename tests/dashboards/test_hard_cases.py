@@ -24,6 +24,7 @@ EXPECTED = {
     "user/GPUs unobserved": {"{}": 1},
     "user/GPUs idle": {},
     "user/GPU use": {},
+    "job/Owner": {'{user="cy",partition="p"}': 1},
     "job/GPU use": {},
     "job/GPU use over time": {},
 }
@@ -32,7 +33,8 @@ EXPECTED = {
 def input_series():
     for source in ('cluster="c",replica="1"', 'cluster="c",replica="2"', 'cluster="other"'):
         for jobid, user in OWNERS.items():
-            yield f'jobwarden_job_info{{{source},node="n",jobid="{jobid}",user="{user}",partition="p"}}', "1x60"
+            yield f'jobwarden_job_info{{{source},node="n",jobid="{jobid}",user="{user}",partition="p"}}', "_x40 1x20"
+            yield f'jobwarden_job_info{{{source},node="n",jobid="{jobid}"}}', "1x39 stale"  # the owner is not yet known
         for jobid, gpu, shared, busy, observed in GPUS:
             labels = f'{source},node="n",jobid="{jobid}",gpu="{gpu}"'
             yield f'jobwarden_job_gpu_info{{{labels},shared="{shared}"}}', "1x60"
