@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobwarden.model.job import State
+from jobwarden.model.job import Allocation, State
 from tests.support.world import Crash
 
 
@@ -128,3 +128,12 @@ def test_old_records_are_pruned(make_world):
     assert (len(world.actions()), len(world.ledger.cycles())) == (2, 61)
     world.run("2h")
     assert (world.actions(), [record.job.jobid for record in world.ledger.runs_where("1")]) == ([], ["2"])
+
+
+def test_a_job_keeps_its_gpus_in_the_ledger_when_the_scheduler_forgets_them(world):
+    job = world.submit(1, 1)
+    world.run("5m")
+    for state in (State.CHANGING, State.COMPLETED):
+        job.change(state=state, nodes=(Allocation("node1", 4),), unlisted_gpus=True)
+        world.run("1m")
+    assert [(run.job.gpu_count, run.job.unlisted_gpus) for run in world.ledger.runs_where("1")] == [(2, False)]

@@ -5,6 +5,7 @@ import yaml
 from click.testing import CliRunner
 
 from jobwarden.cli.replay import command
+from jobwarden.model.job import Allocation, State
 from tests.support.world import IDLE_RULE
 
 
@@ -60,3 +61,13 @@ def test_a_sweep_is_one_table(observed):
         ["10%", "1h", "3", "1", "3", "8.0", "1"],
         ["10%", "2h30m", "3", "1", "2", "1.5", "0"],
     ]
+
+
+def test_a_job_keeps_its_gpus_although_the_scheduler_forgets_them_as_it_winds_up(make_world):
+    world = make_world(mode="observe")
+    idle = world.submit(0)
+    world.run("3h")
+    for state in (State.CHANGING, State.COMPLETED):
+        idle.change(state=state, nodes=(Allocation("node1", 4),), unlisted_gpus=True)
+        world.run("1m")
+    assert [(fate["jobid"], fate["action"]) for fate in replay(world, "--json")] == [("1", "cancel")]

@@ -71,9 +71,13 @@ class Runs:
                     continue
                 if (run := before.get(key) or self._admit(job, situation.policy.interval)) is None:
                     continue
+                job = _with_allocation(job, run.job)
                 own = readings_of(job, readings.get(job.raw_id, []))
                 fold(run.usage, job, own)
                 if job.live:
+                    if job.state is State.CHANGING and job.gpu_count < run.job.gpu_count:
+                        # Slurm forgets the GPUs as soon as a job winds up.
+                        job = replace(job, nodes=run.job.nodes, unlisted_gpus=run.job.unlisted_gpus)
                     if job.state is not run.job.state:
                         self._unsaved[run.id] = run
                     self.live[key], run.judged = run, situation.wall
@@ -135,11 +139,7 @@ class Runs:
             yield self.just_ended.get(record.id) or Run(record)
 
     def _end(self, run: Run, job: Job) -> None:
-        # Schedulers forget parts of an allocation once it is released.
-        known = run.job
-        run.job = replace(
-            job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus, comment=job.comment or known.comment
-        )
+        run.job = replace(job, comment=job.comment or run.job.comment)
         self.just_ended[run.id] = run
 
     def _count_sharers(self) -> None:
@@ -152,6 +152,12 @@ class Runs:
 
 def last_digit(job: Job) -> str:
     return job.raw_id.rstrip("]")[-1:]
+
+
+def _with_allocation(job: Job, known: Job) -> Job:
+    """Schedulers forget parts of an allocation as soon as its job begins to end."""
+    ending = not job.live or (job.state is State.CHANGING and job.gpu_count < known.gpu_count)
+    return replace(job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus) if ending and known.nodes else job
 
 
 def _for_policy(reading: Reading) -> Reading:

@@ -1,0 +1,76 @@
+# The evaluator's settings, each shown with its default or an example. With none of them it only observes.
+# `jobwarden check --config FILE` validates a file and prints its rules in plain words. SIGHUP reloads it.
+# Durations take s, m, h or d. Shares take %. An unknown key is an error.
+
+mode: observe               # observe (record only) | warn | enforce
+interval: 60s               # between cycles
+state_dir: /var/lib/jobwarden
+
+# The API, the pages and /metrics (docs/web.md). Any address but loopback needs `visibility`.
+listen: 127.0.0.1:9822
+#visibility: owner          # owner | everyone
+#web:
+#  url: https://hpc.example.org/jobwarden   # where the links in mails lead
+#  admins: [ops]            # see every job, as root does
+
+#scheduler:
+#  kind: slurm              # or lsf; default: whichever is installed
+#  cluster: alpha           # the agents' `cluster` label; default: what the scheduler calls it
+#  timeout: 30s             # for one of the scheduler's commands
+
+# Where readings come from (docs/prometheus.md). Without `prometheus`, the agents are scraped directly.
+#telemetry:
+#  prometheus:
+#    url: http://localhost:9090
+#    token_file: /etc/jobwarden/prometheus.token
+#  agents:
+#    port: 9821
+
+# No job is cancelled unless this server accepted a warning to its owner (docs/mail.md).
+email:
+  host: localhost
+  port: 25
+  sender: hpc@example.org
+  domain: example.org       # ana is ana@example.org; or address_command: [/usr/local/bin/mail-of]
+  admins: [ops@example.org] # told when cancelling goes on hold
+  #contact: help@example.org
+  #time_zone: America/New_York
+
+#webhook:
+#  url_file: /etc/jobwarden/webhook.url     # Slack or Mattermost
+
+#digests:                   # weekly; off unless given
+#  wasted_gpu_hours: 24
+#  admin_summary: true
+
+limits:
+  cancels_per_hour: 20      # the tasks of one array count once
+
+retention:
+  jobs: 400d                # summaries, timelines and actions
+  readings: 3d              # each cycle's readings, which `replay` uses
+
+diagnosis:                  # docs/findings.md lists the thresholds
+  min_runtime: 5m
+
+#jobstats:
+#  admin_comment: true      # store Jobstats' summary with each finished job (docs/jobstats.md)
+
+# docs/policy.md explains every key.
+rules:
+  - name: idle-gpu
+    metric: gpu_utilization # only these rules may cancel; gpu_memory, cpu_utilization and memory rules warn
+    below: 10%
+    over: 1h                # the window
+    gpus: all               # all: every GPU is under | any: one is enough | mean: their average
+    grace: 15m              # start-up time that no window includes
+    cancel_after: 1h        # time in breach after the warning; leave out to warn only
+    max_extension: 4h       # the most that an owner may add to one run
+    #mode: warn             # milder than the mode above
+    #only_if: never_used
+    #cancel_only_if_waiting: true
+    #cancel_hours: 08:00-18:00
+    #hold_array_after: 5
+    #match: {partitions: [gpu]}   # users, accounts, partitions, qos, reservations, nodes, jobs, interactive
+    #exempt:
+    #  - {users: [ana], until: 2027-01-31, reason: thesis deadline}
