@@ -1,0 +1,4 @@
+---
+jobwarden_program: /opt/jobwarden/bin/jobwarden
+jobwarden_share: /opt/jobwarden/share
+jobwarden_cache: /var/cache/jobwarden-bundle

@@ -1,0 +1,7 @@
+---
+- name: Install jobwarden
+  hosts: jobwarden_central:jobwarden_nodes:jobwarden_clients
+  become: true
+  gather_facts: false
+  roles:
+    - jobwarden
