@@ -4,12 +4,16 @@ READY := .venv/.ready
 ANSIBLE := build/ansible
 ARCH ?= $(shell uname -m)
 
-.PHONY: demo test lint lint-ansible bundle test-vm
+.PHONY: bench demo test soak lint lint-ansible bundle test-vm
 demo: $(READY)
 	@$(BIN)/jobwarden demo
 
 test: $(READY)
 	$(BIN)/pytest
+
+soak: $(READY)
+	SOAK=1 $(BIN)/pytest tests/faults
+	$(BIN)/python -m tests.policy.simulation 100000
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -30,6 +34,12 @@ $(ANSIBLE)/.ready: deploy/ansible/requirements.txt
 	$(PYTHON) -m venv $(ANSIBLE)
 	$(ANSIBLE)/bin/pip install --quiet --requirement $<
 	touch $@
+
+# Run as root for the agent's, which starts Slurm. One that fails does not stop the others.
+bench: $(READY)
+	@failed=0; for name in agent evaluator scrape ledger; do \
+		echo "== $$name"; $(BIN)/python benchmarks/$$name.py || failed=1; \
+	done; exit $$failed
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
