@@ -54,8 +54,13 @@ def steady(seconds):
         start_jobs(lab, with_gpu=8, without=0)
         agent = start_agent(lab, gpus=8, jobs=8)
         (share,) = share_of_a_core({AGENT_PORT: agent}, seconds, every=30)
-        memory = tree_memory(agent, "pss")
-        return {"core_percent": round(share * 100, 3), "pss_mib": memory, "met": share < 0.005 and memory < 60}
+        pss, rss = tree_memory(agent, "pss"), tree_memory(agent, "rss")
+        return {
+            "core_percent": round(share * 100, 3),
+            "pss_mib": pss,
+            "rss_mib": rss,
+            "met": share < 0.005 and pss < 60,
+        }
 
 
 def churn(_):
@@ -63,11 +68,11 @@ def churn(_):
     with eight_gpu_lab() as lab, lab.network():
         agent = start_agent(lab, gpus=8, jobs=0)
         sizes, files = [], []
-        for first, count in ((1, 2000), (2001, 10_000)):
-            lab.run(sys.executable, HERE / "passing_jobs.py", AGENT_PORT, first, count, node="node1", timeout=3600)
+        for first in range(1, 12_000, 2000):
+            lab.run(sys.executable, HERE / "passing_jobs.py", AGENT_PORT, first, 2000, node="node1", timeout=3600)
             sizes.append(tree_memory(agent, "rss"))  # PSS moves with whatever else runs Python
             files.append(psutil.Process(agent.pid).num_fds())
-        return {"rss_mib": sizes, "open_files": files, "met": sizes[1] - sizes[0] < 1}
+        return {"rss_mib": sizes, "open_files": files, "met": sizes[-1] - sizes[0] < 1}
 
 
 def eight_gpu_lab():

@@ -46,7 +46,7 @@ def test_where_index_and_minor_differ_gres_conf_must_settle_it(node, gres_conf, 
     assert bool(page.all(Signal.GPU_BUSY)) == bool(expected)
 
 
-@pytest.mark.parametrize(("count", "mapping"), [(4, "proven"), (3, "unproven")])
+@pytest.mark.parametrize(("count", "mapping"), [(4, "proven"), (3, "unproven"), ("b:2,gpu:a:2", "unproven")])
 def test_with_no_gres_conf_agreeing_numbers_prove_it_if_none_is_omitted(node, count, mapping):
     (node.dir / "gres.conf").unlink()
     node.write("slurm.conf", f"NodeName=node1 Gres=gpu:{count}")
@@ -149,6 +149,7 @@ def test_a_working_gpu_whose_processes_cannot_be_checked_puts_its_neighbours_in_
     node.submit(1, [0]), node.submit(2, [1])
     node.gpus.pids["GPU-1"] = pids
     assert node.start().run(1)["mapping"] == "proven"
+    node.tick(15)
     node.gpus.load["GPU-1"] = 0.5
     node.tick()
     node.gpus.load["GPU-1"] = 0
@@ -196,3 +197,11 @@ def test_while_the_driver_hangs_the_clock_runs_and_nothing_is_observed(node):
     assert page.value(Signal.GPU_POWER, jobid=1) is page.value(Signal.NODE_GPUS) is None
     assert page.value(Signal.SOURCE_UP, source="nvml") == 0
     assert page.gpus(1) == {"0": "GPU-0"}
+
+
+def test_an_ended_process_that_lingers_on_a_gpus_list_is_not_held_against_the_next_run(node):
+    node.gpus.load["GPU-0"], node.gpus.pids["GPU-0"] = 0.9, {node.submit(1, [0]): 1}
+    node.start()
+    node.finish(1)
+    node.submit(1, [2], restarts=1)
+    assert node.tick(5).run(1)["mapping"] == "proven"

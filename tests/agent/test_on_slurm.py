@@ -1,4 +1,4 @@
-"""The agent as an ordinary process on real Slurm nodes, where NVML's indexes run against the device minors."""
+"""The agent as an ordinary user on real Slurm nodes, where NVML's indexes run against the device minors."""
 
 import shutil
 import sys
@@ -25,12 +25,12 @@ class Node:
         self.gpus = FakeGpus(lab.dir / f"gpus-{name}", minors=[3, 2, 1, 0])
         self.port = 9820 + int(name[-1])
         self.config = lab.dir / f"{name}.yaml"
-        self.config.write_text(f"listen: 127.0.0.1:{self.port}\nstate_dir: /run/agent\n{settings}")
+        self.config.write_text(f"listen: 127.0.0.1:{self.port}\nstate_dir: {lab.work}/{name}\n{settings}")
         self.start()
 
     def start(self):
         argv = sys.executable, "-m", "jobwarden", "agent", "--config", self.config
-        self.agent = self.lab.popen(*argv, node=self.name, env=self.gpus.env)
+        self.agent = self.lab.popen(*argv, node=self.name, user="monitor", env=self.gpus.env)
         self.page(lambda page: True)
 
     def page(self, condition):
@@ -45,7 +45,7 @@ class Node:
 def cluster(tmp_path_factory):
     prolog = tmp_path_factory.mktemp("prolog") / "prolog"
     shutil.copy(PROLOG, prolog)
-    with SlurmLab(slurm_conf=[f"Prolog={prolog}", f"Epilog={prolog}"]) as lab:
+    with SlurmLab(users=("ana", "ben", "monitor"), slurm_conf=[f"Prolog={prolog}", f"Epilog={prolog}"]) as lab:
         yield lab, Node(lab, "node1", "compat: [jobstats]"), Node(lab, "node2", "prolog_dir: /nonexistent")
 
 
@@ -101,22 +101,9 @@ def test_a_stray_process_is_seen_and_a_requeue_starts_afresh(cluster, lab):
     node.gpus.set(node.uuid(3), pids=[])
     lab.run("scontrol", "requeue", job)
     lab.wait_for(job, "PENDING")
-    lab.run("scontrol", "update", f"jobid={job}", "starttime=now")
+    lab.run("scontrol", "update", f"jobid={job}", "starttime=now+3")  # at once, its credential would still be revoked
     second = node.page(lambda page: page.run(job).get("restarts") == "1" and page.gpus(job)).run(job)
     assert (second["mapping"], second["epoch"] != first["epoch"]) == ("proven", True)
-
-
-def test_with_the_prolog_gpus_are_mapped_while_the_controller_is_down(cluster, lab):
-    node = cluster[1]
-    node.agent.terminate()
-    node.agent.wait()
-    job = lab.sbatch("ana", "-w", "node1", "--gres=gpu:2", "--wrap=echo started; sleep 600")
-    until(lambda: (lab.work / f"slurm-{job}.out").exists(), timeout=120)
-    with lab.controller_down():
-        node.start()
-        page = node.page(lambda page: page.gpus(job))
-    assert page.gpus(job) == {"0": node.uuid(0), "1": node.uuid(1)}
-    assert page.run(job)["cluster"] == "lab"
 
 
 def test_jobstats_queries_give_the_loads(cluster, lab, tmp_path):
@@ -146,3 +133,29 @@ def test_jobstats_queries_give_the_loads(cluster, lab, tmp_path):
     for query, ((labels, value),) in results.items():
         assert value == expected[query], query
         assert labels.get("minor_number") == ("0" if "nvidia" in query else None)
+
+
+def test_with_the_prolog_gpus_are_mapped_while_the_controller_is_down(cluster, lab):
+    """Last on this cluster: a controller that has just restarted may grant a job no GPU at all."""
+    node = cluster[1]
+    node.agent.terminate()
+    node.agent.wait()
+    job = lab.sbatch("ana", "-w", "node1", "--gres=gpu:2", "--wrap=echo started; sleep 600")
+    until(lambda: (lab.work / f"slurm-{job}.out").exists(), timeout=120)
+    with lab.controller_down():
+        node.start()
+        page = node.page(lambda page: page.gpus(job))
+    assert page.gpus(job) == {"0": node.uuid(0), "1": node.uuid(1)}
+    assert page.run(job)["cluster"] == "lab"
+
+
+@pytest.mark.parametrize(("gres", "mapping"), [("gpu:a:2,gpu:b:2", "proven"), ("gpu:b:2,gpu:a:2", "unproven")])
+def test_slurm_counts_types_in_the_order_of_slurm_conf(gres, mapping):
+    gres_conf = "Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]"
+    with SlurmLab(users=("ana", "monitor"), gres=gres, gres_conf=gres_conf) as lab:
+        node = Node(lab, "node1")
+        job = lab.sbatch("ana", "-w", "node1", "--gres=gpu:a:1", "--wrap=sleep 600")
+        page = node.page(lambda page: page.run(job).get("restarts") == "0")
+        index = "IDX:0" if mapping == "proven" else "IDX:2"  # for /dev/nvidia0 both times
+        assert index in lab.run("scontrol", "--details", "show", "job", job).stdout
+        assert page.run(job)["mapping"] == mapping

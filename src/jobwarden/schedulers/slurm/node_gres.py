@@ -25,6 +25,8 @@ def gres_numbers(conf: NodeConf, gpus: Sequence[Gpu], proc_root: str, *, shared:
         known = _as_written(conf, listed, gpus, proc_root)
     elif any(gpu.card for gpu in gpus):
         known = []  # only the prolog's UUIDs tell detected slices apart
+    elif detection == "off" and len(conf.gpu_counts) > 1:
+        known = []  # slurmd counts type by type, and no gres.conf says which cards are of which
     else:
         known = _as_detected(conf, listed, gpus, by_bus=detection == "nvml" and not listed)
     return {str(number): gpu.uuid for number, gpu in enumerate(known) if gpu}

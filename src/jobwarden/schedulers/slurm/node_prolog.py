@@ -47,10 +47,12 @@ def _grant(variables: dict[str, str], node: str) -> Grant:
 
 
 def _cpus_here(per_node: str, nodelist: str, node: str) -> int | None:
-    """From `72(x2),36`, which follows the order of the node list."""
+    """From `72(x2),36`, which follows the order of the node list. Slurm 22.05 does not give that list."""
     counts: list[int] = []
     for count, repeats in re.findall(r"([0-9]{1,6})(?:\(x([0-9]{1,5})\))?", per_node):
         counts += [int(count)] * min(int(repeats or 1), _MOST_NODES - len(counts))
+    if len(set(counts)) == 1:
+        return counts[0]
     try:
         return dict(zip(expand_hosts(nodelist), counts, strict=True)).get(node)
     except ValueError:
