@@ -41,9 +41,17 @@ def test_an_intent_is_not_carried_out_later_on_a_job_that_woke_up(world):
         world.run("3h")
     job.loads = [1]
     world.restart()
+    world.run("8m")
+    assert world.actions() == [("warn", "done"), ("cancel", "failed"), ("all_clear", "done")]
     world.run("1h")
     assert (world.cancelled, world.mailed("cancel")) == ([], [])
-    assert ("cancel", "failed") in world.actions()
+
+
+def test_a_run_that_is_requeued_under_the_cancel_command_is_not_said_to_be_cancelled(world):
+    world.submit(0)
+    world.hooks["cancelled"] = world.jobs.clear  # pending, and so not listed
+    world.run("3h")
+    assert (world.actions(), world.mailed("cancel")) == ([("warn", "done"), ("cancel", "unknown")], [])
 
 
 def test_restarts_change_nothing(world):

@@ -32,7 +32,7 @@ class Canceller:
         for action in intents:
             record = self._journal.ledger.run(action.run_id or 0)
             if action.kind is Kind.CANCEL and record:
-                self._settle(action, record.job)
+                self._settle(action, record.job, wanted=any(verdict.warned for verdict in record.verdicts))
             else:
                 action.outcome, action.detail = Outcome.UNKNOWN, "interrupted; it counts as not done"
                 self._journal.note(action)
@@ -84,17 +84,22 @@ class Canceller:
         journal.note(action)
         journal.commit()
         if (job := scheduler.lookup(run.job.jobid)) and job.key == run.job.key:
-            self._settle(action, job)
-            journal.commit()
+            self._settle(action, job, wanted=True)
+        else:
+            # A cancelled run stays listed for a while. One that is gone at once was requeued, or never hit.
+            action.outcome, action.detail = Outcome.UNKNOWN, "the scheduler no longer shows this run"
+            journal.note(action, post=True)
+        journal.commit()
 
-    def _settle(self, action: Action, job: Job) -> None:
+    def _settle(self, action: Action, job: Job, *, wanted: bool) -> None:
+        """A cancellation is `wanted` for as long as the job's warning stands."""
         accepted, overdue = action.detail == ACCEPTED, self._journal.time.wall() - action.at > LONGEST_DYING
         if job.state is State.CANCELLED or (accepted and job.state in (State.ENDED, State.FAILED)):
             action.outcome, action.detail = Outcome.DONE, f"the scheduler shows {job.state}"
         elif not job.live:
             action.outcome = Outcome.UNKNOWN if job.state is State.ENDED else Outcome.FAILED
             action.detail = f"the job ended as {job.state}"
-        elif job.state is not State.CHANGING and (overdue or (action.detail and not accepted)):
+        elif job.state is not State.CHANGING and (overdue or (not accepted and (action.detail or not wanted))):
             action.outcome, action.detail = Outcome.FAILED, f"{action.detail or 'interrupted'}; the job still runs"
         else:
             self._open[action.run_id] = action
