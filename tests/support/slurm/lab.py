@@ -144,7 +144,7 @@ class SlurmLab:
         try:
             yield
         finally:
-            self.popen("slurmctld", "-D", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            self.run("slurmctld")
             until(lambda: self.run("squeue", check=False).returncode == 0, "slurmctld to come back")
 
     def _entry(self, node, user):

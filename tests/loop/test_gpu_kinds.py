@@ -1,0 +1,78 @@
+"""Slices, shared GPUs and heterogeneous jobs, on real Slurm."""
+
+import pytest
+
+from tests.support.site import SlurmSite
+from tests.support.site.slurm import GRES, GRES_CONF
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.cluster
+
+SHARD = "--nodelist=node1", "--gres=shard:1"
+
+
+def test_each_slice_gets_its_own_verdict_and_one_of_an_a100_gets_none():
+    with SlurmSite() as site:
+        gpus = site.gpus["node1"]
+        gpus.set(0, model="NVIDIA H100 80GB HBM3", gpm=True)
+        slices = [*gpus.partition(0, ["3g.40gb", "3g.40gb"]), *gpus.partition(1, ["3g.40gb"])]
+        site.agents["node1"].configure(gpu_numbering=[*slices, *gpus.uuids[2:7]])
+        busy, idle, blind, whole = jobs = [site.submit("ana", load=0) for _ in range(4)]
+        assert [site.held(job) for job in jobs] == [[("node1", number)] for number in range(4)]
+        gpus.set(slices[0], utilization=90)
+        site.start()
+
+        site.audit(cancelled=[idle, whole], untouched=[busy, blind])
+        assert site.explain(idle)["actions"][-1]["verdict"]["accused"] == [slices[1]]
+        assert site.wait_for_verdict(busy, status="clear")["use"] == pytest.approx(0.9, abs=0.03)
+        assert site.verdict(blind)["status"] == "unknown"
+        (gpu,) = site.cli_json("report", blind)[0]["gpus"]
+        assert (gpu["gpu"], gpu["utilization"]) == (slices[2], None)
+
+
+def test_a_shared_gpu_convicts_only_when_all_of_it_is_idle_and_counts_once():
+    with SlurmSite(gres=f"{GRES},shard:16", gres_conf=f"{GRES_CONF}\nName=shard Count=16") as site:
+        site.submit("cy", "--nodelist=node1", "--gres=gpu:7")  # leaves one GPU for the shards
+        jobs = [site.lab.sbatch(user, *SHARD, "--wrap=sleep 3600") for user in ("ana", "ben")]
+        for job, user in zip(jobs, ("ana", "ben"), strict=True):
+            site.lab.wait_for(job)
+            site.owners[job] = user
+        site.gpus["node1"].set(7, utilization=90)
+        site.start()
+        for job in jobs:
+            site.wait_for_verdict(job, status="clear")
+        site.outwait_deadline()
+        site.audit(untouched=jobs)
+
+        site.gpus["node1"].set(7, utilization=0)
+        site.audit(cancelled=jobs)
+        for report in site.cli_json("report", *jobs):
+            assert [gpu["shared"] for gpu in report["gpus"]] == [True]
+            assert report["gpu_hours"] == pytest.approx(report["elapsed"] / 3600 / 2)
+        rows = [row for row in site.cli_json("jobs", "--all") if row["jobid"] in jobs]
+        assert sum(row["gpu_hours"] for row in rows) == pytest.approx(sum(row["elapsed"] for row in rows) / 3600 / 2)
+
+
+def test_a_heterogeneous_job_is_warned_and_never_cancelled():
+    with SlurmSite() as site:
+        part = "--nodelist=node1", "--gres=gpu:1", "--mem=100M"
+        leader = site.submit("ana", *part, ":", "--nodelist=node2", "--mem=100M")
+        idle_part, plain = site.follow(f"{leader}+0", "ana", 0), site.submit("ben", load=0)
+        site.start()
+        site.wait_for(idle_part, "warn")
+        site.outwait_deadline()
+        site.wait_for_verdict(idle_part, status="breach", obstacle="protected")
+        site.audit(cancelled=[plain])
+        (mail,) = site.mails(idle_part)
+        assert "may be cancelled" not in mail.subject
+        assert site.lab.state(f"{leader}+1") == "RUNNING"
+
+
+def test_a_job_at_work_on_a_gpu_that_it_was_not_given_is_not_judged_by_its_own():
+    with SlurmSite() as site:
+        stray, idle = site.submit("ana", load=0, script="echo $$ >pid; sleep 3600"), site.submit("ben", load=0)
+        pid = until(lambda: site.lab.run("cat", "pid", check=False).stdout, "the job's process")
+        site.gpus["node1"].set(7, utilization=90, pids=[int(pid)])
+        site.start()
+        site.audit(cancelled=[idle], untouched=[stray])
+        assert "outside its allocation" in site.verdict(stray)["reason"]

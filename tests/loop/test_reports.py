@@ -1,0 +1,44 @@
+"""Finished jobs, from the agent's counters to `jobwarden report`."""
+
+import pytest
+
+from tests.support.site import SlurmSite
+
+pytestmark = pytest.mark.cluster
+
+
+def test_a_job_too_short_to_be_sampled_says_so():
+    with SlurmSite() as site:
+        job = site.submit("ana", script="true")
+        site.lab.wait_for(job, "COMPLETED")
+        site.start()
+        site.wait_for_report(job, lambda report: report["state"] == "COMPLETED")
+        (report,) = site.cli_json("report", job)
+        assert (report["cpu_utilization"], report["gpu_utilization"], report["findings"]) == (None, None, [])
+        assert "too short" in site.cli("report", job).stdout
+
+
+def test_a_cancelled_job_keeps_its_gpus_and_its_waste():
+    with SlurmSite(slurm_conf=["KillWait=5"]) as site:  # the evaluator sees it linger as COMPLETING
+        job = site.submit("ana", load=0, script="trap '' TERM; sleep 3600")
+        site.start(diagnosis={"min_runtime": "5s"})
+        site.audit(cancelled=[job])
+        site.wait_for_report(job, lambda report: report["state"] == "CANCELLED")
+        (report,) = site.cli_json("report", job)
+        (gpu,) = report["gpus"]
+        assert (gpu["node"], gpu["gpu"], gpu["utilization"]) == ("node1", site.gpus["node1"].uuids[0], 0)
+        assert report["findings"][0]["id"] == "gpu-unused"
+        assert 0 < report["wasted_gpu_hours"] <= report["gpu_hours"]
+
+
+def test_a_summary_is_not_stored_where_slurm_would_lower_case_it():
+    with SlurmSite(accounting=True) as site:
+        if site.lab.run("scontrol", "--version").stdout.split()[1] >= "23.02":
+            pytest.skip("this Slurm keeps the case of AdminComment")
+        first, second = site.submit("ana", load=0), site.submit("ben", load=90)
+        site.start(jobstats={"admin_comment": True})
+        site.until(lambda: "lower-cases AdminComment" in site.evaluator.log, "the refusal")
+        site.load(second, 0)
+        site.audit(cancelled=[first, second])
+        assert not site.lab.run("sacct", "--allusers", "--noheader", "--format=AdminComment").stdout.strip()
+        assert site.cli("report", first, "--js1").stdout.startswith("JS1:")
