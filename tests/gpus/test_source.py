@@ -5,6 +5,7 @@ import ctypes.util
 import os
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -199,3 +200,15 @@ while True:
             return True
 
     until(is_gone, "the child's end")
+
+
+def test_the_child_watches_a_card_without_samples_between_drains(tmp_path):
+    gpus = FakeGpus(tmp_path, 1, missing=["nvmlDeviceGetSamples"])
+
+    def covers_more_than_a_snapshot():
+        time.sleep(1)
+        return any(sample.growth.get(Signal.GPU_OBSERVED, 0) > 0.5 for sample in source.drain().samples)
+
+    with contextlib.closing(NvmlSource(first_deadline=120, env=os.environ | gpus.env)) as source:
+        source.drain()
+        until(covers_more_than_a_snapshot)

@@ -18,22 +18,31 @@ class Bench:
         self.gpus = FakeGpus(directory, count, clock=clock, **settings)
         monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(str(self.gpus.library)))
         monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
-        self._sampler = Sampler(clock.monotonic)
+        self.sampler = Sampler(clock.monotonic)
         self._counters = defaultdict(GpuCounters)
-        self.first = self.last = self._sampler.drain().drain
+        self._glancing = 0.0  # seconds spent on glances since the last drain
+        self.first = self.last = self.sampler.drain().drain
 
     def tick(self, seconds=1.0):
         self.gpus.advance(seconds)
-        self.last = self._sampler.drain().drain
+        self.last = self.sampler.drain().drain
         samples = {sample.device.uuid: sample for sample in self.last.samples}
         for uuid in {*samples, *self._counters}:
-            self._counters[uuid].add(samples.get(uuid), seconds)
+            self._counters[uuid].add(samples.get(uuid), seconds + self._glancing)
+        self._glancing = 0.0
 
-    def run(self, seconds, every=1.0):
+    def glance(self, seconds):
+        self.gpus.advance(seconds)
+        self._glancing += seconds
+        self.sampler.glance()
+
+    def run(self, seconds, every=1.0, *, glancing=False):
         """Starts the counters afresh, and drains for that long."""
         self._counters.clear()
         for _ in range(round(seconds / every)):
-            self.tick(every)
+            for _ in range(9 * glancing):
+                self.glance(every / 10)
+            self.tick(every - self._glancing)
 
     def totals(self, which=0):
         return self._counters[self.gpus[which].uuid].totals

@@ -24,6 +24,9 @@ class DeviceReader:
         )
         self._profiler: Profiler | None = None
         self._read_at: float | None = None
+        self.wants_glances = False  # nothing but snapshots covers the card's time
+        self._looked_at: float | None = None
+        self._activity: Values = {}  # since the last read
         self._millijoules: int | None = None
         self._power_and_heat: Values = {}
         self._processes: dict[int, int | None] | None = None
@@ -39,11 +42,19 @@ class DeviceReader:
         elapsed = 0.0 if since is None else now - since
         growth = gauges.throttled(found.card_handle, min(elapsed, _LONGEST_ESTIMATE))
         if found.device.card is None:
-            growth |= self._card_activity(now, elapsed) | self._energy(elapsed)
+            self.glance(now)
+            growth |= self._activity | self._energy(elapsed)
+            self._activity = {}
         elif profile := self._profile(now):
             growth |= profile.growth | _busy_time(profile.any_activity, profile.work)
         levels = self._power_and_heat | gauges.memory(found.handle)
         return GpuSample(found.device, {} if since is None else growth, levels, self._processes)
+
+    def glance(self, now: float) -> None:
+        """Adds a whole card's activity since the last look to what the next read returns."""
+        since, self._looked_at = self._looked_at, now
+        for signal, amount in self._card_activity(now, 0.0 if since is None else now - since).items():
+            self._activity[signal] = self._activity.get(signal, 0.0) + amount
 
     def close(self) -> None:
         if self._profiler:
@@ -54,6 +65,7 @@ class DeviceReader:
 
     def _card_activity(self, now: float, elapsed: float) -> Values:
         handle = self.found.handle
+        self.wants_glances = False
         coverage = self._utilization.drain(handle, now)
         if coverage is None and self._utilization.is_between_samples(now):
             return {}  # the next drain covers this time, for every signal
@@ -62,6 +74,8 @@ class DeviceReader:
             coverage = self._current_utilization(elapsed)
             if coverage and profile.any_activity:  # backed by the snapshot, GPM speaks for the time around it
                 coverage = Span(profile.any_activity.seconds, coverage.share)
+            else:
+                self.wants_glances = coverage is not None
         video = [engine.drain(handle, now, elapsed) for engine in self._video]
         work = [span for span in (coverage, profile.any_activity, *profile.work, *video) if span]
         return profile.growth | _busy_time(coverage if all(video) else None, work)  # an unread engine may be at work

@@ -1,5 +1,6 @@
 """Drains every device of the node, in the process that holds the driver."""
 
+import contextlib
 from collections.abc import Callable
 
 import pynvml
@@ -29,6 +30,17 @@ class Sampler:
         except pynvml.NVMLError as error:
             found = error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
             return Reply(GpuDrain(problem=f"NVML: {error}"), library_found=found)
+
+    @property
+    def wants_glances(self) -> bool:
+        return any(reader.wants_glances for reader in self._readers.values())
+
+    def glance(self) -> None:
+        """A snapshot covers one sample period only, so a card that gives no samples is looked at between drains."""
+        for reader in self._readers.values():
+            if reader.wants_glances:
+                with contextlib.suppress(pynvml.NVMLError):  # the next drain reports a card that is gone
+                    reader.glance(self._monotonic())
 
     def _read_devices(self) -> GpuDrain:
         survey = self._monotonic() >= self._survey_at or any(r.found.is_stale() for r in self._readers.values())
