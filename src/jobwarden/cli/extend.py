@@ -3,6 +3,7 @@ import time
 import click
 
 from jobwarden.cli.client import Client, job_id, server_option
+from jobwarden.config.loader import convert
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.job import Job
@@ -23,8 +24,7 @@ def command(jobid: str, duration: str, server: str | None) -> None:
     """Ask for more idle time for your job, such as 2h."""
     seconds = _seconds(duration)
     explanation, doubt = _ask(Client(server, PATIENCE), jobid)
-    kinds = {"slurm": SchedulerConfig(kind="slurm"), "lsf": SchedulerConfig(kind="lsf")}
-    scheduler = connect(kinds.get(explanation.scheduler if explanation else "", SchedulerConfig()))
+    scheduler = connect(convert({"kind": explanation and explanation.scheduler}, SchedulerConfig, "the evaluator"))
     job = scheduler.lookup(jobid)
     if job is None or not job.live:
         raise JobwardenError(f"{jobid} does not name one running job (for an array, name a task)")
