@@ -1,7 +1,11 @@
 import pytest
 
+from jobwarden.agent import checks
+from jobwarden.config.agent import AgentConfig
 from jobwarden.model.metrics import Signal
 from jobwarden.probes.gpus import Device
+from jobwarden.schedulers.slurm import node_conf
+from jobwarden.schedulers.slurm.node import SlurmNode
 
 REVERSED = [Device(f"GPU-{index}", index, 3 - index, "H100") for index in range(4)]
 
@@ -205,3 +209,82 @@ def test_an_ended_process_that_lingers_on_a_gpus_list_is_not_held_against_the_ne
     node.finish(1)
     node.submit(1, [2], restarts=1)
     assert node.tick(5).run(1)["mapping"] == "proven"
+
+
+@pytest.mark.parametrize(
+    "gres_conf",
+    [
+        "Name=gpu Files=/dev/nvidia[2-3]\nName=gpu Files=/dev/nvidia[0-1]",
+        "Name=gpu File=/dev/nvidia0 Link=0,-1\nName=gpu File=/dev/nvidia1 Link=-1,0",
+        "Include missing.conf",
+        "NodeName=node[2-1] Name=gpu File=/dev/nvidia[0-3]",
+    ],
+)
+def test_agreeing_numbers_prove_nothing_while_gres_conf_may_give_another_order(node, gres_conf):
+    node.write("gres.conf", gres_conf)
+    node.submit(1, [1])
+    assert node.start().run(1)["mapping"] == "unproven"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("nvml", "minor"), (("GPU-0", "GPU-1"), "auto"), (("GPU-0", "GPU-1"), ("GPU-0", "GPU-2"))]
+)
+def test_a_corrected_setting_reaches_the_jobs_that_are_running(node, before, after):
+    node.gpus.devices = REVERSED
+    node.submit(1, [1])
+    wrong = node.start(gpu_numbering=before)
+    assert node.start().run(1) == wrong.run(1)
+    page = node.start(gpu_numbering=after)
+    assert (wrong.gpus(1), page.gpus(1)) == ({"1": "GPU-1"}, {"1": "GPU-2"})
+    assert page.run(1)["epoch"] != wrong.run(1)["epoch"]
+
+
+def test_nvml_numbering_proves_nothing_once_a_card_has_left_the_bus(node):
+    node.gpus.devices = [Device(f"GPU-{minor}", index, minor) for index, minor in enumerate((0, 2, 3))]
+    node.submit(1, [1])
+    assert node.start(gpu_numbering="nvml").gpus(1) == {}
+
+
+@pytest.fixture
+def places(node, monkeypatch):
+    """No SLURM_CONF: the node's files are in `home`, and the usual place holds others."""
+
+    def move_files(home):
+        monkeypatch.delenv("SLURM_CONF")
+        monkeypatch.setattr(node_conf, "_CONFIGLESS", str(node.dir / "run"))
+        monkeypatch.setattr(node_conf, "_USUAL_PLACES", (str(node.dir),))
+        node.write(f"{home}/slurm.conf", "NodeName=node1 Gres=gpu:2")
+        node.write(f"{home}/gres.conf", "Name=gpu File=/dev/nvidia[2-3]")
+        node.submit(1, [1])
+
+    return move_files
+
+
+def test_a_configless_node_is_not_mapped_by_files_left_in_etc(node, places):
+    places("run")
+    assert node.start().gpus(1) == {"1": "GPU-3"}
+
+
+def test_slurm_under_its_own_prefix_is_mapped_by_the_files_there(node, places, monkeypatch):
+    places("opt/etc")
+    node.write("opt/bin/squeue", "")
+    (node.dir / "opt/bin/squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(node.dir / "opt/bin"))
+    assert node.start().gpus(1) == {"1": "GPU-3"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("slurm.conf", "NodeName=other Gres=gpu:4", "slurm.conf does not list node1"),
+        ("slurm.conf", "Include missing.conf", "missing.conf"),
+        ("gres.conf", "Include missing.conf", "missing.conf"),
+    ],
+)
+def test_the_admin_learns_which_file_is_in_the_way(node, name, text, cause):
+    node.write("gres.conf", "AutoDetect=nvml")
+    node.write(name, text)
+    config = AgentConfig(node="node1", prolog_dir=str(node.dir / "prolog"))
+    check = checks._mapping(config, SlurmNode(config), node.gpus.devices)
+    assert check.status == "fail"
+    assert cause in check.detail

@@ -42,7 +42,7 @@ class Agent:
         self._config, self._jobs, self._gpu_source = config, jobs, gpus
         self._node, self._clock = config.node_name, clock or SystemClock()
         self._facts = facts or PlainNode(config.gpu_numbering)
-        self._state_file = StateFile(Path(config.state_dir), self._clock.boot())
+        self._state_file = StateFile(Path(config.state_dir), self._clock.boot(), config.gpu_numbering)
         saved = self._state_file.load()
         self._cluster = saved.cluster
         self._roster = Roster(self._facts, self._clock, config.poll_interval, saved.runs)

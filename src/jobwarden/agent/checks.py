@@ -70,6 +70,8 @@ def _mapping(config: AgentConfig, node: NodeScheduler, devices: list[Device]) ->
     if any(note and note.grant.uuids for note in notes):
         return Check(name, "ok", "the prolog gives each job's GPUs by UUID")
     detail = f"not proven for {listed(unproven)}, so jobs there are neither warned nor cancelled"
+    if problem := node.conf_problem():
+        detail += f" ({problem})"
     fix = "set `gpu_numbering` to nvml, minor or a list of UUIDs, whichever the scheduler's numbers mean"
     return Check(name, "warn" if len(unproven) < len(devices) else "fail", detail, fix)
 

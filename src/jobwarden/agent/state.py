@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
+from jobwarden.config.agent import GpuNumbering
 from jobwarden.measure.gpu_counters import GpuCounters
 from jobwarden.model.readings import Values
 from jobwarden.model.units import MIB
@@ -48,18 +49,22 @@ class AgentState(Struct, kw_only=True):
     version: Literal[1]
     boot: str
     cluster: str = ""
+    gpu_numbering: GpuNumbering = "auto"  # under which the runs' GPUs were identified
     runs: dict[str, RunState] = {}
 
 
 class StateFile:
-    def __init__(self, directory: Path, boot: str) -> None:
-        self._path, self._boot = directory / "agent-state.json", boot
+    def __init__(self, directory: Path, boot: str, gpu_numbering: GpuNumbering = "auto") -> None:
+        self._path, self._boot, self._numbering = directory / "agent-state.json", boot, gpu_numbering
 
     def load(self) -> AgentState:
         """Never fails: to lose the state costs no more than new epochs."""
         try:
             with self._path.open("rb") as file:
                 state = msgspec.json.decode(file.read(_LARGEST_FILE), type=AgentState)
+            if state.gpu_numbering != self._numbering:  # what was counted may have been a neighbour's
+                for run in state.runs.values():
+                    run.epoch, run.held = new_epoch(), None
             return state if state.boot == self._boot else AgentState(version=1, boot=self._boot, cluster=state.cluster)
         except FileNotFoundError:
             pass
@@ -69,7 +74,7 @@ class StateFile:
 
     def save(self, cluster: str, runs: dict[str, RunState]) -> None:
         """No sync, since nothing in the file outlives a boot."""
-        state = AgentState(version=1, boot=self._boot, cluster=cluster, runs=runs)
+        state = AgentState(version=1, boot=self._boot, cluster=cluster, gpu_numbering=self._numbering, runs=runs)
         write_atomically(self._path, msgspec.json.encode(state), 0o600, sync=False)
 
     def discard(self) -> bool:

@@ -54,6 +54,9 @@ class NodeFacts(Protocol):
     def gpu_numbers(self, gpus: Sequence[Gpu], *, shared: bool) -> dict[str, str]:
         """The UUID for each of the scheduler's numbers whose meaning is proven."""
 
+    def conf_problem(self) -> str | None:
+        """Why the scheduler's files on this node say nothing of its GPUs."""
+
 
 class CgroupNames(Protocol):
     def cgroup_roots(self, tree: str) -> list[str]:
@@ -86,6 +89,9 @@ class PlainNode:
 
     def gpu_numbers(self, gpus: Sequence[Gpu], *, shared: bool) -> dict[str, str]:
         return card_numbers(gpus, self._numbering)
+
+    def conf_problem(self) -> str | None:
+        return None
 
 
 def card_numbers(gpus: Sequence[Gpu], numbering: GpuNumbering) -> dict[str, str]:

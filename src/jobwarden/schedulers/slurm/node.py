@@ -45,7 +45,13 @@ class SlurmNode:
             return gres_numbers(self._conf(), gpus, self._config.proc_root, shared=shared)
         if isinstance(numbering, str) and any(gpu.card for gpu in gpus):
             return {}  # Slurm counts slices, so its numbers are no longer those of cards
+        configured = sum(count for _, count in self._conf().gpu_counts)
+        if numbering == "nvml" and all(gpu.index < configured - 1 for gpu in gpus):
+            return {}  # a card has left the bus, and the indexes after it have shifted
         return card_numbers(gpus, numbering)
+
+    def conf_problem(self) -> str | None:
+        return self._conf().problem
 
     def cgroup_roots(self, tree: str) -> list[str]:
         tops = subdirectories(tree) + [top for home in self._container_homes(tree) for top in subdirectories(home)]

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from msgspec import Struct
 
 from jobwarden.model.hosts import expand_hosts
 
-_USUAL_PLACES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")  # the last is configless
+_CONFIGLESS = "/run/slurm/conf"  # exists only where slurmd fetches its files, and then it reads no others
+_USUAL_PLACES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc")
+_ALIASES = {"files": "file", "link": "links"}
 _DEEPEST_INCLUDE = 5
 _SHARED_GRES = ("shard", "mps")
 
@@ -21,6 +24,8 @@ class NodeConf(Struct, frozen=True):
     cluster: str | None = None
     gres: str | None = None  # the node's `Gres=` in slurm.conf; None where the node is not listed
     gres_lines: list[Line] | None = None  # those of gres.conf that apply to the node; None where it cannot be read
+    gres_hidden: bool = False  # there is a gres.conf, and it may give any order
+    problem: str | None = None  # for the admin
 
     @property
     def gpu_counts(self) -> list[tuple[str, int]]:
@@ -45,26 +50,42 @@ class NodeConf(Struct, frozen=True):
 
 
 def read_node_conf(node: str) -> NodeConf:
-    """A file that cannot be read whole counts as absent."""
-    places = [os.environ.get("SLURM_CONF", ""), *(f"{place}/slurm.conf" for place in _USUAL_PLACES)]
-    path = next((Path(place) for place in places if os.path.exists(place)), None)
-    if path is None:
-        return NodeConf()
+    """No part of a file counts unless all of it can be read."""
+    if (path := _find_slurm_conf()) is None:
+        return NodeConf(problem="slurm.conf was not found, and SLURM_CONF does not name it")
+    lines, problem = _lines_for(path, node)
     cluster = gres = default = None
-    for line in _lines_for(path, node) or ():
+    for line in lines or ():
         cluster = line.get("clustername", "").lower() or cluster
         if line.get("nodename", "").upper() == "DEFAULT":
             default = line.get("gres", default)
         elif "nodename" in line:
             gres = line.get("gres", default) or ""
-    return NodeConf(cluster, gres, _lines_for(path.with_name("gres.conf"), node))
+    if gres is None:
+        problem = problem or f"{path} does not list {node}"
+    gres_path = path.with_name("gres.conf")
+    gres_lines, gres_problem = _lines_for(gres_path, node)
+    hidden = gres_lines is None and os.path.lexists(gres_path)
+    return NodeConf(cluster, gres, gres_lines, hidden, problem or gres_problem)
 
 
-def _lines_for(path: Path, node: str) -> list[Line] | None:
+def _find_slurm_conf() -> Path | None:
+    if os.path.exists(named := os.environ.get("SLURM_CONF", "")):
+        return Path(named)
+    if os.path.lexists(_CONFIGLESS):
+        return Path(_CONFIGLESS, "slurm.conf")
+    squeue = shutil.which("squeue")
+    own_prefix = [Path(squeue).resolve().parent.parent / "etc"] if squeue else []  # the default of a build from source
+    paths = (Path(place, "slurm.conf") for place in (*own_prefix, *_USUAL_PLACES))
+    return next(filter(os.path.exists, paths), None)
+
+
+def _lines_for(path: Path, node: str) -> tuple[list[Line] | None, str | None]:
+    """The lines, or why there are none."""
     try:
-        return [line for line in _parse(path, _DEEPEST_INCLUDE) if _names(line.get("nodename", "DEFAULT"), node)]
-    except (OSError, ValueError):
-        return None
+        return [line for line in _parse(path, _DEEPEST_INCLUDE) if _names(line.get("nodename", "DEFAULT"), node)], None
+    except (OSError, ValueError) as error:
+        return None, f"cannot read {path}: {error}"
 
 
 def _names(hostlist: str, node: str) -> bool:
@@ -83,4 +104,4 @@ def _parse(path: Path, depth: int) -> Iterator[Line]:
             for file in files:
                 yield from _parse(Path(file), depth - 1)
         elif pairs := re.findall(r'(\w+)\s*=\s*("[^"]*"|\S*)', line):
-            yield {key.lower(): value.strip('"') for key, value in pairs}
+            yield {_ALIASES.get(key.lower(), key.lower()): value.strip('"') for key, value in pairs}

@@ -13,6 +13,8 @@ _Files = tuple[str, ...]  # the device files of one GPU: one for a card, three f
 
 
 def gres_numbers(conf: NodeConf, gpus: Sequence[Gpu], proc_root: str, *, shared: bool) -> dict[str, str]:
+    if conf.gres_hidden:
+        return {}
     try:
         listed = [files for line in conf.lines_named("gpu") for files in _devices(line)]
         split = [files for line in conf.shared_lines for files in _devices(line)]
