@@ -55,8 +55,8 @@ def test_anything_short_of_a_whole_answer_fails(answer, complaint):
         source(f"http://{address}").read(["n1"], ALL)
 
 
-def test_one_failed_query_of_two_fails_the_read():
-    answers = [ok(reply()), ok(reply(isPartial=True))]
+def test_one_failed_query_of_many_fails_the_read():
+    answers = [ok(reply(isPartial=True)), *[ok(reply())] * 10]
     with serving(lambda _: answers.pop()) as address, pytest.raises(TelemetryError):
         source(f"http://{address}").read(["n1"], "12")
 
@@ -113,7 +113,7 @@ def test_tls_is_verified_and_has_the_same_deadline(tmp_path):
             telemetry.read(["n1"], ALL)
 
 
-@pytest.mark.parametrize(("detailed", "queries"), [(ALL, 1), ("", 1), ("34", 2)])
+@pytest.mark.parametrize(("detailed", "queries"), [(ALL, 1), ("", 1), ("34", 11)])
 def test_the_number_of_queries_is_fixed(detailed, queries):
     heads = []
     with serving(lambda head: heads.append(head) or ok(reply([]))) as address:

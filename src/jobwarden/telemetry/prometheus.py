@@ -1,20 +1,24 @@
-"""Readings from Prometheus: one query a cycle, or two when only some jobs are read in detail."""
+"""Readings from Prometheus: one query a cycle, or eleven when only some jobs are read in detail."""
 
 import logging
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from string import digits
 
 from jobwarden.config.telemetry import PrometheusConfig
+from jobwarden.model.metrics import METRICS
 from jobwarden.model.readings import Readings
 from jobwarden.model.text import printable
 from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.query import QueryApi
-from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, agent_statuses
+from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, agent_statuses, names
 from jobwarden.telemetry.tracks import sort_into_tracks
 
 log = logging.getLogger(__name__)
+
+_AT_ONCE = 3  # queries
+_NODE_NAMES = DETAILED_NAMES & names(signal for signal, metric in METRICS.items() if metric.scope == "node")
 
 
 class PrometheusTelemetry:
@@ -25,14 +29,12 @@ class PrometheusTelemetry:
 
     def read(self, nodes: Collection[str], detailed: str) -> Readings:
         wanted = frozenset(nodes)
-        with ThreadPoolExecutor() as pool:
-            replies = [pool.submit(self._api.select, *query, self._lookback) for query in _queries(detailed)]
-            tracks = [
-                track
-                for reply in as_completed(replies)
-                for track in sort_into_tracks(reply.result(), self._cluster)
-                if track.node in wanted
-            ]
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            replies = pool.map(lambda query: self._api.select(*query, self._lookback), _queries(detailed))
+            tracks = [t for reply in replies for t in sort_into_tracks(reply, self._cluster) if t.node in wanted]
+        finally:
+            pool.shutdown(cancel_futures=True)
         readings, disputed = choose_readings(tracks)
         self._disputed_for = {node: self._disputed_for.get(node, 0) + 1 for node in sorted(disputed)}
         # Replicas differ for a moment whenever a job's labels change, which is not worth a line.
@@ -51,5 +53,6 @@ def _queries(detailed: str) -> list[tuple[frozenset[str], str]]:
         return [(DETAILED_NAMES, "")]
     if not detailed:
         return [(POLICY_NAMES, "")]
-    their_turn = f'".*[{detailed}][^0-9]*|"'  # the node's own series have no jobid
-    return [(POLICY_NAMES, f"jobid!~{their_turn}"), (DETAILED_NAMES, f"jobid=~{their_turn}")]
+    # A large cluster. In tenths, the server works on one while we decode another, and no reply is huge.
+    tenths = [(DETAILED_NAMES if d in detailed else POLICY_NAMES, f'jobid=~".*{d}[^0-9]*"') for d in digits]
+    return [*tenths, (_NODE_NAMES, "")]  # last, so that it holds every scrape that the others do

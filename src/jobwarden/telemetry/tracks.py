@@ -132,9 +132,12 @@ def _reading_at(track: Track, labels: Labels, time: float) -> tuple[Reading, boo
 
 
 def _value_at(samples: Samples, time: float) -> float | None:
-    if samples[-1].time == time:
-        return _number(samples[-1].text)
-    return next((_number(sample.text) for sample in reversed(samples) if sample.time == time), None)
+    if (last := samples[-1]).time == time:
+        return _number(last.text)
+    for sample in samples[::-1]:  # no generator: its closure would slow every call
+        if sample.time == time:
+            return _number(sample.text)
+    return None
 
 
 def _number(text: str) -> float | None:
