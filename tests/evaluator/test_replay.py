@@ -5,6 +5,7 @@ import yaml
 from click.testing import CliRunner
 
 from jobwarden.cli.replay import command
+from jobwarden.evaluator.pause import Switch, write_switch
 from jobwarden.model.job import Allocation, State
 from tests.support.world import IDLE_RULE
 
@@ -71,3 +72,28 @@ def test_a_job_keeps_its_gpus_although_the_scheduler_forgets_them_as_it_winds_up
         idle.change(state=state, nodes=(Allocation("node1", 4),), unlisted_gpus=True)
         world.run("1m")
     assert [(fate["jobid"], fate["action"]) for fate in replay(world, "--json")] == [("1", "cancel")]
+
+
+def reboot(world):
+    world.clock.boot_id = "second"
+    world.restart()
+
+
+def pause_briefly(world):
+    write_switch(world.state_dir, Switch(True, world.clock.wall(), "root", until=world.clock.wall() + 5))
+
+
+def drop_out(world):
+    hidden, world.jobs = world.jobs, []
+    world.run("1m")
+    world.jobs = hidden
+
+
+@pytest.mark.parametrize("event", [reboot, pause_briefly, drop_out])
+def test_a_replay_follows_the_live_run_through_an_interruption(world, event):
+    world.submit(0)
+    world.run("90m")
+    event(world)
+    world.run("2h")
+    (fate,), (warning, cancel) = replay(world, "--json"), world.ledger.actions_where("run_id = 1")
+    assert (fate["warnings"], fate["warned_at"], fate["cancelled_at"]) == (["idle"], warning.at, cancel.at)

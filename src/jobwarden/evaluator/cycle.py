@@ -47,6 +47,7 @@ class Evaluator:
             self._runs.restore_history(self._policy.windows)
         self._outbox = Outbox(self._journal)
         self._turn = 0
+        self._rebooted = self._journal.time.lost_count  # until a frame says so
 
     @property
     def interval(self) -> float:
@@ -76,7 +77,7 @@ class Evaluator:
         detailed = self._next_turn(len(queue.jobs))
         now, wall = journal.time.tick(), journal.time.wall()
         readings = self._read(queue.jobs, detailed)
-        switch = read_switch(wiring.config.state_path)
+        switch = read_switch(wiring.config.state_path, self._switch.at)
         situation = Situation(
             policy=self._policy,
             cluster=journal.cluster,
@@ -89,8 +90,12 @@ class Evaluator:
         sightings, grants = self._runs.update(queue.jobs, readings, situation)
         for run, grant in grants:
             journal.note_extension(run, grant)
+        interrupted = self._rebooted or switch != self._switch
         resumed = self._judge(switch, situation)
-        self._record(Frame(now, wall, sightings, situation.paused, resumed, queue.waiting), detailed, situation)
+        stopped = journal.cluster.stopped if interrupted else None
+        frame = Frame(now, wall, sightings, situation.paused, resumed, queue.waiting, stopped)
+        self._record(frame, detailed, situation)
+        self._rebooted = False
 
         runs = self._runs.live.values()
         canceller = Canceller(situation, wiring, journal)
@@ -128,7 +133,7 @@ class Evaluator:
     def _judge(self, switch: Switch, situation: Situation) -> bool:
         """Returns whether an admin has resumed since the cycle before."""
         journal, policy, runs = self._journal, situation.policy, self._runs.live.values()
-        hold, resumed = journal.cluster.hold, switch != self._switch and not switch.paused
+        hold, resumed = journal.cluster.hold, switch.at != self._switch.at and not switch.paused
         if switch != self._switch:
             journal.note_event(Kind.PAUSE if switch.paused else Kind.RESUME, str(switch))
             journal.cluster.stopped, self._switch = situation.now, switch
@@ -142,13 +147,13 @@ class Evaluator:
                 journal.note_event(Kind.HOLD_END, cause, mail=real, post=real)
             if journal.cluster.hold:
                 journal.note_event(Kind.HOLD, journal.cluster.hold.reason, mail=real, post=real)
-        for subject, verdict in rehearse(runs, situation):
-            journal.note(journal.action_on(subject, policy.rules[verdict.rule], verdict, Outcome.REHEARSED))
         for run in runs:
             for verdict in run.due(Step.ALL_CLEAR):
                 journal.note(
                     journal.action_on(run, policy.rules[verdict.rule], verdict, Outcome.DONE), mail=True, post=True
                 )
+        for subject, verdict in rehearse(runs, situation):  # last, since it may judge a run again
+            journal.note(journal.action_on(subject, policy.rules[verdict.rule], verdict, Outcome.REHEARSED))
         return resumed
 
     def _record(self, frame: Frame, detailed: str, situation: Situation) -> None:

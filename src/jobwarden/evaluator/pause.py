@@ -30,14 +30,15 @@ class Switch(Struct, frozen=True):
         return f"{'paused' if self.paused else 'resumed'} by {self.by}{until}{reason}"
 
 
-def read_switch(state_dir: Path) -> Switch:
+def read_switch(state_dir: Path, last_at: float = 0.0) -> Switch:
+    """A file that is missing or unreadable is no admin's word, and so keeps the time of the last one."""
     path = state_dir / FILE_NAME
     try:
         return msgspec.json.decode(path.read_bytes(), type=Switch)
     except FileNotFoundError:
-        return Switch()
+        return Switch(at=last_at)
     except (OSError, ValueError):
-        return Switch(paused=True, by="jobwarden", reason=f"{FILE_NAME} cannot be read; `jobwarden resume` replaces it")
+        return Switch(True, last_at, "jobwarden", f"{FILE_NAME} cannot be read; `jobwarden resume` replaces it")
 
 
 def write_switch(state_dir: Path, switch: Switch) -> None:

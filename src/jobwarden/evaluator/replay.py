@@ -25,6 +25,7 @@ class PastCycle(Struct, frozen=True):
     paused: bool = False
     resumed: bool = False
     waiting: frozenset[str] = frozenset()
+    stopped: float | None = None
 
 
 class Fate(Struct, kw_only=True):
@@ -47,6 +48,7 @@ class Replay:
         self.fates: dict[int, Fate] = {}
         self._cluster = ClusterCase.new()
         self._subjects: dict[int, Subject] = {}
+        self._left: dict[int, Case] = {}  # a run may only have dropped out of one answer of the scheduler
         self._cancelled: dict[int, _Afterlife] = {}
 
     def play(self, cycle: PastCycle) -> None:
@@ -64,8 +66,12 @@ class Replay:
             if afterlife := self._cancelled.get(run_id):
                 afterlife.follow(job, readings)
             else:
-                subject = self._subjects[run_id] = before.get(run_id) or Subject(run_id, job, Case())
+                subject = before.pop(run_id, None) or Subject(run_id, job, self._left.pop(run_id, Case()))
+                self._subjects[run_id] = subject
                 subject.observe(job, readings, situation)
+        self._left |= {s.id: s.case for s in before.values() if s.case.standings or s.case.grants}
+        if cycle.stopped is not None:
+            self._cluster.stopped = cycle.stopped
         if cycle.resumed:
             release(situation)
         review(self._subjects.values(), situation)

@@ -19,7 +19,9 @@ class Timekeeper:
         # After a reboot only the wall clock tells how long we were away, so the breach clocks must start again.
         self.lost_count = last is not None and (last.boot != self._boot or self.tick() < last.tick)
         if last and self.lost_count:
-            self._offset = last.tick + max(clock.wall() - last.wall, 1) - clock.monotonic()
+            # It may be far off after a boot, and must use up no extension or retention: only the uptime is sure.
+            away = max(min(clock.wall() - last.wall, clock.monotonic()), 1)
+            self._offset = last.tick + away - clock.monotonic()
 
     def tick(self) -> float:
         return self._clock.monotonic() + self._offset

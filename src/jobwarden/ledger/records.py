@@ -40,6 +40,7 @@ class Frame(Struct, frozen=True):
     paused: bool = False
     resumed: bool = False
     waiting: frozenset[str] = frozenset()
+    stopped: float | None = None  # the tick of a reboot or a pause that came after the cycle before
 
 
 class EvaluatorStatus(Struct, frozen=True):

@@ -5,9 +5,11 @@ from collections import Counter
 from msgspec import Struct
 
 from jobwarden.model.job import Job, State
+from jobwarden.model.units import MINUTE
 from jobwarden.policy.extension import MOST_TOKENS, Grant, requested
 
 NEVER = -1e18
+RUN_TIME_SLACK = 5 * MINUTE  # how far a scheduler's count of a job's run time may trail
 
 
 class Warned(Struct, frozen=True):
@@ -28,6 +30,7 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     warn_from: float = NEVER
     cancel_from: float = NEVER
     attempts: int = 0  # at the step that is due, so far without success
+    no_deadline: bool = False  # the warning said that the job would not be cancelled
 
 
 class Case(Struct, omit_defaults=True):
@@ -41,10 +44,13 @@ class Case(Struct, omit_defaults=True):
     gpu_peak: float = 0.0
     quiet_since: dict[str, float | None] = {}  # by rule; None while busy, and absent until it first is
     rehearsed_cancel: bool = False
+    origin: float | None = None  # the tick minus the job's run time, which a suspension moves
 
     def note(self, job: Job, now: float) -> list[Grant]:
         """Takes in what the scheduler shows, and returns the extensions that are new."""
-        if job.state is not State.RUNNING or job.last_suspend != self.last_suspend:
+        origin, self.origin = self.origin, now - job.elapsed
+        stood_still = origin is not None and self.origin - origin > RUN_TIME_SLACK  # LSF gives no other sign
+        if job.state is not State.RUNNING or job.last_suspend != self.last_suspend or stood_still:
             self.unsettled, self.last_suspend = now, job.last_suspend
         if job.state is not State.RUNNING or not (job.comment or self.requests):
             return []
@@ -58,7 +64,7 @@ class Case(Struct, omit_defaults=True):
 
 class Hold(Struct, frozen=True):
     rule: str
-    runs: frozenset[int]
+    runs: set[int]  # grows while the outage spreads
     reason: str
 
 
@@ -76,6 +82,7 @@ class ClusterCase(Struct, omit_defaults=True):
     hold: Hold | None = None
     stopped: float = NEVER  # when a pause or hold was last in force; the breach clocks start again after it
     released: float = NEVER  # when a hold last ended; jobs that were quiet before cannot start another
+    lapsed: Hold | None = None  # ended since its jobs left the queue, and is back if they are
 
     @classmethod
     def new(cls) -> "ClusterCase":

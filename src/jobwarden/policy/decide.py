@@ -24,7 +24,8 @@ def decide(rule: Rule, job: Job, history: History, case: Case, situation: Situat
     if excuse := _excuse(rule, job, situation):
         return excuse, replace(standing, warning=None)
 
-    warning = standing.warning
+    cancellable = policy.cancels(rule) and not job.protected
+    warning = None if cancellable and standing.no_deadline else standing.warning
     parts = _parts(rule, job, history, case, situation)
     evidence = _evidence(rule, job, parts, case, warning)
     extended_to, extension_left = extension(case.grants, rule.max_extension or 0)
@@ -48,7 +49,7 @@ def decide(rule: Rule, job: Job, history: History, case: Case, situation: Situat
         step = None if doubt else Step.CANCEL if warning else Step.WARN
 
     deadline = None
-    if rule.cancel_after and policy.cancels(rule) and not job.protected and (warning or step is Step.WARN):
+    if rule.cancel_after and cancellable and (warning or step is Step.WARN):
         deadline = situation.wall + extended + max(rule.cancel_after - (warning.in_breach if warning else 0), 0)
     verdict = Verdict(
         rule=rule.name,

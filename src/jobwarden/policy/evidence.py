@@ -49,7 +49,8 @@ def parts_of(rule: Rule, job: Job, history: History, fresh_since: float) -> list
         if rule.on_gpus and not allocation.gpus:
             if reading and reading.mapping is Mapping.STRAY:
                 return _stray(node)
-            continue
+            if not (reading and reading.gpus):
+                continue
         if reading is None:
             return Doubt(Obstacle.UNACCOUNTED, f"there is no reading from {node}")
         if not rule.on_gpus:
@@ -67,6 +68,8 @@ def parts_of(rule: Rule, job: Job, history: History, fresh_since: float) -> list
             if track is None or track.read_at < fresh_since:
                 return Doubt(Obstacle.STALE, f"the readings from {node} are stale")
             parts.append(Part(node, gpu, number, track, 1 if gpu else history.capacities.get((rule.metric, node), 1)))
+    if len(parts) > 1 and len({part.track for part in parts}) < len(parts):
+        return Doubt(Obstacle.UNACCOUNTED, "two of the job's GPUs report the same UUID")
     return parts or Doubt(Obstacle.UNACCOUNTED, "the scheduler does not say where the job runs")
 
 
@@ -108,7 +111,7 @@ def doubt_present(rule: Rule, parts: list[Part], accused: tuple[str, ...], now: 
     """Cancelling needs proof that the job is idle now, and not only that it was."""
     for part in parts:
         track = part.track
-        overdue = now - track.read_at > 0.9 * max(interval, min(rule.over / 4, MINUTE))
+        overdue = now - track.read_at + track.late > 0.9 * max(interval, min(rule.over / 4, MINUTE))
         if overdue or track.last_step > max(3 * interval, 2.5 * MINUTE):
             return Doubt(Obstacle.STALE, f"two fresh readings from {part.node} are needed")
         if not track.observing:

@@ -9,7 +9,9 @@ from jobwarden.model.units import LONGEST_DURATION, parse_duration
 TOKEN = "jobwarden:idle-ok="
 MOST_TOKENS = 100
 
-_TOKEN = re.compile(rf"{TOKEN}\s*((?:[0-9]+(?:\.[0-9]+)?\s?[a-z]+)+)", re.IGNORECASE)
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?\s?"
+_SMALLER_PART = rf" {_NUMBER}(?:h|hours?|hrs?|m|minutes?|mins?|s|seconds?|secs?)\b"  # as in `1h 30m`
+_TOKEN = re.compile(rf"""{TOKEN}[\s"']*((?:{_NUMBER}[a-z]+)+(?:{_SMALLER_PART}){{0,3}})""", re.IGNORECASE)
 
 
 class Grant(NamedTuple):

@@ -21,16 +21,19 @@ def update_hold(subjects: Collection[Subject], situation: Situation) -> None:
     for rule in rules:
         for subject in subjects:
             _note_activity(rule, subject, situation)
-    if cluster.hold and _recovered(cluster.hold, subjects):
-        release(situation)
+    if hold := cluster.hold or cluster.lapsed:
+        _follow(hold, [rule.name for rule in rules], subjects, situation)
     for rule in rules:
-        cluster.hold = cluster.hold or _outage(rule, subjects, situation)
+        if outage := _outage(rule, subjects, situation):
+            cluster.hold = cluster.hold or outage
+            cluster.hold.runs.update(outage.runs)
 
 
 def release(situation: Situation) -> None:
     """Ends any hold, and starts every breach clock again."""
     cluster = situation.cluster
     cluster.hold, cluster.released, cluster.stopped = None, situation.now, situation.now
+    cluster.lapsed = None
 
 
 def _note_activity(rule: Rule, subject: Subject, situation: Situation) -> None:
@@ -56,9 +59,16 @@ def _outage(rule: Rule, subjects: Collection[Subject], situation: Situation) -> 
     if len(quiet) <= busy or len(quiet) < FEWEST_JOBS or len(users) < FEWEST_USERS:
         return None
     reason = f"{len(quiet)} of {len(quiet) + busy} recently busy jobs, of {len(users)} users, went quiet together"
-    return Hold(rule.name, frozenset(subject.id for subject in quiet), reason)
+    return Hold(rule.name, {subject.id for subject in quiet}, reason)
 
 
-def _recovered(hold: Hold, subjects: Collection[Subject]) -> bool:
-    held = [subject.case.quiet_since.get(hold.rule) for subject in subjects if subject.id in hold.runs]
-    return not held or 2 * held.count(None) > len(held)
+def _follow(hold: Hold, rules: list[str], subjects: Collection[Subject], situation: Situation) -> None:
+    """Ends a hold whose jobs have recovered or left. One wrong answer of the scheduler must not end it for good."""
+    cluster = situation.cluster
+    rule = hold.rule if hold.rule in rules or not rules else rules[0]
+    held = [subject.case.quiet_since.get(rule, 0) for subject in subjects if subject.id in hold.runs]
+    if held and 2 * held.count(None) <= len(held):
+        cluster.hold, cluster.lapsed = hold, None
+    elif held or cluster.hold:
+        release(situation)
+        cluster.lapsed = None if held else hold

@@ -20,9 +20,9 @@ def exemption_for(rule: Rule, job: Job, today: date) -> Exemption | None:
 def _fits(selector: Selector, job: Job, *, loosely: bool) -> bool:
     if (
         (selector.users and job.user not in selector.users)
-        or (selector.accounts and job.account not in selector.accounts)
+        or (selector.accounts and not _named(job.account, selector.accounts, loosely))
         or (selector.partitions and job.partition not in selector.partitions)
-        or (selector.qos and job.qos not in selector.qos)
+        or (selector.qos and not _named(job.qos, selector.qos, loosely))
         or (selector.reservations and job.reservation not in selector.reservations)
     ):
         return False
@@ -34,3 +34,8 @@ def _fits(selector: Selector, job: Job, *, loosely: bool) -> bool:
         return True
     listed = (any(held.node in hostlist.hosts for hostlist in selector.nodes) for held in job.nodes)
     return any(listed) if loosely else all(listed)
+
+
+def _named(name: str, names: frozenset[str], loosely: bool) -> bool:
+    """Slurm takes an account or QOS in any case, and shows it in lower case."""
+    return name in names or (loosely and name.lower() in map(str.lower, names))

@@ -56,6 +56,7 @@ class Subject:
             Warned(verdict.accused, judged=accepted, counted_to=accepted),
             warnings=standing.warnings + 1,
             warn_from=accepted + _backoff(2 * rule.over, standing.warnings, DAY),
+            no_deadline=verdict.deadline is None,
         )
         if self.job.array:
             situation.pace(rule).array_warnings[array_key(rule, self.job)] = accepted + (rule.cancel_after or rule.over)

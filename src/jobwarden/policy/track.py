@@ -4,9 +4,10 @@ from array import array
 from bisect import bisect_right
 from typing import NamedTuple
 
-from jobwarden.model.units import MINUTE
+from jobwarden.model.units import DAY, MINUTE
 
 LONGEST_LAG = 5 * MINUTE  # how much older than its arrival a reading may be
+LONGEST_GAP = 1000 * DAY  # so that a nonsensical clock cannot swallow the digits of later steps
 ROUNDING = 0.01  # agents export three decimals
 FINE_POINTS = 256
 
@@ -20,11 +21,12 @@ class Bounds(NamedTuple):
 class Track:
     """Times are on the agent's clock, stitched over epochs. `tick` is the evaluator's."""
 
-    __slots__ = ("_clock", "_epoch", "_totals", "busy", "idle", "peak", "read_at", "times")
+    __slots__ = ("_clock", "_epoch", "_totals", "busy", "idle", "late", "peak", "read_at", "times")
 
     def __init__(self, *, from_origin: bool) -> None:
         self.times, self.busy, self.idle = array("d", [0]), array("d", [0]), array("d", [0])
         self.read_at = float("-inf")  # the tick at which a reading last advanced
+        self.late = 0.0  # how old that reading was by then, at the least
         self.peak = 0.0  # the highest busy share between two readings
         self._epoch: str | None = None
         self._clock = 0.0
@@ -114,9 +116,10 @@ class Track:
         if self._epoch is not None and (epoch != self._epoch or not -LONGEST_LAG < elapsed < waited + LONGEST_LAG):
             # Nothing can be subtracted. The longer guess at the gap keeps older readings out of the window.
             self._totals = None
-            elapsed = max(waited, min(elapsed, waited + LONGEST_LAG))
+            elapsed = max(waited, min(elapsed, LONGEST_GAP))
         if not elapsed > ROUNDING:
             return None
+        self.late = waited - elapsed if waited > elapsed and self._epoch is not None else 0.0
         self._epoch, self._clock, self.read_at = epoch, clock, tick
         return elapsed
 
