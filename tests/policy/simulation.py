@@ -95,7 +95,8 @@ class Simulation:
         job, subject, local = self.fake.job, self.subject, datetime.fromtimestamp(self.wall)
         situation = Situation(policy=self.policy, cluster=self.cluster, now=self.now, wall=self.wall, local=local)
         readings = readings_of(job, seen.get(fault, newest))
-        self.read_clocks |= {reading.clock for reading in readings}
+        # One that arrives after a newer one divides no step.
+        self.read_clocks.add(max(*self.read_clocks, *(reading.clock for reading in readings), 0))
         subject.observe(job, readings, situation)
         review([subject], situation)
         (verdict,) = subject.verdicts
