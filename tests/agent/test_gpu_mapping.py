@@ -6,6 +6,7 @@ from jobwarden.model.metrics import Signal
 from jobwarden.probes.gpus import Device
 from jobwarden.schedulers.slurm import node_conf
 from jobwarden.schedulers.slurm.node import SlurmNode
+from tests.support.paper_node import UID
 
 REVERSED = [Device(f"GPU-{index}", index, 3 - index, "H100") for index in range(4)]
 
@@ -288,3 +289,23 @@ def test_the_admin_learns_which_file_is_in_the_way(node, name, text, cause):
     check = checks._mapping(config, SlurmNode(config), node.gpus.devices)
     assert check.status == "fail"
     assert cause in check.detail
+
+
+@pytest.mark.parametrize(("uid", "mapping"), [(UID, "unproven"), (0, "proven")])
+def test_the_owners_work_through_ssh_on_another_gpu_may_be_the_jobs(node, uid, mapping):
+    node.submit(1, [0]), node.submit(2, [1])
+    node.gpus.load["GPU-1"], node.gpus.pids["GPU-1"] = 1, {node.spawn("user.slice/ssh", uid=uid): 1}
+    page = node.start()
+    assert (page.run(1)["mapping"], page.run(2)["mapping"]) == (mapping, "proven")
+
+
+@pytest.mark.parametrize(("restarts", "mapping"), [(0, "stray"), (1, "proven")])
+def test_a_stray_process_is_remembered_between_steps_but_not_over_a_requeue(node, restarts, mapping):
+    node.gpus.pids["GPU-1"] = {node.submit(1, [0]): 1}
+    assert node.start().run(1)["mapping"] == "stray"
+    node.finish(1)
+    node.gpus.pids.clear()
+    node.allocate(1, [0], restarts=restarts)
+    assert node.tick(65).run(1)["mapping"] == mapping
+    node.launch(1)
+    assert node.tick(3).run(1)["mapping"] == mapping

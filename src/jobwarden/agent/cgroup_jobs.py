@@ -54,6 +54,9 @@ class CgroupJobs:
                 return job.jobid
         return None
 
+    def uid(self, pid: int) -> int:
+        return proc.real_uid(f"{self._config.proc_root}/{pid}")
+
     def users_outside_jobs(self) -> set[str] | None:
         root = self._config.proc_root
         if not os.path.exists(f"{root}/1/status"):

@@ -31,5 +31,8 @@ class JobSource(Protocol):
     def owner(self, pid: int) -> str | None:
         """The job that a process belongs to, if any. Raises OSError for a process that cannot be seen."""
 
+    def uid(self, pid: int) -> int:
+        """Whose a process is. Raises OSError for a process that cannot be seen."""
+
     def users_outside_jobs(self) -> set[str] | None:
         """Who has a process that belongs to no job. None if unknown. Asked from another thread, and may be slow."""

@@ -18,7 +18,7 @@ class NodeGpus:
         self.complete = False
         self.used_by: dict[str, set[str]] = {}  # UUIDs by job
         self.unchecked: set[str] = set()  # perhaps at work, for a process that cannot be named
-        self.used_from_outside: set[str] = set()  # perhaps at work, for a process that is in no job's cgroup
+        self.outsiders: dict[str, set[int]] = {}  # on a GPU that may be at work, the uids of processes in no job
         self._owners: dict[int, str | None] = {}
         self._unseen: dict[int, float] = {}  # since when
         self._last_work: dict[str, float] = {}
@@ -61,14 +61,16 @@ class NodeGpus:
 
     def _attribute_processes(self, now: float) -> None:
         unseen_before = self._unseen
-        self._owners, self._unseen = {}, {}
+        self._owners, self._unseen, uids = {}, {}, {}
         for pid in {pid for sample in self.samples.values() for pid in sample.processes or ()}:
             try:
-                self._owners[pid] = self._jobs.owner(pid)
+                if (owner := self._jobs.owner(pid)) is None:
+                    uids[pid] = self._jobs.uid(pid)
+                self._owners[pid] = owner
             except OSError:
                 self._unseen[pid] = unseen_before.get(pid, now)
         hidden = {pid for pid, since in self._unseen.items() if now - since > _LONGEST_EXIT}
-        self.used_by, self.unchecked, self.used_from_outside = {}, set(), set()
+        self.used_by, self.unchecked, self.outsiders = {}, set(), {}
         for uuid, sample in self.samples.items():
             owners = {self._owners[pid] for pid in sample.processes or () if pid in self._owners}
             for jobid in filter(None, owners):
@@ -78,7 +80,7 @@ class NodeGpus:
             if sample.processes is None or not hidden.isdisjoint(sample.processes):
                 self.unchecked.add(uuid)
             if None in owners:
-                self.used_from_outside.add(uuid)
+                self.outsiders[uuid] = {uids[pid] for pid in sample.processes or () if pid in uids}
 
 
 def _may_be_at_work(sample: GpuSample) -> bool:

@@ -22,6 +22,7 @@ class Roster:
         self._facts, self._clock, self._poll_interval = facts, clock, poll_interval
         self._saved = saved
         self._ended: dict[str, float] = {}  # when each job last had a process here
+        self._strays: dict[str, tuple[int | None, set[str]]] = {}  # of ended cgroups: the restart count, and the GPUs
         self._next_poll: float | None = None
 
     def states(self) -> dict[str, RunState]:
@@ -35,6 +36,7 @@ class Roster:
                 self._end(run)
         for jobid in probes.keys() - self.runs.keys():
             self.runs[jobid] = self._begin(jobid, probes[jobid], now)
+        self._recall_strays()
 
     def hear(self, answer: Answer, now: float) -> None:
         for jobid, run in list(self.runs.items()):
@@ -50,6 +52,7 @@ class Roster:
             if (known := self.runs.get(jobid)) and not known.probe:
                 self._follow_without_processes(known, listed, answer)
         self._saved = {}
+        self._recall_strays()
 
     def has_question(self, gpus: Collection[str], now: float) -> bool:
         """Once at the start, once for each run that the prolog does not explain, and else only for the slow poll."""
@@ -86,11 +89,24 @@ class Roster:
 
     def _end(self, run: Run) -> None:
         del self.runs[run.jobid]
+        state = run.state
+        if state.grant and state.held is not None and (strays := state.used - state.held.keys()):
+            self._strays[run.jobid] = state.grant.restarts, strays
+            if len(self._strays) > _ENDS_REMEMBERED:
+                del self._strays[next(iter(self._strays))]
         if run.probe:
             self._ended.pop(run.jobid, None)
             self._ended[run.jobid] = run.state.seen
             if len(self._ended) > _ENDS_REMEMBERED:
                 del self._ended[next(iter(self._ended))]
+
+    def _recall_strays(self) -> None:
+        """A run can outlast its cgroup, which may come and go with each step."""
+        for jobid in self._strays.keys() & self.runs.keys():
+            if grant := self.runs[jobid].state.grant:
+                restarts, strays = self._strays.pop(jobid)
+                if None in (restarts, grant.restarts) or restarts == grant.restarts:
+                    self.runs[jobid].state.used |= strays
 
     def _begin_without_processes(self, jobid: str, listed: Listed, asked: float, now: float) -> Run:
         state = self._saved.get(jobid)

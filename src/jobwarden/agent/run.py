@@ -86,7 +86,9 @@ class Run:
         if not held:
             return Mapping.PROVEN
         # The job could be at work on any busy GPU whose processes cannot be told from its own.
-        suspect = gpus.unchecked if self.probe else gpus.unchecked | gpus.used_from_outside
+        # What it starts through ssh is in no cgroup, and sees every GPU.
+        uid = self.state.grant.uid if self.state.grant and self.probe else None
+        suspect = gpus.unchecked | {uuid for uuid, uids in gpus.outsiders.items() if uid is None or uid in uids}
         return Mapping.PROVEN if suspect.issubset(held) else Mapping.UNPROVEN
 
     def _is_empty(self) -> bool:

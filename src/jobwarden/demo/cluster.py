@@ -128,6 +128,9 @@ class DemoCluster:
     def owner(self, pid: int) -> str | None:
         return next((jobid for jobid, demo in self.jobs.items() if demo.process.pid == pid), None)
 
+    def uid(self, pid: int) -> int:
+        raise ProcessLookupError(pid)  # every simulated process is in a job
+
     def users_outside_jobs(self) -> set[str] | None:
         return set()
 

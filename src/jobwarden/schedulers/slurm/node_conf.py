@@ -75,7 +75,7 @@ def _find_slurm_conf() -> Path | None:
     if os.path.lexists(_CONFIGLESS):
         return Path(_CONFIGLESS, "slurm.conf")
     squeue = shutil.which("squeue")
-    own_prefix = [Path(squeue).resolve().parent.parent / "etc"] if squeue else []  # the default of a build from source
+    own_prefix = [f"{Path(squeue).resolve().parent.parent}/etc"] if squeue else []  # as in a build from source
     paths = (Path(place, "slurm.conf") for place in (*own_prefix, *_USUAL_PLACES))
     return next(filter(os.path.exists, paths), None)
 
