@@ -5,10 +5,11 @@ from msgspec.structs import replace
 
 from jobwarden.evaluator.pause import Switch, write_switch
 from jobwarden.model.job import Allocation, State
-from jobwarden.model.units import DAY, HOUR
+from jobwarden.model.units import DAY, GIB, HOUR
 from jobwarden.model.verdict import Obstacle
 from jobwarden.notify.base import UnconfirmedError
 from jobwarden.policy.extension import requested
+from jobwarden.schedulers.lsf.values import size
 from tests.support.world import IDLE_RULE
 
 
@@ -215,3 +216,20 @@ def test_a_suspension_that_only_the_run_time_shows(world, restart):
         world.restart()
     world.run("130m")
     assert world.cancelled == [(246, "1")]
+
+
+def test_a_memory_limit_too_large_to_store_stops_nothing(world):
+    world.submit(1, memory_bytes=size("9999999999 T"))
+    world.submit(1, memory_bytes=size("4 G"))
+    world.run("2m")
+    assert [run.job.memory_bytes for run in world.ledger.live_runs()] == [None, 4 * GIB]
+
+
+def test_an_absurd_clock_in_a_first_reading_stops_nothing(make_world):
+    world = make_world({"name": "memory", "metric": "memory", "below": "60%", "over": "5m"})
+    job = world.submit(0)
+    job.clock = 1e18
+    world.run("1m")
+    job.clock = 60.0
+    world.run("10m")
+    assert len(world.mailed("warn")) == 1

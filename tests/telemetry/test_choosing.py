@@ -58,7 +58,7 @@ def test_a_signal_that_stays_away_is_unknown():
     assert Signal.GPU_BUSY not in found.gpus[0].values
 
 
-@pytest.mark.parametrize("text", ["NaN", "+Inf", "-Inf", "-1", "", "busy", "1e999"])
+@pytest.mark.parametrize("text", ["NaN", "+Inf", "-Inf", "-1", "", "busy", "1e999", "1e300", "1e-300"])
 def test_a_value_that_is_no_count_is_unknown(text):
     assert Signal.GPU_BUSY not in reading(replaced(scrape(10), Signal.GPU_BUSY, text)).gpus[0].values
     assert choose(replaced(scrape(10), Signal.CLOCK, text))[0] == {}

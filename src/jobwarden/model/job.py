@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 
 class State(StrEnum):
@@ -60,6 +61,10 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     cpu_seconds: float | None = None  # the scheduler's own count, where it gives one
     unlisted_gpus: bool = False  # it holds GPUs that `nodes` does not name, so they cannot be accounted for
     protected: str | None = None  # why cancelling this id would touch more than this job
+
+    def __post_init__(self) -> None:
+        if self.memory_bytes and self.memory_bytes >= 2**63:  # an owner may ask for more than the ledger can store
+            force_setattr(self, "memory_bytes", None)
 
     @property
     def key(self) -> RunKey:

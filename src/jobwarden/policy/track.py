@@ -112,11 +112,11 @@ class Track:
 
     def _advance(self, epoch: str, clock: float, tick: float) -> float | None:
         """The length of the step to this reading, or None if it is not newer than the last."""
-        elapsed, waited = clock - self._clock, tick - self.read_at
+        elapsed, waited = min(clock - self._clock, LONGEST_GAP), tick - self.read_at
         if self._epoch is not None and (epoch != self._epoch or not -LONGEST_LAG < elapsed < waited + LONGEST_LAG):
             # Nothing can be subtracted. The longer guess at the gap keeps older readings out of the window.
             self._totals = None
-            elapsed = max(waited, min(elapsed, LONGEST_GAP))
+            elapsed = max(waited, elapsed)
         if not elapsed > ROUNDING:
             return None
         self.late = waited - elapsed if waited > elapsed and self._epoch is not None else 0.0

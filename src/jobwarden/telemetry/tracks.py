@@ -4,7 +4,6 @@ This runs for every series of the cluster in every cycle, so its loops are kept 
 """
 
 from collections.abc import Iterable
-from math import inf
 
 from msgspec import Struct
 
@@ -145,7 +144,7 @@ def _number(text: str) -> float | None:
         value = float(text)
     except ValueError:
         return None
-    return value if 0 <= value < inf else None
+    return value if 1e-9 < value < 2e19 or value == 0 else None  # no agent says more or less, and shares would overflow
 
 
 def _policy_signals(reading: Reading) -> int:
