@@ -1,5 +1,6 @@
 """A site in the guest: the role's variables, the GPUs, the mail server and the jobs."""
 
+import email.policy
 import json
 import re
 import shutil
@@ -7,25 +8,35 @@ import subprocess
 import sys
 
 from tests.support.nvml import FakeGpus
-from tests.support.smtp import Mailbox
 from tests.vm.guest import ROOT
 
 MINORS = [2, 3, 0, 1]  # no card has the same number in NVML and in Slurm
 RULE = {"name": "idle-gpu", "metric": "gpu_utilization", "below": "10%", "over": "40s", "cancel_after": "20s"}
 
+# Ansible's modules then load their library compiled, from /opt/tools, which saves minutes under emulation.
+# What they start must not see that directory, or it could supply a package that the bundle lacks.
+_QUICK_MODULES = """
+import os, sys, ansible
+if sys.argv == [""]:
+    del os.environ["PYTHONPATH"]
+"""
+
 
 class Site:
     def __init__(self, guest):
         self.guest = guest
-        self.mail = Mailbox(guest.directory / "mail", 25)
         self.gpus = FakeGpus(guest.directory / "nvml", minors=MINORS, utilization=90)
 
     def prepare(self):
         self.guest.add_packages("ansible-core", "aiosmtpd")
+        (self.guest.directory / "sitecustomize.py").write_text(_QUICK_MODULES)
+        (self.guest.directory / "ansible.cfg").write_text("[defaults]\ninternal_poll_interval = 0.3\n")
         # Through the loader's cache, as a real driver is found, so that the units run as they are shipped.
         self.guest.run("""
             cp -r /mnt/nvml /opt/nvml; echo /opt/nvml >/etc/ld.so.conf.d/nvml.conf; ldconfig
-            systemd-run --unit mail --working-directory /opt/tools python3 -m tests.support.smtp /mnt/mail 25
+            cp /mnt/sitecustomize.py /opt/tools
+            systemd-run --unit mail --working-directory /opt/tools \\
+                python3 -m aiosmtpd -n -l 127.0.0.1:25 -c aiosmtpd.handlers.Mailbox /mnt/maildir
         """)
 
     def build_bundle(self):
@@ -53,7 +64,7 @@ class Site:
                 "listen": ":9822",
                 "visibility": "owner",
                 "telemetry": {"agents": {"token_file": "/etc/jobwarden/scrape.token", "timeout": "30s"}},
-                "email": self.mail.config(timeout="1m"),
+                "email": {"host": "127.0.0.1", "timeout": "1m", "sender": "hpc@example.org", "domain": "example.org"},
                 "rules": [RULE],
                 **config,
             },
@@ -62,8 +73,15 @@ class Site:
         (self.guest.directory / "inventory.json").write_text(json.dumps(groups))
         return self.guest.attempt("""
             cd /opt/bundle/share/deploy/ansible
-            PYTHONPATH=/opt/tools python3 -m ansible playbook -i /mnt/inventory.json site.yaml
+            export PYTHONPATH=/opt/tools ANSIBLE_CONFIG=/mnt/ansible.cfg
+            python3 -m ansible playbook -i /mnt/inventory.json site.yaml
         """)
+
+    def subjects(self, user):
+        """Of the mails that the user has got, oldest first."""
+        paths = sorted(self.guest.directory.glob("maildir/new/*"), key=lambda path: path.stat().st_mtime)
+        mails = (email.message_from_bytes(path.read_bytes(), policy=email.policy.default) for path in paths)
+        return [str(mail["Subject"]) for mail in mails if mail["X-RcptTo"] == f"{user}@example.org"]
 
     def submit(self, user, *options):
         return self.guest.run(f"as {user} sbatch --parsable --gres=gpu:1 {' '.join(options)} --wrap 'sleep 1d'")

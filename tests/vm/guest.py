@@ -30,6 +30,8 @@ class Guest:
         status = stem.with_suffix(".status")
         code = until(lambda: status.exists() and status.read_text(), f"the guest to run {script}", PATIENCE)
         out, err = (stem.with_suffix(suffix).read_text() for suffix in (".out", ".err"))
+        for path in stem.parent.glob(f"{stem.name}.*"):  # the guest lists the inbox all the time
+            path.unlink()
         return subprocess.CompletedProcess(script, int(code), out, err)
 
     def run(self, script):
@@ -53,7 +55,6 @@ class Guest:
         command += [f"--python-version={python}", "--platform=manylinux2014_x86_64", "--platform=manylinux_2_28_x86_64"]
         command += ["-c", ROOT / "deploy/ansible/requirements.txt", "-c", ROOT / "constraints.txt"]
         subprocess.run([*command, "--target", target, *names], check=True, timeout=600)
-        shutil.copytree(ROOT / "tests/support", target / "tests/support")
         shutil.make_archive(target, "tar", target)
         self.run("mkdir -p /opt/tools; tar -xf /mnt/tools.tar -C /opt/tools")
 

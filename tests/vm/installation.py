@@ -57,7 +57,7 @@ def play_the_policy(site):
     assert guest.run(f"squeue -h -j {idle_task} -o %A") == array
     guest.until("[ $(ls -d /sys/fs/cgroup/system.slice/*slurmstepd.scope/s?????????????/ | wc -l) = 4 ]")
 
-    earlier = len(site.mail.mails)
+    earlier = {user: len(site.subjects(user)) for user in ("ana", "ben")}
     site.leave_idle(idle, idle_task)
     cards = {job: site.card_of(job) for job in (idle, idle_task)}
     guest.until('[ "$(squeue -h -r | wc -l)" -le 2 ]')
@@ -65,7 +65,7 @@ def play_the_policy(site):
     assert [states[job] for job in (idle, idle_task, busy, busy_task)] == ["CANCELLED"] * 2 + ["RUNNING"] * 2
 
     def subjects(user):
-        return [mail.subject for mail in site.mail.mails[earlier:] if f"{user}@example.org" in mail.recipients]
+        return site.subjects(user)[earlier[user] :]
 
     for user, job in (("ana", idle), ("ben", idle_task)):
         warning, notice = until(lambda user=user: subjects(user)[1:] and subjects(user), "two mails", 300)
