@@ -364,6 +364,17 @@ def test_8_a_hold_stops_everything_until_the_jobs_recover(world):
     assert world.cancelled == [(ended + 61, "1")]
 
 
+def test_8_nobody_is_warned_for_the_outage_once_it_is_over(world):
+    *others, straggler = outage(world, "aabbc")
+    world.run("3h")
+    for jobs in (others, [straggler]):
+        for job in jobs:
+            job.loads = [0.9]
+        world.run("10m")
+    world.run("2h")
+    assert [kind for _, kind, _, _ in world.mails] == ["hold", "hold_end"]
+
+
 def test_8_an_admin_ends_a_hold(world):
     outage(world, "aabbc")
     world.run("20m")

@@ -12,6 +12,8 @@ from tests.support.site.base import NOTICE
 
 pytestmark = pytest.mark.cluster
 
+ADMINS = "ops@example.org"
+
 
 def each(*cases):
     return pytest.mark.parametrize(("trouble", "source"), cases, ids=[trouble.__name__ for trouble, _ in cases])
@@ -93,6 +95,8 @@ def test_when_every_job_goes_quiet_at_once_only_the_admins_hear():
             gpus.set(gpu, utilization=0)
         for job in jobs:
             site.wait_for_verdict(job, status="breach", obstacle="hold")
+        site.until(lambda: site.mail.mails_to(ADMINS), "the admins' mail")
+        site.outwait_deadline()
         with troubles.evaluator_killed(site):
             pass
         site.outwait_deadline()
@@ -100,8 +104,9 @@ def test_when_every_job_goes_quiet_at_once_only_the_admins_hear():
 
         for job in jobs[1:]:
             site.load(job, 90)
-        site.until(lambda: len(site.mail.mails_to("ops@example.org")) == 2, "the end of the hold")
+        site.until(lambda: len(site.mail.mails_to(ADMINS)) > 1, "the end of the hold")
         site.audit(cancelled=jobs[:1])
+        assert len(site.mail.mails) == 4
         assert [action.kind for action in site.ledger_actions() if not action.jobid] == ["hold", "hold_end"]
 
 

@@ -83,6 +83,7 @@ class ClusterCase(Struct, omit_defaults=True):
     stopped: float = NEVER  # when a pause or hold was last in force; the breach clocks start again after it
     released: float = NEVER  # when a hold last ended; jobs that were quiet before cannot start another
     lapsed: Hold | None = None  # ended since its jobs left the queue, and is back if they are
+    recovered: float = NEVER  # when a hold last ended because its jobs went back to work
 
     @classmethod
     def new(cls) -> "ClusterCase":

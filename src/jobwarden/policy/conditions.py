@@ -12,6 +12,8 @@ from jobwarden.policy.situation import Situation
 def against_warning(rule: Rule, job: Job, standing: Standing, extended: float, situation: Situation) -> Doubt | None:
     if doubt := _against_acting(extended, situation):
         return doubt
+    if situation.now - situation.cluster.recovered < rule.over:
+        return Doubt(Obstacle.NOT_WARNED, "its warning waits until the window is past the outage that began a hold")
     if (wait := standing.warn_from - situation.now) > 0:
         cause = "the owner could not be warned by mail" if standing.attempts else "the last warning ended lately"
         return Doubt(Obstacle.NOT_WARNED, f"{cause}, and the next warning waits {format_duration(wait)}")

@@ -71,4 +71,7 @@ def _follow(hold: Hold, rules: list[str], subjects: Collection[Subject], situati
         cluster.hold, cluster.lapsed = hold, None
     elif held or cluster.hold:
         release(situation)
-        cluster.lapsed = None if held else hold
+        if held:
+            cluster.recovered = situation.now
+        else:
+            cluster.lapsed = hold
