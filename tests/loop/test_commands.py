@@ -74,9 +74,10 @@ def test_replay_gives_the_actions_of_the_live_run():
     with SlurmSite() as site:
         site.serve_metrics(prometheus)
         busy, idle, waking = site.submit("ben", load=90), site.submit("ana", load=0), site.submit("cy", load=0)
-        site.start(rules=[RULE | {"cancel_after": "15s"}])
+        site.around_scancel("before", "sleep 4")  # so that a replay that runs a moment behind still finds the job
+        site.start(rules=[RULE | {"cancel_after": "20s"}])
         site.wait_for(waking, "warn")
-        time.sleep(3)  # so that a replay that sees each reading a moment later warns too
+        time.sleep(3)  # likewise
         site.load(waking, 90)
         site.wait_for(waking, "all_clear")
         site.audit(cancelled=[idle], untouched=[busy])

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 
 from jobwarden.ledger.reader import read_ledger
+from tests.support.needs import need
 from tests.support.nvml import FakeGpus
 from tests.support.site.daemon import JOBWARDEN, PATIENCE, Daemon
 from tests.support.smtp import MailServer
-from tests.support.waiting import free_port
 
 OVER, CANCEL_AFTER = 8, 6
 RULE = {
@@ -44,7 +44,7 @@ class WatchedMailServer(MailServer):
 
 
 class Site:
-    """A subclass opens the lab, and says how to start programs, submit jobs and see their state."""
+    """A subclass opens the lab, and says which ports to use, how to start programs, submit jobs and see their state."""
 
     def __enter__(self):
         self.owners, self.agents, self.gpus = {}, {}, {}
@@ -68,14 +68,14 @@ class Site:
         self.dir = self.lab.dir
         self.step_clock(0)
         env |= {"PYTHONPATH": str(Path(__file__).with_name("clock")), "CLOCK_OFFSET_FILE": str(self.dir / "offset")}
-        self.mail = self.stack.enter_context(WatchedMailServer(self.dir / "mail"))
+        self.mail = self.stack.enter_context(WatchedMailServer(self.dir / "mail", self._port(2525)))
         for node, address in addresses.items():
             self.gpus[node] = gpus = FakeGpus(self.dir / f"gpus-{node}", count=8)
             config = {"listen": address, "state_dir": str(self.dir / node), "poll_interval": "3s"}
             popen = partial(self._popen, node=node, env=env | gpus.env)
             self.agents[node] = Daemon("agent", self.dir / f"agent-{node}", popen, config)
         self.state_dir = self.dir / "central"
-        config = {"mode": "enforce", "interval": "1s", "listen": f"127.0.0.1:{free_port()}", "rules": [RULE]}
+        config = {"mode": "enforce", "interval": "1s", "listen": f"127.0.0.1:{self._port(9822)}", "rules": [RULE]}
         config |= {"state_dir": str(self.state_dir), "email": self.mail.config(timeout="1m")}
         self.evaluator = Daemon("evaluator", self.dir / "evaluator", partial(self._popen, env=env), config)
         for daemon in (*self.agents.values(), self.evaluator):
@@ -84,7 +84,7 @@ class Site:
     def serve_metrics(self, server, **options):
         """Starts `prometheus` or `victoria_metrics` on the agents, and points the evaluator at it."""
         targets = [] if "jobs" in options else [agent.config["listen"] for agent in self.agents.values()]
-        self.store = self.stack.enter_context(server(self.dir / "store", targets, **options))
+        self.store = self.stack.enter_context(server(self.dir / "store", targets, port=self._port(9090), **options))
         self.evaluator.configure(telemetry={"prometheus": {"url": self.store.url, "lookback": "15s", "timeout": "5s"}})
 
     def start(self, **settings):
@@ -101,6 +101,9 @@ class Site:
                 gpus.set(uuid, stamp_offset=offset)
 
     def cli(self, *arguments, user=None, check=True):
+        if user:
+            usable = self._run(*JOBWARDEN, "--version", user=user, env={}, check=False).returncode == 0
+            need(usable, "a checkout and an interpreter that other users can read")
         env = {"JOBWARDEN_SERVER": self.evaluator.config["listen"]}
         return self._run(*JOBWARDEN, *arguments, user=user, env=env, check=check)
 

@@ -23,6 +23,9 @@ class LsfSite(Site):
             agent.configure(scheduler={"kind": "lsf"}, node=host, cgroup_root=self.lab.cgroup_root(host))
         self.serve_metrics(prometheus)
 
+    def _port(self, usual):
+        return free_port()
+
     def _popen(self, *argv, env, node=None, **options):
         return subprocess.Popen(argv, env=self.lab.env | env, **options)
 

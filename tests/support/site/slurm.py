@@ -43,6 +43,9 @@ class SlurmSite(Site):
         (self._bin / "scancel").chmod(0o755)
         self._install({node: ADDRESSES[node] for node in self._nodes}, {"PATH": f"{self._bin}:{self.lab.env['PATH']}"})
 
+    def _port(self, usual):
+        return usual  # the lab's loopback is its own, and no outgoing connection takes a port this low
+
     def around_scancel(self, when, script):
         """Runs shell code once, `before` or `after` the evaluator's next scancel. $PPID is the evaluator."""
         (self._bin / when).write_text(script)
