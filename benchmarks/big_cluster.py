@@ -55,11 +55,11 @@ class Job(NamedTuple):
         return self.use * min(max(at - self.started, 0), self.busy_for)
 
     def right_verdicts(self, at):
-        """What each of Yale's rules may say. Only just after a stall is there a choice: readings are minutes apart."""
+        """What each of Yale's rules may say. A recent stall may be unknown, since the warm-up's readings are sparse."""
         age = at - self.started
         idle = self.busy_seconds(at) - self.busy_seconds(at - HOUR) < 0.1 * HOUR
         lately = {Status.UNKNOWN} if age < HOUR else {Status.BREACH if idle else Status.CLEAR}
-        if self.busy_for == STALLS_AFTER and age < HOUR + 2 * STALLS_AFTER:
+        if self.busy_for == STALLS_AFTER and age < 2 * HOUR:
             lately.add(Status.UNKNOWN)
         never = Status.CLEAR if self.use else Status.BREACH if age > 30 * MINUTE else Status.UNKNOWN
         return {"never-used": {never}, "idle-gpu": lately}
@@ -81,8 +81,11 @@ def write_squeue(path, jobs, now):
     reply = json.loads(CAPTURE.read_text())
     model = reply["jobs"][0]
     listed = (job for job in jobs if job.started <= now < job.started + LIFETIME + STILL_LISTED)
-    records = [msgspec.Raw(msgspec.json.encode(model | _record(job, now, model))) for job in listed]
-    path.write_bytes(msgspec.json.encode(reply | {"jobs": records}))
+    head, tail = msgspec.json.encode(reply | {"jobs": ["JOBS"]}).split(b'"JOBS"')
+    with path.open("wb") as file:
+        for number, job in enumerate(listed):
+            file.write((b"," if number else head) + msgspec.json.encode(model | _record(job, now, model)))
+        file.write(tail)
 
 
 def _record(job, now, model):

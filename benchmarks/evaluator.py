@@ -18,7 +18,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from unittest import mock
 
 import psutil
@@ -48,7 +48,7 @@ YALE = Path(__file__).parents[1] / "configs/yale.yaml"
 TIMED = [START + HOUR + turn * MINUTE for turn in range(1, MOST_TURNS + 1)]
 SCRAPE, LOOKBACK = 30, 2 * MINUTE
 PADDING = 20 * MINUTE  # fills each series' newest chunk about half way, as is usual: a query decodes it from its start
-SAMPLED_JOBS = 200
+SAMPLED_JOBS = 100
 FLAGS = ("--web.enable-remote-write-receiver", *(f"--storage.tsdb.{end}-block-duration=6h" for end in ("min", "max")))
 
 
@@ -181,11 +181,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--lean", action="store_true", help="fewer series, for a Prometheus short of memory")
-    parser.add_argument("--whole-hour", action="store_true", help="warm up with 61 cycles, not 5 a quarter-hour apart")
+    parser.add_argument("--whole-hour", action="store_true", help="warm up with 61 cycles, not 3 half an hour apart")
     options = parser.parse_args()
     if options.jobs < 10:
         parser.error("--jobs accepts 10 or more")
-    cycles = [*range(START, START + HOUR + 1, MINUTE if options.whole_hour else 15 * MINUTE), *TIMED]
+    cycles = [*range(START, START + HOUR + 1, MINUTE if options.whole_hour else 30 * MINUTE), *TIMED]
     jobs = make_jobs(options.jobs, TIMED[-1])
     with tempfile.TemporaryDirectory() as name, prometheus(Path(name) / "prometheus", flags=FLAGS) as server:
         directory = Path(name)
@@ -196,13 +196,15 @@ def main():
         verdicts = check(directory, jobs, options.jobs)
     timed = figures[-len(TIMED) :]
     mean = {key: fmean(cycle[key] for cycle in timed) for key in timed[0]}
-    jobstats = mean["jobstats_seconds_a_job"] * options.jobs
+    # Medians, or one garbage collection in Prometheus would be scaled up with the sample.
+    jobstats = median(cycle["jobstats_seconds_a_job"] for cycle in timed) * options.jobs
+    jobstats_cpu = median(cycle["jobstats_cpu_seconds_a_job"] for cycle in timed) * options.jobs
     cpu = mean["cpu_seconds"] + mean["prometheus_cpu_seconds"]
     result = {
         "jobs": options.jobs,
         "series": series,
         "speedup": round(jobstats / mean["seconds"], 1),
-        "cpu_speedup": round(mean["jobstats_cpu_seconds_a_job"] * options.jobs / cpu, 1),
+        "cpu_speedup": round(jobstats_cpu / cpu, 1),
         "jobstats_seconds": round(jobstats, 1),
         **{key: round(mean[key], 2) for key in ("seconds", "cpu_seconds", "prometheus_cpu_seconds")},
         "first_cycle_seconds": round(figures[0]["seconds"], 2),
