@@ -31,7 +31,7 @@ class PrometheusTelemetry:
         wanted = frozenset(nodes)
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            replies = pool.map(lambda query: self._api.select(*query, self._lookback), _queries(detailed))
+            replies = pool.map(lambda query: self._api.select(query[0], query[1], self._lookback), _queries(detailed))
             tracks = [t for reply in replies for t in sort_into_tracks(reply, self._cluster) if t.node in wanted]
         finally:
             pool.shutdown(cancel_futures=True)
