@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import stat
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,3 +18,9 @@ def need_program(name):
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     need(path, f"the program {name}")
     return path
+
+
+def need_code_that_others_can_run():
+    folders = {*Path(__file__).resolve().parents, *Path(sys.executable).resolve().parents}
+    closed = sorted(str(folder) for folder in folders if not folder.stat().st_mode & stat.S_IXOTH)
+    need(not closed, f"Python and this checkout where other users can read them, not under {', '.join(closed)}")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.needs import need, need_program
+from tests.support.needs import need, need_code_that_others_can_run, need_program
 from tests.support.slurm import settings
 from tests.support.waiting import until
 
@@ -42,6 +42,7 @@ class SlurmLab:
         cgroup_conf=settings.CGROUP_CONF,
     ):
         need(os.geteuid() == 0, "root, to start Slurm")
+        need_code_that_others_can_run()
         need(Path("/sys/fs/cgroup/cpuacct").is_dir(), "a host on cgroup v1")
         for program in ("slurmctld", "slurmd", "munged", "ip", *(("slurmdbd", "mariadbd") if accounting else ())):
             need_program(program)
