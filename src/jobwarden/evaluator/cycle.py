@@ -32,8 +32,8 @@ from jobwarden.telemetry.base import TelemetryError
 
 log = logging.getLogger(__name__)
 
-JOBS_A_TURN = 2000  # past this, jobs take turns at having their details read and saved
-MOST_TURNS = 5
+JOBS_A_TURN = 1000  # past this, jobs take turns at having their details read and saved
+MOST_TURNS = 10
 
 
 class Evaluator:
