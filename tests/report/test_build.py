@@ -44,7 +44,10 @@ def test_a_gpu_that_may_be_anothers_is_not_waste():
 
 
 def test_a_shared_gpu_is_counted_once_over_its_jobs():
-    parts = [totals(*run_of(Node(gpus=[Gpu(0.5, shared=True)])), {"GPU-gpu01-0": 4}) for _ in range(4)]
+    runs = [run_of(Node(gpus=[Gpu(0.5, shared=True)])) for _ in range(4)]
+    for _, usage in runs:
+        usage.nodes["gpu01"].gpus["GPU-gpu01-0"].sharers = 4
+    parts = [totals(*run) for run in runs]
     assert sum(part.gpu_hours for part in parts) == 1
     assert sum(part.wasted_gpu_hours for part in parts) == 0.5
 

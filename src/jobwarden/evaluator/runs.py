@@ -75,9 +75,6 @@ class Runs:
                 own = readings_of(job, readings.get(job.raw_id, []))
                 fold(run.usage, job, own)
                 if job.live:
-                    if job.state is State.CHANGING and job.gpu_count < run.job.gpu_count:
-                        # Slurm forgets the GPUs as soon as a job winds up.
-                        job = replace(job, nodes=run.job.nodes, unlisted_gpus=run.job.unlisted_gpus)
                     if job.state is not run.job.state:
                         self._unsaved[run.id] = run
                     self.live[key], run.judged = run, situation.wall
@@ -101,7 +98,7 @@ class Runs:
         return sightings, grants
 
     def save(self, detailed: str, situation: Situation) -> None:
-        """In a transaction. On a large cluster the runs take turns, but the policy's memory is never behind."""
+        """In a transaction. On a large cluster the runs take turns, but warnings and extensions never wait."""
         whole = self._unsaved | self.just_ended
         for run in self.live.values():
             case = run.case
@@ -110,8 +107,7 @@ class Runs:
             elif run.id not in whole and (case.standings or case.grants or case.unsettled == situation.now):
                 self._ledger.save_case(run.record())
         for run in whole.values():
-            sharers = {uuid: gpu.sharers for node in run.usage.nodes.values() for uuid, gpu in node.gpus.items()}
-            self._ledger.save_run(run.record(), totals(run.job, run.usage, sharers), situation.wall, situation.now)
+            self._ledger.save_run(run.record(), totals(run.job, run.usage), situation.wall, situation.now)
 
     def saved(self) -> None:
         self._unsaved.clear()

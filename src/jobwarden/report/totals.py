@@ -1,8 +1,5 @@
 """A run's utilization, hours and waste: cheap enough to work out for every job."""
 
-from collections.abc import Mapping
-from types import MappingProxyType
-
 from jobwarden.model import readings
 from jobwarden.model.job import Allocation, Job
 from jobwarden.model.metrics import Signal
@@ -13,12 +10,12 @@ from jobwarden.model.usage import NodeUsage, Usage
 __all__ = ["Totals", "allocations", "cpu_count", "cpu_seconds", "node_cpu_time", "node_cpus", "totals"]
 
 
-def totals(job: Job, usage: Usage, sharers: Mapping[str, int] = MappingProxyType({})) -> Totals:
-    """Each job on a shared GPU is charged its part, so sums count it once. `sharers` overrides the count, by UUID."""
+def totals(job: Job, usage: Usage) -> Totals:
+    """Each job on a shared GPU is charged its part, so sums count it once."""
     held = allocations(job, usage)
     cpus = cpu_count(job, usage)
     cpu_utilization, wasted_cpu = _cpu_use(job, usage, held, cpus)
-    gpus, gpu_utilization, wasted_gpu = _gpu_use(job, usage, held, sharers)
+    gpus, gpu_utilization, wasted_gpu = _gpu_use(job, usage, held)
     return Totals(
         cpu_utilization=cpu_utilization,
         gpu_utilization=gpu_utilization,
@@ -84,9 +81,7 @@ def _cpu_use(
     return (busy / counted, wasted) if counted else (None, None)
 
 
-def _gpu_use(
-    job: Job, usage: Usage, held: tuple[Allocation, ...], sharers: Mapping[str, int]
-) -> tuple[float | None, float | None, float | None]:
+def _gpu_use(job: Job, usage: Usage, held: tuple[Allocation, ...]) -> tuple[float | None, float | None, float | None]:
     """The GPUs to charge, their utilization, and the GPU seconds wasted."""
     charged = busy = observed = 0.0
     wasted = None
@@ -97,8 +92,8 @@ def _gpu_use(
             continue
         count = len(allocation.gpus) or len(node.gpus)
         parts = max(count - len(node.gpus), 0) + 0.0
-        for uuid, gpu in node.gpus.items():
-            part = 1 / max(sharers.get(uuid, gpu.sharers), 1)
+        for gpu in node.gpus.values():
+            part = 1 / max(gpu.sharers, 1)
             parts += part
             if (utilization := gpu.utilization) is not None:
                 seconds = gpu.tallies[Signal.GPU_OBSERVED].total
