@@ -32,8 +32,9 @@ from remote_write import write
 
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
-from jobwarden.evaluator.cycle import MOST_TURNS, Evaluator
+from jobwarden.evaluator.cycle import Evaluator
 from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.turns import MOST_TURNS
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.metrics import Signal
@@ -60,9 +61,9 @@ class Central:
         os.environ["PATH"] = f"{directory}{os.pathsep}{os.environ['PATH']}"
         gc.set_threshold(100_000)  # as `jobwarden evaluator` does
         # Slurm's adapter and Prometheus take the time from the host, so they are told ours.
-        get = Client.get
+        ask = Client.ask
         mock.patch("time.time", self.wall).start()
-        mock.patch.object(Client, "get", lambda to, url, params: get(to, url, params | {"time": self._now})).start()
+        mock.patch.object(Client, "ask", lambda to, url, params: ask(to, url, params | {"time": self._now})).start()
         config = load(directory / "evaluator.yaml", EvaluatorConfig)
         wiring = Wiring(
             config=config,

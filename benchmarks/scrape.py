@@ -56,7 +56,7 @@ def main():
     nodes, cycles = [f"n{number}" for number in range(count)], []
     for _ in range(3):
         began, cpu = time.perf_counter(), time.process_time()
-        readings = telemetry.read(nodes, "0123456789")
+        readings = telemetry.read(nodes, nodes)
         seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
         cycles.append({"seconds": round(seconds, 2), "cpu_seconds": round(cpu, 2), "jobs": len(readings)})
     server.terminate()

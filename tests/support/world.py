@@ -9,7 +9,7 @@ from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.job import Allocation, Job, Queue, State
-from jobwarden.model.metrics import Signal
+from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.readings import GpuReading, Mapping, Reading
 from jobwarden.model.units import GIB, parse_duration
 from jobwarden.notify.base import DeliveryError
@@ -84,6 +84,13 @@ def fake_job(raw_id, wall, loads, nodes=1, **fields):
     return FakeJob(
         Job(raw_id=raw_id, state=State.RUNNING, started=wall, elapsed=0.0, nodes=tuple(held), **facts), loads
     )
+
+
+def _without_details(reading):
+    def stripped(part):
+        return replace(part, values={key: value for key, value in part.values.items() if METRICS[key].use == "policy"})
+
+    return replace(stripped(reading), gpus=tuple(map(stripped, reading.gpus)))
 
 
 class World:
@@ -169,7 +176,11 @@ class World:
 
     def read(self, nodes, detailed):
         self._call("read", TelemetryError)
-        return {fake.job.raw_id: fake.readings() for fake in self.jobs if fake.job.live}
+        return {
+            fake.job.raw_id: [one if one.node in detailed else _without_details(one) for one in fake.readings()]
+            for fake in self.jobs
+            if fake.job.live
+        }
 
     def mail_owner(self, notices):
         self._call("mail", DeliveryError)

@@ -1,14 +1,13 @@
 """Agents' pages with known values, and small servers that answer well or badly."""
 
 import contextlib
+import re
 import socketserver
 import ssl
 import threading
 import time
 
 from jobwarden.model.metrics import METRICS, Signal
-
-ALL = "0123456789"
 
 
 def job_series(jobid, clock, *, node="n1", cluster="lab", epoch="e1", mapping="proven", busy=0.25, **extra):
@@ -94,7 +93,7 @@ def flood(start):
 
 @contextlib.contextmanager
 def serving(answer, certificate=None):
-    """Answers each request's head (text) with bytes, or pieces of bytes. Gives HOST:PORT."""
+    """Answers each request (as text) with bytes, or pieces of bytes. Gives HOST:PORT."""
     closed = threading.Event()
 
     class Handler(socketserver.StreamRequestHandler):
@@ -103,7 +102,9 @@ def serving(answer, certificate=None):
                 head = b""
                 while (text := self.rfile.readline()).strip():
                     head += text
-                reply = answer(head.decode()) if head else b""
+                length = re.search(rb"Content-Length: (\d+)", head)
+                body = self.rfile.read(int(length[1])) if length else b""
+                reply = answer((head + body).decode()) if head else b""
                 for piece in [reply] if isinstance(reply, bytes) else reply:
                     if closed.is_set():
                         break

@@ -9,7 +9,6 @@ from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.connect import connect
 from tests.support.waiting import free_port, until
 from tests.telemetry.pages import (
-    ALL,
     assert_one_scrape,
     drip,
     flood,
@@ -36,30 +35,31 @@ def good(head):
 
 
 def nodes_read(telemetry, nodes):
-    return [reading.node for reading in telemetry.read(nodes, ALL).get("11", ())]
+    return [reading.node for reading in telemetry.read(nodes, nodes).get("11", ())]
 
 
-def test_each_node_is_read_and_jobs_take_turns_in_detail():
+def test_each_node_is_read_and_some_in_detail():
     with serving(good) as address:
-        readings = direct(address).read(["n2", "n1"], "24")
+        readings = direct(address).read(["n2", "n1"], ["n2"])
         assert direct(address).agents(["n1"]) == {"n1": AgentStatus("1.2", ("nvml",))}
-    for jobid, in_detail in {"11": False, "12": True, "7303[4]": True}.items():
-        assert [reading.node for reading in readings[jobid]] == ["n1", "n2"]
-        assert_one_scrape(readings[jobid][0])
-        assert (Signal.CPUS in readings[jobid][0].values) == in_detail
-    assert readings["12"][0].values[Signal.NODE_CPUS] == 64
+    assert set(readings) == {"11", "12", "7303[4]"}
+    for plain, detailed in readings.values():
+        assert (plain.node, detailed.node) == ("n1", "n2")
+        assert_one_scrape(plain)
+        assert Signal.CPUS not in plain.values
+        assert (detailed.values[Signal.CPUS], detailed.values[Signal.NODE_CPUS]) == (4, 64)
 
 
 def test_an_agent_speaks_only_for_its_own_node_and_cluster(caplog):
     series = job_series("1", 5) + job_series("2", 5, node="n2") + job_series("3", 5, cluster="other")
     with serving(lambda _: ok(page(series))) as address:
-        assert list(direct(address).read(["n1", "n3"], ALL)) == ["1"]
+        assert list(direct(address).read(["n1", "n3"], ["n1", "n3"])) == ["1"]
     assert "n3: its agent says that it is node n1 of cluster other" in caplog.text
 
 
 def test_a_series_given_twice_with_two_values_gives_no_reading():
     with serving(lambda _: ok(page(job_series("1", 5) + job_series("1", 5, busy=0) + job_series("2", 5)))) as address:
-        assert list(direct(address).read(["n1"], ALL)) == ["2"]
+        assert list(direct(address).read(["n1"], ["n1"])) == ["2"]
 
 
 def test_broken_agents_are_only_left_out():
@@ -102,7 +102,7 @@ def test_a_silent_agent_is_not_waited_for_again_and_its_late_answer_is_not_used(
             assert nodes_read(telemetry, ["n1", "n2"]) == ["n1"]
         until(lambda: len(asked) == 2)
         release.set()
-        assert until(lambda: telemetry.read(["n2"], ALL))["11"][0].clock > 2
+        assert until(lambda: telemetry.read(["n2"], ["n2"]))["11"][0].clock > 2
 
 
 def test_proxy_settings_are_ignored(monkeypatch):

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +15,9 @@ from jobwarden.telemetry.connect import connect
 from jobwarden.telemetry.history import history
 from tests.support.prometheus import prometheus, scrape_job, victoria_metrics
 from tests.support.waiting import until
-from tests.telemetry.pages import ALL, assert_one_scrape, live_page, ok, serving
+from tests.telemetry.pages import assert_one_scrape, live_page, ok, serving
+
+ODD_NODE = "gpu-1.a+b"
 
 
 @pytest.fixture(scope="module", params=[prometheus, victoria_metrics])
@@ -22,6 +25,7 @@ def store(request, tmp_path_factory):
     pages = {
         "steady": live_page(),
         "requeued": live_page(["20"], "n2"),
+        "odd": live_page(["11"], ODD_NODE),
         "claimant": live_page(["30"], "n3"),
         "rival": live_page(["30"], "n3", epoch="other"),
     }
@@ -29,45 +33,51 @@ def store(request, tmp_path_factory):
         targets = [stack.enter_context(serving(lambda _, name=name: ok(pages[name]()))) for name in pages]
         jobs = [scrape_job(f"replica-{name}", targets, replica=name, rack="r1") for name in "ab"]
         server = stack.enter_context(request.param(tmp_path_factory.mktemp("store"), jobs=jobs))
-        until(lambda: len(server.query("count_over_time(jobwarden_node_cpus[5m]) > 3")) == 8, "some scrapes", 120)
+        until(lambda: len(server.query("count_over_time(jobwarden_node_cpus[5m]) > 3")) == 10, "some scrapes", 120)
         config = PrometheusConfig(url=server.url)
         telemetry = connect(TelemetryConfig(prometheus=config), "lab")
         yield SimpleNamespace(config=config, telemetry=telemetry, pages=pages)
 
 
-@pytest.mark.parametrize(
-    ("detailed", "in_detail"), [(ALL, {"11", "12", "7303[4]"}), ("24", {"12", "7303[4]"}), ("13", {"11"}), ("", set())]
-)
-def test_every_job_is_read_and_some_in_detail(store, detailed, in_detail):
-    readings = store.telemetry.read(["n1"], detailed)
-    assert set(readings) == {"11", "12", "7303[4]"}
-    for jobid, (reading,) in readings.items():
+@pytest.mark.parametrize("detailed", [["n1", ODD_NODE], ["n1"], [ODD_NODE], []])
+@pytest.mark.parametrize("silent", [0, 5000], ids=["few nodes", "too many for a URL"])
+def test_every_node_is_read_and_some_in_detail(store, detailed, silent):
+    readings = store.telemetry.read(["n1", ODD_NODE, *(f"silent{number}" for number in range(silent))], detailed)
+    nodes = {jobid: sorted(reading.node for reading in found) for jobid, found in readings.items()}
+    assert nodes == {"11": [ODD_NODE, "n1"], "12": ["n1"], "7303[4]": ["n1"]}
+    for reading in chain(*readings.values()):
         assert_one_scrape(reading)
         details = reading.values.get(Signal.CPUS), reading.gpus[0].values.get(Signal.GPU_POWER)
-        assert details == ((4, 300) if jobid in in_detail else (None, None))
+        assert details == ((4, 300) if reading.node in detailed else (None, None))
         assert Signal.CPU_USER not in reading.values
 
 
 def test_the_nodes_signals_come_with_a_detailed_reading(store):
-    assert until(lambda: store.telemetry.read(["n1"], "2")["12"][0].values.get(Signal.NODE_CPUS)) == 64
+    assert until(lambda: store.telemetry.read(["n1", "n2"], ["n1"])["12"][0].values.get(Signal.NODE_CPUS)) == 64
+
+
+def test_a_nodes_name_is_only_text(store):
+    assert list(store.telemetry.read(["n2", 'x"} or {node=~"(', "n.", "\\"], [])) == ["20"]
 
 
 def test_a_new_epoch_replaces_the_old(store):
-    assert store.telemetry.read(["n2"], ALL)["20"][0].epoch == "e1"
+    assert store.telemetry.read(["n2"], ["n2"])["20"][0].epoch == "e1"
     store.pages["requeued"] = live_page(["20"], "n2", epoch="e2", busy=0.5)
     found = until(
-        lambda: [r for r in store.telemetry.read(["n2"], ALL).get("20", ()) if r.epoch == "e2" and r.clock > 4]
+        lambda: [r for r in store.telemetry.read(["n2"], ["n2"]).get("20", ()) if r.epoch == "e2" and r.clock > 4]
     )
     assert_one_scrape(found[0], busy=0.5)
 
 
-def test_two_agents_that_claim_one_node_give_no_reading(store, caplog):
-    assert [store.telemetry.read(["n3"], ALL) for _ in range(3)] == [{}, {}, {}]
+@pytest.mark.parametrize("detailed", [["n3"], []])
+def test_two_agents_that_claim_one_node_give_no_reading(store, caplog, detailed):
+    telemetry = connect(TelemetryConfig(prometheus=store.config), "lab")
+    assert [telemetry.read(["n3", "n9"], detailed) for _ in range(3)] == [{}, {}, {}]
     assert caplog.messages == ["series contradict each other, and are ignored, on n3"]
 
 
 def test_another_clusters_name_is_only_text(store):
-    assert connect(TelemetryConfig(prometheus=store.config), 'x"} or {cluster="lab').read(["n1"], ALL) == {}
+    assert connect(TelemetryConfig(prometheus=store.config), 'x"} or {cluster="lab').read(["n1"], ["n1"]) == {}
 
 
 def test_agents_are_listed(store):
@@ -76,18 +86,18 @@ def test_agents_are_listed(store):
 
 def test_history_steps_through_the_past(store):
     start = time.time()
-    clock = store.telemetry.read(["n1"], ALL)["11"][0].clock
-    until(lambda: store.telemetry.read(["n1"], ALL)["11"][0].clock > clock + 24)
+    clock = store.telemetry.read(["n1"], ["n1"])["12"][0].clock
+    until(lambda: store.telemetry.read(["n1"], ["n1"])["12"][0].clock > clock + 24)
     for lookback, step in [(120, 1), (2, 0.5), (3, 4)]:  # one query, several steps a query, and one step a query
         config = PrometheusConfig(url=store.config.url, lookback=Duration(lookback))
         snapshots = list(history(config, "lab", start, start + 8, step))
         assert [snapshot.wall - start for snapshot in snapshots] == [n * step for n in range(int(8 / step) + 1)]
-        seen = [snapshot for snapshot in snapshots if "11" in snapshot.readings]
+        seen = [snapshot for snapshot in snapshots if "12" in snapshot.readings]
         for snapshot in seen:
-            (reading,) = snapshot.readings["11"]
+            (reading,) = snapshot.readings["12"]
             assert_one_scrape(reading)
-            assert (reading.values[Signal.CPUS], snapshot.owners["11"]) == (4, ("ana", "bio", "gpu"))
-        assert seen[-1].readings["11"][0].clock > seen[0].readings["11"][0].clock
+            assert (reading.values[Signal.CPUS], snapshot.owners["12"]) == (4, ("ana", "bio", "gpu"))
+        assert seen[-1].readings["12"][0].clock > seen[0].readings["12"][0].clock
     assert [snapshot.readings for snapshot in history(store.config, "lab", start - 7200, start - 3600, 3600)] == [
         {},
         {},

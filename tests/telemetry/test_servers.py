@@ -14,8 +14,9 @@ from jobwarden.telemetry import query
 from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.connect import connect
 from tests.support.waiting import free_port
-from tests.telemetry.pages import ALL, drip, flood, hang, job_series, ok, serving
+from tests.telemetry.pages import drip, flood, hang, job_series, ok, serving
 
+NODES = [f"n{number}" for number in range(5000)]
 RESULT = [{"metric": labels, "values": [[10, str(value)]]} for labels, value in job_series("7", 10)]
 
 
@@ -52,13 +53,13 @@ def source(url, **options):
 )
 def test_anything_short_of_a_whole_answer_fails(answer, complaint):
     with serving(lambda _: answer) as address, pytest.raises(TelemetryError, match=complaint):
-        source(f"http://{address}").read(["n1"], ALL)
+        source(f"http://{address}").read(["n1"], ["n1"])
 
 
 def test_one_failed_query_of_many_fails_the_read():
-    answers = [ok(reply(isPartial=True)), *[ok(reply())] * 10]
+    answers = [ok(reply(isPartial=True)), *[ok(reply())] * 9]
     with serving(lambda _: answers.pop()) as address, pytest.raises(TelemetryError):
-        source(f"http://{address}").read(["n1"], "12")
+        source(f"http://{address}").read(NODES, NODES[::10])
 
 
 @pytest.mark.parametrize("start", [None, b"HTTP/1.0 200 OK\r\nX-Slow: ", b"HTTP/1.0 200 OK\r\n\r\n"])
@@ -66,18 +67,18 @@ def test_the_timeout_is_for_the_whole_reply(start):
     with serving(lambda _: drip(start) if start else hang()) as address:
         telemetry = source(f"http://{address}", timeout="0.5s")
         with pytest.raises(TelemetryError, match=r"no whole answer in 0\.5s"):
-            telemetry.read(["n1"], ALL)
+            telemetry.read(["n1"], ["n1"])
 
 
 def test_an_endless_reply_is_cut_off(monkeypatch):
     monkeypatch.setattr(query, "LARGEST_REPLY", 2**22)
     with serving(lambda _: flood(b"HTTP/1.0 200 OK\r\n\r\n")) as address, pytest.raises(TelemetryError, match="4 MiB"):
-        source(f"http://{address}").read(["n1"], ALL)
+        source(f"http://{address}").read(["n1"], ["n1"])
 
 
 def test_a_server_that_is_down_is_named():
     with pytest.raises(TelemetryError, match=r"api/v1/query: Connection refused$"):
-        source(f"http://127.0.0.1:{free_port()}").read(["n1"], ALL)
+        source(f"http://127.0.0.1:{free_port()}").read(["n1"], ["n1"])
 
 
 def test_secrets_and_headers_are_sent_and_a_token_can_be_rotated(tmp_path):
@@ -86,11 +87,11 @@ def test_secrets_and_headers_are_sent_and_a_token_can_be_rotated(tmp_path):
     with serving(lambda head: heads.append(head) or ok(reply())) as address:
         bearer = source(f"http://{address}/prefix/", token_file=str(secret), headers={"X-Scope-OrgID": "hpc"})
         secret.write_text("second\n")
-        bearer.read(["n1"], ALL)
-        source(f"http://{address}", username="ana", password_file=str(secret)).read(["n1"], ALL)
+        bearer.read(["n1"], ["n1"])
+        source(f"http://{address}", username="ana", password_file=str(secret)).read(["n1"], ["n1"])
         secret.unlink()
         with pytest.raises(TelemetryError, match="cannot read the secret"):
-            bearer.read(["n1"], ALL)
+            bearer.read(["n1"], ["n1"])
     assert heads[0].startswith("GET /prefix/api/v1/query?")
     assert {"Authorization: Bearer second", "X-Scope-OrgID: hpc"} <= set(heads[0].splitlines())
     assert "Authorization: Basic YW5hOnNlY29uZA==" in heads[1]
@@ -100,25 +101,27 @@ def test_tls_is_verified_and_has_the_same_deadline(tmp_path):
     authority, ca_file = trustme.CA(), str(tmp_path / "ca.pem")
     authority.cert_pem.write_to_path(ca_file)
     with serving(lambda _: ok(reply()), authority.issue_cert("127.0.0.1")) as address:
-        assert list(source(f"https://{address}", ca_file=ca_file).read(["n1"], ALL)) == ["7"]
+        assert list(source(f"https://{address}", ca_file=ca_file).read(["n1"], ["n1"])) == ["7"]
         with pytest.raises(TelemetryError, match="certificate verify failed"):
-            source(f"https://{address}").read(["n1"], ALL)
+            source(f"https://{address}").read(["n1"], ["n1"])
     with serving(lambda _: ok(reply()), authority.issue_cert("other.example")) as address:
         telemetry = source(f"https://{address}", ca_file=ca_file)
         with pytest.raises(TelemetryError, match="mismatch"):
-            telemetry.read(["n1"], ALL)
+            telemetry.read(["n1"], ["n1"])
     with serving(lambda _: drip(b"HTTP/1.0 200 OK\r\nX: "), authority.issue_cert("127.0.0.1")) as address:
         telemetry = source(f"https://{address}", ca_file=ca_file, timeout="1s")
         with pytest.raises(TelemetryError, match="no whole answer"):
-            telemetry.read(["n1"], ALL)
+            telemetry.read(["n1"], ["n1"])
 
 
-@pytest.mark.parametrize(("detailed", "queries"), [(ALL, 1), ("", 1), ("34", 11)])
-def test_the_number_of_queries_is_fixed(detailed, queries):
-    heads = []
-    with serving(lambda head: heads.append(head) or ok(reply([]))) as address:
-        assert source(f"http://{address}").read([f"n{number}" for number in range(5000)], detailed) == {}
-    assert len(heads) == queries
+@pytest.mark.parametrize(("detailed", "queries"), [(NODES, 1), ([], 6), (NODES[::10], 10)])
+def test_the_number_of_queries_is_fixed_and_each_reply_counts_only_for_its_own_nodes(detailed, queries):
+    requests = []
+    with serving(lambda request: requests.append(request) or ok(reply())) as address:
+        readings = source(f"http://{address}").read(NODES, detailed)
+    assert [reading.node for reading in readings["7"]] == ["n1"]
+    assert len(requests) == queries
+    assert max(len(request.splitlines()[0]) for request in requests) < 8000
 
 
 @settings(max_examples=60)
@@ -128,5 +131,5 @@ def test_a_damaged_reply_is_read_or_refused(edits):
     for place, replacement in edits[:3]:
         damaged[place : place + 1] = replacement
     with serving(lambda _: ok(bytes(damaged))) as address, contextlib.suppress(TelemetryError):
-        readings = source(f"http://{address}").read(["n1"], ALL)
+        readings = source(f"http://{address}").read(["n1"], ["n1"])
         assert all(reading.node == "n1" and reading.clock >= 0 for found in readings.values() for reading in found)

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from datetime import datetime
-from math import ceil
+from itertools import count
 
 from jobwarden.evaluator.canceller import Canceller
 from jobwarden.evaluator.health import Health
@@ -11,13 +11,13 @@ from jobwarden.evaluator.journal import Journal
 from jobwarden.evaluator.outbox import Outbox
 from jobwarden.evaluator.pause import Switch, read_switch
 from jobwarden.evaluator.runs import Runs
+from jobwarden.evaluator.turns import Turn, turn_of
 from jobwarden.evaluator.warner import warn_owners
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.database import LedgerError, ledger_errors
 from jobwarden.ledger.records import EvaluatorStatus, Frame
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Kind, Outcome
-from jobwarden.model.job import Job
 from jobwarden.model.readings import Readings
 from jobwarden.model.text import counted
 from jobwarden.model.verdict import Status, Step
@@ -32,9 +32,6 @@ from jobwarden.telemetry.base import TelemetryError
 
 log = logging.getLogger(__name__)
 
-JOBS_A_TURN = 1000  # past this, jobs take turns at having their details read and saved
-MOST_TURNS = 10
-
 
 class Evaluator:
     def __init__(self, wiring: Wiring, ledger: Ledger, clock: Clock, health: Health) -> None:
@@ -46,7 +43,7 @@ class Evaluator:
             self._runs = Runs(ledger)
             self._runs.restore_history(self._policy.windows)
         self._outbox = Outbox(self._journal)
-        self._turn = 0
+        self._cycles = count()
         self._rebooted = self._journal.time.lost_count  # until a frame says so
 
     @property
@@ -74,9 +71,9 @@ class Evaluator:
         journal, wiring, began = self._journal, self._wiring, self._journal.time.tick()
         queue = wiring.scheduler.queue()
         self._health.worked("scheduler")
-        detailed = self._next_turn(len(queue.jobs))
+        turn = turn_of(next(self._cycles), queue.jobs)
         now, wall = journal.time.tick(), journal.time.wall()
-        readings = self._read(queue.jobs, detailed)
+        readings = self._read(turn)
         switch = read_switch(wiring.config.state_path, self._switch.at)
         situation = Situation(
             policy=self._policy,
@@ -94,7 +91,7 @@ class Evaluator:
         resumed = self._judge(switch, situation)
         stopped = journal.cluster.stopped if interrupted else None
         frame = Frame(now, wall, sightings, situation.paused, resumed, queue.waiting, stopped)
-        self._record(frame, detailed, situation)
+        self._record(frame, turn, situation)
         self._rebooted = False
 
         runs = self._runs.live.values()
@@ -114,16 +111,10 @@ class Evaluator:
         for follow_up in self._wiring.follow_ups:
             follow_up.send_due(self._journal.time.wall())
 
-    def _next_turn(self, jobs: int) -> str:
-        """The last digits of the jobs whose turn it is."""
-        turns = min(ceil(jobs / JOBS_A_TURN), MOST_TURNS) or 1
-        self._turn += 1
-        return "0123456789"[self._turn % turns :: turns]
-
-    def _read(self, jobs: list[Job], detailed: str) -> Readings:
+    def _read(self, turn: Turn) -> Readings:
         """With no readings the jobs are still followed, and soon count as unknown."""
         try:
-            readings = self._wiring.telemetry.read({a.node for job in jobs if job.live for a in job.nodes}, detailed)
+            readings = self._wiring.telemetry.read(turn.nodes, turn.detailed)
         except TelemetryError as error:
             self._health.failed("telemetry", error)
             return {}
@@ -156,7 +147,7 @@ class Evaluator:
             journal.note(journal.action_on(subject, policy.rules[verdict.rule], verdict, Outcome.REHEARSED))
         return resumed
 
-    def _record(self, frame: Frame, detailed: str, situation: Situation) -> None:
+    def _record(self, frame: Frame, turn: Turn, situation: Situation) -> None:
         ledger, wiring, hold = self._ledger, self._wiring, situation.cluster.hold
         keep = wiring.config.retention
         status = EvaluatorStatus(
@@ -171,7 +162,7 @@ class Evaluator:
         )
         with self._journal.transaction():
             ledger.prune(situation.wall, situation.now, keep_jobs=keep.jobs, keep_readings=keep.readings)
-            self._runs.save(detailed, situation)
+            self._runs.save(turn, situation)
             for run in self._runs.just_ended.values():
                 for follow_up in wiring.follow_ups:
                     follow_up.job_ended(run.record())

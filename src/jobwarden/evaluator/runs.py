@@ -6,6 +6,7 @@ from math import ceil
 
 from msgspec.structs import replace
 
+from jobwarden.evaluator.turns import Turn
 from jobwarden.ledger.records import RunRecord, Sighting
 from jobwarden.ledger.writer import Ledger
 from jobwarden.measure.usage import fold
@@ -26,11 +27,12 @@ _FOR_POLICY = frozenset([signal for signal, metric in METRICS.items() if metric.
 
 
 class Run(Subject):
-    __slots__ = ("judged", "number", "usage")
+    __slots__ = ("judged", "number", "saved_quiet_since", "usage")
 
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record.id, record.job, record.case)
         self.number, self.usage, self.verdicts, self.judged = record.run, record.usage, record.verdicts, record.judged
+        self.saved_quiet_since = dict(record.case.quiet_since)
 
     def record(self) -> RunRecord:
         return RunRecord(self.id, self.number, self.job, self.usage, self.case, self.verdicts, self.judged)
@@ -97,12 +99,15 @@ class Runs:
         self._count_sharers()
         return sightings, grants
 
-    def save(self, detailed: str, situation: Situation) -> None:
-        """In a transaction. On a large cluster the runs take turns, but warnings and extensions never wait."""
+    def save(self, turn: Turn, situation: Situation) -> None:
+        """In a transaction. On a large cluster the runs take turns, but what a later decision rests on never waits."""
+        for run in self.live.values():
+            if run.case.quiet_since != run.saved_quiet_since:
+                self._unsaved[run.id], run.saved_quiet_since = run, dict(run.case.quiet_since)
         whole = self._unsaved | self.just_ended
         for run in self.live.values():
             case = run.case
-            if last_digit(run.job) in detailed:
+            if turn.includes(run.job):
                 whole[run.id] = run
             elif run.id not in whole and (case.standings or case.grants or case.unsettled == situation.now):
                 self._ledger.save_case(run.record())
@@ -144,10 +149,6 @@ class Runs:
         counts = Counter(uuid for uuid, _ in shared)
         for uuid, gpu in shared:
             gpu.sharers = max(gpu.sharers, counts[uuid])
-
-
-def last_digit(job: Job) -> str:
-    return job.raw_id.rstrip("]")[-1:]
 
 
 def _with_allocation(job: Job, known: Job) -> Job:

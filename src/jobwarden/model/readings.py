@@ -1,5 +1,6 @@
 """What one agent said of one job in one scrape. A signal that is missing is unknown."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -41,3 +42,12 @@ class Reading(Struct, frozen=True, array_like=True, gc=False):
 
 
 Readings = dict[str, list[Reading]]  # by raw job id, one a node
+
+
+def merge_readings(parts: Iterable[Readings]) -> Readings:
+    """Joins what was read from different nodes."""
+    merged: Readings = {}
+    for part in parts:
+        for jobid, readings in part.items():
+            merged.setdefault(jobid, []).extend(readings)
+    return merged

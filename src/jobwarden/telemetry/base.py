@@ -21,11 +21,10 @@ class AgentStatus(Struct, frozen=True):
 class Telemetry(Protocol):
     """Every method raises TelemetryError when it fails. A node that is silent is only left out."""
 
-    def read(self, nodes: Collection[str], detailed: str) -> Readings:
+    def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
         """The newest reading of each job on each node.
 
-        All carry the "policy" signals. Those whose raw id has its last digit in `detailed` carry the "report"
-        signals too, so that a large cluster can take turns.
+        All carry the "policy" signals, and those from the nodes in `detailed` the "report" signals too.
         """
 
     def agents(self, nodes: Collection[str]) -> dict[str, AgentStatus]:

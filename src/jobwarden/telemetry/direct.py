@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from jobwarden.config.telemetry import AgentsConfig
-from jobwarden.model.readings import Readings
+from jobwarden.model.readings import Readings, merge_readings
 from jobwarden.model.text import counted, printable
 from jobwarden.model.units import MIB
 from jobwarden.telemetry.base import AgentStatus, TelemetryError
@@ -40,22 +40,12 @@ class DirectTelemetry:
         self._silent_pool = ThreadPoolExecutor(_AT_ONCE, "retry")
         self._silent: dict[str, Future[Any]] = {}  # with the latest attempt
 
-    def read(self, nodes: Collection[str], detailed: str) -> Readings:
-        in_detail = re.compile(f".*[{detailed}][^0-9]*|" if detailed else "(?!)").fullmatch
-
+    def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
         def read_node(node: str) -> Readings:
-            found = (
-                series
-                for series in self._scrape(node, DETAILED_NAMES)
-                if series.metric["__name__"] in POLICY_NAMES or in_detail(series.metric.get("jobid", ""))
-            )
+            found = self._scrape(node, DETAILED_NAMES if node in detailed else POLICY_NAMES)
             return choose_readings(sort_into_tracks(found, self._cluster))[0]
 
-        readings: Readings = {}
-        for _, on_node in sorted(self._ask_all(nodes, read_node).items()):
-            for jobid, found in on_node.items():
-                readings.setdefault(jobid, []).extend(found)
-        return readings
+        return merge_readings(readings for _, readings in sorted(self._ask_all(nodes, read_node).items()))
 
     def agents(self, nodes: Collection[str]) -> dict[str, AgentStatus]:
         answers = self._ask_all(nodes, lambda node: agent_statuses(self._scrape(node, STATUS_NAMES)))

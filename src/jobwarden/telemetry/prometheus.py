@@ -1,24 +1,31 @@
-"""Readings from Prometheus: one query a cycle, or eleven when only some jobs are read in detail."""
+"""Readings from Prometheus: one query a cycle, or ten when only some nodes are read in detail."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from string import digits
+from math import ceil
+from typing import NamedTuple
 
 from jobwarden.config.telemetry import PrometheusConfig
-from jobwarden.model.metrics import METRICS
-from jobwarden.model.readings import Readings
+from jobwarden.model.readings import Readings, merge_readings
 from jobwarden.model.text import printable
 from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.query import QueryApi
-from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, agent_statuses, names
+from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, Series, agent_statuses
 from jobwarden.telemetry.tracks import sort_into_tracks
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 3  # queries
-_NODE_NAMES = DETAILED_NAMES & names(signal for signal, metric in METRICS.items() if metric.scope == "node")
+_DETAILED_PARTS, _OTHER_PARTS = 4, 6  # of about one size, when a tenth of the nodes is read in detail
+
+
+class _Part(NamedTuple):
+    """What one query asks for. It holds whole nodes, so that no reading is put together from two replies."""
+
+    names: frozenset[str]
+    nodes: frozenset[str]
 
 
 class PrometheusTelemetry:
@@ -27,32 +34,47 @@ class PrometheusTelemetry:
         self._cluster, self._lookback = cluster, config.lookback
         self._disputed_for: dict[str, int] = {}  # cycles in a row, by node
 
-    def read(self, nodes: Collection[str], detailed: str) -> Readings:
-        wanted = frozenset(nodes)
+    def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
+        parts = _parts(frozenset(nodes), frozenset(detailed))
+
+        def select(part: _Part) -> Iterator[Series]:
+            return self._api.select(part.names, part.nodes if len(parts) > 1 else (), self._lookback)
+
+        found: list[Readings] = []
+        disputed: set[str] = set()
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            replies = pool.map(lambda query: self._api.select(query[0], query[1], self._lookback), _queries(detailed))
-            tracks = [t for reply in replies for t in sort_into_tracks(reply, self._cluster) if t.node in wanted]
+            # The server works on the next parts while we decode this one.
+            for part, reply in zip(parts, pool.map(select, parts), strict=True):
+                readings, contradicted = choose_readings(
+                    track for track in sort_into_tracks(reply, self._cluster) if track.node in part.nodes
+                )
+                found.append(readings)
+                disputed |= contradicted
         finally:
             pool.shutdown(cancel_futures=True)
-        readings, disputed = choose_readings(tracks)
-        self._disputed_for = {node: self._disputed_for.get(node, 0) + 1 for node in sorted(disputed)}
-        # Replicas differ for a moment whenever a job's labels change, which is not worth a line.
-        if lasting := [node for node, cycles in self._disputed_for.items() if cycles == 2]:
-            log.warning("series contradict each other, and are ignored, on %s", printable(", ".join(lasting)))
-        return readings
+        self._note_disputes(disputed)
+        return merge_readings(found)
 
     def agents(self, nodes: Collection[str]) -> dict[str, AgentStatus]:
         statuses = agent_statuses(self._api.select(STATUS_NAMES))
         return {node: statuses[node] for node in nodes if node in statuses}
 
+    def _note_disputes(self, nodes: set[str]) -> None:
+        """Replicas differ for a moment whenever a job's labels change, which is not worth a line."""
+        self._disputed_for = {node: self._disputed_for.get(node, 0) + 1 for node in sorted(nodes)}
+        if lasting := [node for node, cycles in self._disputed_for.items() if cycles == 2]:
+            log.warning("series contradict each other, and are ignored, on %s", printable(", ".join(lasting)))
 
-def _queries(detailed: str) -> list[tuple[frozenset[str], str]]:
-    """Split by job, not by metric, so that no reading is put together from two replies."""
-    if set(digits) <= set(detailed):
-        return [(DETAILED_NAMES, "")]
-    if not detailed:
-        return [(POLICY_NAMES, "")]
-    # A large cluster. In tenths, the server works on one while we decode another, and no reply is huge.
-    tenths = [(DETAILED_NAMES if d in detailed else POLICY_NAMES, f'jobid=~".*{d}[^0-9]*"') for d in digits]
-    return [*tenths, (_NODE_NAMES, "")]  # last, so that it holds every scrape that the others do
+
+def _parts(nodes: frozenset[str], detailed: frozenset[str]) -> list[_Part]:
+    if nodes <= detailed:
+        return [_Part(DETAILED_NAMES, nodes)]
+    return _split(POLICY_NAMES, nodes - detailed, _OTHER_PARTS) + _split(
+        DETAILED_NAMES, nodes & detailed, _DETAILED_PARTS
+    )
+
+
+def _split(names: frozenset[str], nodes: frozenset[str], most: int) -> list[_Part]:
+    ordered, size = sorted(nodes), ceil(len(nodes) / most) or 1
+    return [_Part(names, frozenset(ordered[start : start + size])) for start in range(0, len(nodes), size)]

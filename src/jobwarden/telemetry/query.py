@@ -1,5 +1,6 @@
 """The query API of Prometheus, VictoriaMetrics, Thanos and Mimir. Anything short of a whole answer fails."""
 
+import re
 from collections.abc import Collection, Iterator
 from math import ceil
 
@@ -49,14 +50,15 @@ class QueryApi:
         )
 
     def select(
-        self, names: Collection[str], matcher: str = "", span: float | None = None, end: float | None = None
+        self, names: Collection[str], nodes: Collection[str] = (), span: float | None = None, end: float | None = None
     ) -> Iterator[Series]:
-        """The raw samples of `span` seconds, or else the current values. By default the server sets `end`."""
-        cluster = msgspec.json.encode(self._cluster).decode()
-        matchers = [f'__name__=~"{"|".join(sorted(names))}"', f"cluster={cluster}", matcher]
-        query = "{" + ",".join(filter(None, matchers)) + "}" + (f"[{ceil(span)}s]" if span else "")
+        """The raw samples of `span` seconds, or else the current values. By default of every node, and as of now."""
+        matchers = [f"__name__=~{_any_of(names)}", f"cluster={_quoted(self._cluster)}"]
+        if nodes:
+            matchers.append(f"node=~{_any_of(nodes)}")
+        query = "{" + ",".join(matchers) + "}" + (f"[{ceil(span)}s]" if span else "")
         params = self._options | {"query": query} | ({} if end is None else {"time": f"{end:.3f}"})
-        return self._decode(self._client.get(self._url, params), "matrix" if span else "vector")
+        return self._decode(self._client.ask(self._url, params), "matrix" if span else "vector")
 
     def _decode(self, body: bytearray, result_type: str) -> Iterator[Series]:
         try:
@@ -70,3 +72,12 @@ class QueryApi:
             yield from map(_decode_series, reply.data.result)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise TelemetryError(f"{self._url}: not a Prometheus reply: {printable(str(error))}") from error
+
+
+def _any_of(values: Collection[str]) -> str:
+    """Prometheus looks each one up in its index, unless more is escaped than must be, as `re.escape` would."""
+    return _quoted("|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in sorted(values)))
+
+
+def _quoted(text: str) -> str:
+    return msgspec.json.encode(text).decode()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
+from urllib.parse import urlencode
 
 import requests
 import requests.adapters
@@ -20,6 +21,8 @@ from jobwarden.model.text import printable
 from jobwarden.model.units import MIB, format_bytes, format_duration
 from jobwarden.system.files import read_secret
 from jobwarden.telemetry.base import TelemetryError
+
+_LONGEST_QUERY_STRING = 4000  # proxies commonly refuse a request line of 8 kB
 
 
 class Client:
@@ -44,18 +47,27 @@ class Client:
             except OSError as error:
                 raise UsageError(f"cannot use the CA file {ca_file}: {error.strerror}") from error
 
-    def get(self, url: str, params: Mapping[str, str] | None = None) -> bytearray:
+    def get(self, url: str) -> bytearray:
+        return self._send(requests.Request("GET", url))
+
+    def ask(self, url: str, params: dict[str, str]) -> bytearray:
+        """Parameters that are too long for the URL go in a POST."""
+        if len(urlencode(params)) > _LONGEST_QUERY_STRING:
+            return self._send(requests.Request("POST", url, data=params))
+        return self._send(requests.Request("GET", url, params=params))
+
+    def _send(self, request: requests.Request) -> bytearray:
         timeout: Any = urllib3.Timeout(total=self._timeout)
         try:
-            request = requests.Request("GET", url, self._headers | self._authorization(), params=params).prepare()
+            request.headers = self._headers | self._authorization()
             # No Session: it is what adds proxies, .netrc and redirects.
             with (
                 closing(_Adapter()) as adapter,
-                adapter.send(request, stream=True, timeout=timeout, verify=self._ca_file or True) as response,
+                adapter.send(request.prepare(), stream=True, timeout=timeout, verify=self._ca_file or True) as response,
             ):
-                return self._body(url, response)
+                return self._body(request.url, response)
         except (OSError, ValueError, urllib3.exceptions.HTTPError, UsageError) as error:
-            raise TelemetryError(f"{url}: {self._cause(error)}") from error
+            raise TelemetryError(f"{request.url}: {self._cause(error)}") from error
 
     def _authorization(self) -> dict[str, str]:
         """Read anew each time, so that a secret can be rotated."""
