@@ -186,12 +186,15 @@ def main():
     options = parser.parse_args()
     if options.jobs < 10:
         parser.error("--jobs accepts 10 or more")
+    if options.lean:
+        os.environ["GOGC"] = "40"  # Prometheus then takes 1.4 times its live memory, not twice
     cycles = [*range(START, START + HOUR + 1, MINUTE if options.whole_hour else 30 * MINUTE), *TIMED]
     jobs = make_jobs(options.jobs, TIMED[-1])
     with tempfile.TemporaryDirectory() as name, prometheus(Path(name) / "prometheus", flags=FLAGS) as server:
         directory = Path(name)
         prepare(directory, server.url)
         series, sample = fill(server, jobs, cycles, options.lean)
+        print(f"Prometheus holds {series:,} series", flush=True)
         figures = list(play(server, directory, jobs, cycles, sample))
         server.stop()
         verdicts = check(directory, jobs, options.jobs)

@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from jobwarden.policy import conditions
 from jobwarden.policy.extension import requested
@@ -48,7 +49,7 @@ def test_the_truth_lies_within_a_tracks_bounds(seconds, span):
             track.forget(span)
             track.add_counters("a", clock, (busy, observed), clock)
             read_to = clock
-    low, high, _ = track.bounds(span)
+    low, high, _ = astuple(track.bounds(span))
     assert low - 1e-9 <= sum(load for load, _, _ in seconds[:read_to][-span:]) / span <= high + 1e-9
 
 
@@ -65,7 +66,7 @@ def test_a_long_window_is_thinned_and_still_convicts():
 def test_an_impossible_difference_is_unobserved(totals):
     track = Track(from_origin=True)
     track.add_counters("a", 60, totals, 60)
-    assert track.bounds(60) == (0, 1, None)
+    assert astuple(track.bounds(60)) == (0, 1, None)
 
 
 @given(st.lists(st.sampled_from(["jobwarden:idle-ok=", "1", "9" * 20, "h", "m", ".", " ", "-"]) | st.text(max_size=3)))

@@ -1,12 +1,16 @@
 """The kinds of value that config files hold. Each reads itself from text and says what it accepts."""
 
 import re
+from functools import lru_cache
 from typing import Self
 
 from msgspec import Struct
 
 from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.units import format_duration, format_percent, parse_duration, parse_percent
+
+# Every verdict of every cycle spells out its rule's.
+_duration_text, _percent_text = lru_cache(format_duration), lru_cache(format_percent)
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -21,7 +25,7 @@ class Duration(float):
         return cls(parse_duration(text))
 
     def __str__(self) -> str:
-        return format_duration(self)
+        return _duration_text(self)
 
 
 class Percent(float):
@@ -32,7 +36,7 @@ class Percent(float):
         return cls(parse_percent(text))
 
     def __str__(self) -> str:
-        return format_percent(self)
+        return _percent_text(self)
 
 
 class Address(str):

@@ -14,6 +14,8 @@ from jobwarden.policy.history import History
 from jobwarden.policy.selection import exemption_for, matches
 from jobwarden.policy.situation import Situation
 
+_USED = Evidence(Status.CLEAR, "the job has used a GPU")
+
 
 def decide(rule: Rule, job: Job, history: History, case: Case, situation: Situation) -> tuple[Verdict, Standing]:
     """The verdict, and the standing to remember. It changes none of its arguments."""
@@ -26,8 +28,9 @@ def decide(rule: Rule, job: Job, history: History, case: Case, situation: Situat
 
     cancellable = policy.cancels(rule) and not job.protected
     warning = None if cancellable and standing.no_deadline else standing.warning
-    parts = _parts(rule, job, history, case, situation)
-    evidence = _evidence(rule, job, parts, case, warning)
+    used = rule.only_if == "never_used" and case.gpu_peak >= rule.below
+    parts = [] if used else _parts(rule, job, history, case, situation)
+    evidence = _USED if used else _evidence(rule, job, parts, warning)
     extended_to, extension_left = extension(case.grants, rule.max_extension or 0)
     extended = max(extended_to - now, 0)
 
@@ -35,8 +38,8 @@ def decide(rule: Rule, job: Job, history: History, case: Case, situation: Situat
     if warning and evidence.status is Status.CLEAR:
         step, warning = Step.ALL_CLEAR, None
     elif warning:
-        counting = not isinstance(parts, Doubt) and evidence.status is Status.BREACH and not extended
-        read_at = min(part.track.read_at for part in parts) if counting and isinstance(parts, list) else None
+        counting = evidence.status is Status.BREACH and not extended
+        read_at = min(part.track.read_at for part in parts) if counting and not isinstance(parts, Doubt) else None
         warning = _follow(rule, warning, evidence, read_at, case, situation)
 
     if evidence.status is Status.BREACH and not isinstance(parts, Doubt):
@@ -95,9 +98,7 @@ def _parts(rule: Rule, job: Job, history: History, case: Case, situation: Situat
     return parts
 
 
-def _evidence(rule: Rule, job: Job, parts: list[Part] | Doubt, case: Case, warning: Warned | None) -> Evidence:
-    if rule.only_if == "never_used" and case.gpu_peak >= rule.below:
-        return Evidence(Status.CLEAR, "the job has used a GPU")
+def _evidence(rule: Rule, job: Job, parts: list[Part] | Doubt, warning: Warned | None) -> Evidence:
     if isinstance(parts, Doubt):
         return Evidence(Status.UNKNOWN, parts.reason)
     evidence = weigh(rule, parts, warning.gpus if warning else ())

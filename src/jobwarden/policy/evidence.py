@@ -1,7 +1,6 @@
 """Whether a job's readings prove it under a rule's threshold, over it, or neither."""
 
 from statistics import fmean
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -16,7 +15,7 @@ from jobwarden.policy.track import LONGEST_LAG, Track
 MARGIN = 1e-9  # so that rounding cannot put a job at exactly the threshold under it
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True, gc=False):
     """A GPU or a node that a rule looks at."""
 
     node: str
@@ -26,7 +25,7 @@ class Part(NamedTuple):
     weight: float = 1.0
 
 
-class Doubt(NamedTuple):
+class Doubt(Struct, frozen=True, gc=False):
     obstacle: Obstacle
     reason: str
 
@@ -135,7 +134,8 @@ def recent_span(span: float, track: Track, interval: float) -> float:
 
 
 def _measure(rule: Rule, part: Part, span: float) -> Measurement:
-    low, high, use = part.track.bounds(span)
+    bounds = part.track.bounds(span)
+    low, high, use = bounds.low, bounds.high, bounds.use
     if rule.metric in ("memory", "gpu_memory") and use is not None:
         # A job needs its peak, however briefly.
         use = low = part.track.highest(span)

@@ -43,10 +43,10 @@ def _note_activity(rule: Rule, subject: Subject, situation: Situation) -> None:
         return
     span, quiet_since = min(rule.over / 4, 5 * MINUTE), subject.case.quiet_since
     bounds = [track.bounds(recent_span(span, track, situation.policy.interval)) for track in tracks]
-    if all(high < rule.below for _, high, _ in bounds):
+    if all(each.high < rule.below for each in bounds):
         if quiet_since.get(rule.name, 0) is None:
             quiet_since[rule.name] = situation.now
-    elif any(low >= rule.below for low, _, _ in bounds):
+    elif any(each.low >= rule.below for each in bounds):
         quiet_since[rule.name] = None
 
 

@@ -2,7 +2,8 @@
 
 from array import array
 from bisect import bisect_right
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobwarden.model.units import DAY, MINUTE
 
@@ -12,7 +13,7 @@ ROUNDING = 0.01  # agents export three decimals
 FINE_POINTS = 256
 
 
-class Bounds(NamedTuple):
+class Bounds(Struct, frozen=True, gc=False):
     low: float  # the busy share if all unobserved time was idle
     high: float  # and if it was all busy
     use: float | None
