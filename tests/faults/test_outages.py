@@ -110,15 +110,17 @@ def test_when_every_job_goes_quiet_at_once_only_the_admins_hear():
         assert [action.kind for action in site.ledger_actions() if not action.jobid] == ["hold", "hold_end"]
 
 
-@pytest.mark.parametrize("moment", ["after the warning", "just before scancel"])
+@pytest.mark.parametrize("moment", ["after the warning", "just before scancel", "in a reboot"])
 def test_a_requeued_job_is_not_cancelled_on_the_warning_of_its_earlier_run(moment):
-    with SlurmSite() as site:
+    with SlurmSite(prolog=moment == "in a reboot") as site:
         job = site.submit("ana", load=0)
         with site.start_until_warning(job):
             if moment == "after the warning":
                 site.lab.run("scontrol", "requeue", job)
-            else:
+            elif moment == "just before scancel":
                 site.around_scancel("before", f"scontrol requeue {job}")
+            else:
+                troubles.reboot_node(site, job)
         site.until(lambda: site.lab.state(job) == "PENDING", "the requeue")
         time.sleep(2)  # slurmd refuses a launch within the second of the requeue
         site.lab.run("scontrol", "update", f"JobId={job}", "StartTime=now")

@@ -1,4 +1,4 @@
-"""What can go wrong around the evaluator. Each is a block, and the fault is mended when it ends."""
+"""What can go wrong around the evaluator. Most are blocks, and the fault is mended when they end."""
 
 import signal
 import socketserver
@@ -103,6 +103,14 @@ def agent_state_damaged(site):
         yield
         with suppress(FileNotFoundError), (site.dir / "node1/agent-state.json").open("r+b") as file:
             file.truncate(100)
+
+
+def reboot_node(site, job):
+    """Slurm finds the node gone and requeues its job. The agent comes back with no state."""
+    with agent_state_lost(site):
+        site.lab.run("scontrol", "update", "NodeName=node1", "State=DOWN", "Reason=reboot")
+        site.lab.wait_for(job, "PENDING")
+        site.lab.run("scontrol", "update", "NodeName=node1", "State=RESUME")
 
 
 @contextmanager

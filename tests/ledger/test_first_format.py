@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from jobwarden.evaluator.past import from_ledger
 from jobwarden.evaluator.pause import Switch, read_switch, write_switch
+from jobwarden.evaluator.replay.past import from_ledger
 from jobwarden.model.job import State
 from jobwarden.report.totals import totals
 from tests.support.world import IDLE_RULE, World

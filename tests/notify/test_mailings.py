@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from jobwarden.config.notify import DigestsConfig
-from jobwarden.evaluator import mailings as module
-from jobwarden.evaluator.mailings import Mailings, last_digest_time
+from jobwarden.evaluator.follow_ups import mailings as module
+from jobwarden.evaluator.follow_ups.mailings import Mailings, last_digest_time
 from jobwarden.ledger.digests import outbox
 from jobwarden.ledger.records import EvaluatorStatus
 from jobwarden.ledger.writer import Ledger

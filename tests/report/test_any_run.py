@@ -12,9 +12,10 @@ from jobwarden.model.readings import Mapping
 from jobwarden.model.report import Report
 from jobwarden.model.settings import Duration
 from jobwarden.model.units import GIB
+from jobwarden.report.array import render_array
 from jobwarden.report.build import build_report
 from jobwarden.report.js1 import js1
-from jobwarden.report.text import plain_report, render_array
+from jobwarden.report.text import plain_report
 from tests.support.runs import Gpu, Node, run_of
 
 FIGURES = st.sampled_from([None, 0, 0.001, 0.3, 1, 4, 64, 300 * GIB])

@@ -5,9 +5,9 @@ import pytest
 
 from jobwarden.model.job import State
 from jobwarden.model.readings import Mapping
-from jobwarden.model.report import GpuReport, Machine, NodeReport, Report
+from jobwarden.model.report import GpuReport, Machine, NodeReport, Report, Totals
 from jobwarden.model.units import GIB
-from jobwarden.report.totals import Totals, totals
+from jobwarden.report.totals import totals
 from tests.support.runs import Gpu, Node, idle_gpu, report_of, run_of, unused_node
 
 

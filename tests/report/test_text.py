@@ -6,8 +6,9 @@ from rich.console import Console
 
 from jobwarden.model.job import State
 from jobwarden.model.units import GIB
+from jobwarden.report.array import render_array
 from jobwarden.report.glyphs import sparkline
-from jobwarden.report.text import plain_report, render_array, render_report
+from jobwarden.report.text import plain_report, render_report
 from tests.support.runs import Gpu, Node, forum_case, idle_gpu, report_of
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import pwd
 from collections.abc import Mapping
 
 from jobwarden.agent.cgroup_job import CgroupJob
@@ -11,6 +10,7 @@ from jobwarden.probes import proc
 from jobwarden.probes.cgroup import trees
 from jobwarden.probes.cgroup_files import pids_below
 from jobwarden.schedulers.node import CgroupNames
+from jobwarden.system.users import known_name
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,8 @@ class CgroupJobs:
                 continue
             except OSError:
                 return None
-        return {name for name in map(_user_name, uids) if name}
+        # A uid with no name is a container's or a service's: a job's owner always has one.
+        return set(filter(None, map(known_name, uids)))
 
     def _search_roots(self, now: float) -> None:
         if not (mounted := trees(self._config.cgroup_root)):
@@ -100,11 +101,3 @@ class CgroupJobs:
             job.walk(now)
             self._jobs[place] = job
             del self._passed_over[place]
-
-
-def _user_name(uid: int) -> str | None:
-    """A uid with no name is a container's or a service's: a job's owner always has one."""
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return None

@@ -81,9 +81,8 @@ def _signals(source: GpuSource, devices: list[Device]) -> Check:
     for _ in range(_WATCH_GPUS_FOR):
         time.sleep(1)
         for sample in source.drain().samples:
-            observed[sample.device.uuid] = observed.get(sample.device.uuid, 0) + sample.growth.get(
-                Signal.GPU_OBSERVED, 0
-            )
+            if sample.device.uuid in observed:
+                observed[sample.device.uuid] += sample.growth.get(Signal.GPU_OBSERVED, 0)
     if blind := [uuid for uuid, seconds in observed.items() if seconds < _WATCH_GPUS_FOR / 2]:
         detail = f"too little activity signal to enforce on {listed(blind)}"
         return Check("GPU activity", "warn", detail, "none exists for A100 slices; elsewhere, upgrade the driver")

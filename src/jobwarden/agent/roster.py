@@ -1,6 +1,7 @@
 """Which runs are on this node and what each was granted, from their processes, the prolog and the scheduler."""
 
 from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -14,6 +15,8 @@ from jobwarden.system.clock import Clock
 _LONGEST_PROLOG = 30  # a file written longer before the job's first process may be an earlier run's
 _SHORTEST_PATIENCE, _LONGEST_PATIENCE = 2, 300  # between questions about a run that the scheduler does not list
 _ENDS_REMEMBERED = 1000
+
+T = TypeVar("T")
 
 
 class Roster:
@@ -91,14 +94,9 @@ class Roster:
         del self.runs[run.jobid]
         state = run.state
         if state.grant and state.held is not None and (strays := state.used - state.held.keys()):
-            self._strays[run.jobid] = state.grant.restarts, strays
-            if len(self._strays) > _ENDS_REMEMBERED:
-                del self._strays[next(iter(self._strays))]
+            _remember(self._strays, run.jobid, (state.grant.restarts, strays))
         if run.probe:
-            self._ended.pop(run.jobid, None)
-            self._ended[run.jobid] = run.state.seen
-            if len(self._ended) > _ENDS_REMEMBERED:
-                del self._ended[next(iter(self._ended))]
+            _remember(self._ended, run.jobid, state.seen)
 
     def _recall_strays(self) -> None:
         """A run can outlast its cgroup, which may come and go with each step."""
@@ -135,6 +133,13 @@ class Roster:
     def _is_fresh(self, note: PrologNote, run: Run) -> bool:
         written = self._clock.monotonic() - (self._clock.wall() - note.written)
         return written > max(run.state.born - _LONGEST_PROLOG, self._ended.get(run.jobid, float("-inf")))
+
+
+def _remember(latest: dict[str, T], jobid: str, fact: T) -> None:
+    latest.pop(jobid, None)
+    latest[jobid] = fact
+    if len(latest) > _ENDS_REMEMBERED:
+        del latest[next(iter(latest))]
 
 
 def _continues(state: RunState, probe: JobProbe) -> bool:

@@ -17,9 +17,9 @@ from http import HTTPStatus
 from typing import Any
 
 from jobwarden.config.agent import AgentConfig, TlsConfig
-from jobwarden.model.errors import JobwardenError, UsageError
-from jobwarden.model.settings import Address
+from jobwarden.model.errors import UsageError
 from jobwarden.system.files import read_secret
+from jobwarden.system.network import listen_on
 
 LARGEST_REQUEST = 16 * 1024
 MOST_CONNECTIONS = 128
@@ -36,7 +36,7 @@ class MetricsServer(socketserver.ThreadingMixIn, socketserver.BaseServer):
     def __init__(self, config: AgentConfig, scrape: Callable[[], bytes]) -> None:
         self._config, self._scrape = config, scrape
         self.reload_secrets()
-        self.socket = _from_systemd() or _listen(config.listen)
+        self.socket = _from_systemd() or listen_on(config.listen)
         self.socket.setblocking(False)
         self._clients: Counter[str] = Counter()
         self._counting = threading.Lock()
@@ -143,14 +143,6 @@ def _from_systemd() -> socket.socket | None:
         raise UsageError("the socket unit must have exactly one ListenStream")
     os.set_inheritable(_SYSTEMD_SOCKET, False)
     return socket.socket(fileno=_SYSTEMD_SOCKET)
-
-
-def _listen(address: Address) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server((address.host, address.port), family=family)
-    except OSError as error:
-        raise JobwardenError(f"cannot listen on {address}: {error.strerror}") from error
 
 
 def _tls_context(tls: TlsConfig) -> ssl.SSLContext:

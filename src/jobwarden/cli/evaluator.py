@@ -12,9 +12,9 @@ from jobwarden.cli.options import config_option
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
 from jobwarden.evaluator.cycle import Evaluator
+from jobwarden.evaluator.follow_ups.mailings import Mailings
+from jobwarden.evaluator.follow_ups.summaries import Summaries
 from jobwarden.evaluator.health import Health
-from jobwarden.evaluator.mailings import Mailings
-from jobwarden.evaluator.summaries import Summaries
 from jobwarden.evaluator.wiring import FollowUp, Wiring
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.writer import Ledger

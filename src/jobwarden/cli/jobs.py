@@ -11,7 +11,7 @@ from jobwarden.model.listing import GROUPINGS, MOST_ROWS, GroupBy, GroupRow, Job
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_time, parse_since
 from jobwarden.report.jobs import as_csv, as_record, groups_table, jobs_table
-from jobwarden.web.munge import user_name
+from jobwarden.system.users import user_name
 
 TABLE_ROWS = 40
 WIDEST = 200  # columns; narrower, and a table would cut its figures short

@@ -8,7 +8,8 @@ from jobwarden.cli.client import Client, UnreachableError, job_id, print_json, s
 from jobwarden.cli.options import json_option
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.report import Report
-from jobwarden.report.text import render_array, render_report
+from jobwarden.report.array import render_array
+from jobwarden.report.text import render_report
 
 
 @click.command("report")

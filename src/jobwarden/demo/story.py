@@ -17,7 +17,7 @@ from jobwarden.model.settings import Address
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_percent
 from jobwarden.policy.describe import describe_test
-from jobwarden.report.build import build_report
+from jobwarden.report.build import report_on
 from jobwarden.report.text import render_report
 
 PATIENCE = 180  # seconds; the story takes about 25
@@ -87,8 +87,7 @@ def _mail(mail: EmailMessage, *, whole: bool) -> Panel | Text:
 def _conclude(console: Console, site: DemoSite, cluster: DemoCluster) -> None:
     outcomes = []
     for record in site.ledger.runs_where("1"):
-        job, settings = record.job, site.config.diagnosis
-        report = build_report(job, record.usage, cluster=CLUSTER, scheduler=cluster.kind, run=0, settings=settings)
+        job, report = record.job, report_on(record, CLUSTER, cluster.kind, site.config.diagnosis)
         console.print(f"\n$ jobwarden report {job.jobid}", style="bold")
         console.print(render_report(report), soft_wrap=True)
         steps = [_DONE[a.kind][0] for a in site.ledger.actions_where("run_id = ?", [record.id]) if a.kind in _DONE]

@@ -3,10 +3,10 @@
 import math
 
 from jobwarden.diagnosis.subject import Subject, Told, busy, demand
-from jobwarden.diagnosis.wording import amount, listed, of_cpus, where
+from jobwarden.diagnosis.wording import amount, of_cpus, where
 from jobwarden.model.job import State
 from jobwarden.model.report import NodeReport
-from jobwarden.model.text import counted
+from jobwarden.model.text import counted, listed
 from jobwarden.model.units import GIB, HOUR, MINUTE, format_bytes, format_duration, format_percent
 
 HEADROOM = 1.25
@@ -28,12 +28,16 @@ def idle_nodes(subject: Subject) -> Told | None:
     launch = subject.directives.launch
     launcher = f"`{launch} torchrun --nnodes={len(report.nodes)} ...`" if gpus else f"`{launch.split()[0]}` and MPI"
     return Told(
-        f"{'Nothing was started' if nothing else 'Nothing worked'} on {listed(node.node for node in idle)}"
-        f"{f', which left {held} idle' if held else ''}. The job ran on {listed(node.node for node in working)} only.",
+        f"{'Nothing was started' if nothing else 'Nothing worked'} on {_named(idle)}"
+        f"{f', which left {held} idle' if held else ''}. The job ran on {_named(working)} only.",
         f"The script starts on the first node alone. Reach the others with a distributed launcher: {launcher}. "
         f"Without a launcher, `{launch.split()[0]}` just runs a full copy of the program on each. "
         f"Or ask for {counted(len(working), 'node')}: {_ask_for_nodes(subject, len(working), working)}.",
     )
+
+
+def _named(nodes: list[NodeReport]) -> str:
+    return listed((node.node for node in nodes), most=4)
 
 
 def too_many_nodes(subject: Subject) -> Told | None:

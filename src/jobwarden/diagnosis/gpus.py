@@ -4,9 +4,9 @@ from itertools import groupby
 from statistics import fmean
 
 from jobwarden.diagnosis.subject import Subject, Told, busiest_timeline, busy, demand, mean_use, usable_cpus, use
-from jobwarden.diagnosis.wording import amount, listed, of_cpus, where
+from jobwarden.diagnosis.wording import amount, of_cpus, where
 from jobwarden.model.report import GpuReport, NodeReport, Timeline
-from jobwarden.model.text import counted
+from jobwarden.model.text import counted, listed
 from jobwarden.model.units import GIB, MINUTE, format_bytes, format_duration, format_percent
 
 UNTOUCHED_BYTES = GIB  # an empty GPU shows up to several hundred MiB that the driver keeps

@@ -1,7 +1,5 @@
 """Numbers and names as they read in a sentence."""
 
-from collections.abc import Iterable
-
 from jobwarden.model.report import NodeReport, Report
 
 
@@ -12,11 +10,6 @@ def amount(count: float) -> str:
 
 def of_cpus(count: float) -> str:
     return f"{amount(count)} CPU" + ("" if amount(count) == "1" else "s")
-
-
-def listed(names: Iterable[str], most: int = 4) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
 def where(report: Report, node: NodeReport) -> str:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 
+from jobwarden.evaluator.array_hold import count_toward_hold
 from jobwarden.evaluator.journal import Journal
 from jobwarden.evaluator.pause import read_switch
 from jobwarden.evaluator.runs import Run
@@ -105,35 +106,8 @@ class Canceller:
             self._open[action.run_id] = action
             return
         self._journal.note(action, mail=action.outcome is Outcome.DONE, post=True)
-        if action.outcome is Outcome.DONE and job.array:
-            self._count_for_array(action, job, job.array)
-
-    def _count_for_array(self, cancel: Action, job: Job, array: str) -> None:
-        situation, journal = self._situation, self._journal
-        rule = situation.policy.rules.get(cancel.verdict.rule) if cancel.verdict else None
-        if rule is None or rule.hold_array_after is None or situation.policy.modes[rule.name] != "enforce":
-            return
-        cancels = situation.cluster.pace.array_cancels
-        count = cancels.get(array, (0, 0))[1] + 1
-        cancels[array] = situation.now, count
-        if count < rule.hold_array_after or situation.paused or situation.cluster.hold:
-            return
-        del cancels[array]
-        action = Action(
-            at=journal.time.wall(),
-            kind=Kind.HOLD_ARRAY,
-            outcome=Outcome.INTENDED,
-            detail=f"{count} tasks of array {array} were cancelled",
-            **{name: getattr(cancel, name) for name in ("run_id", "jobid", "user", "verdict", "rule", "rule_text")},
-        )
-        journal.note(action)
-        journal.commit()
-        try:
-            self._wiring.scheduler.hold_pending(job)
-            action.outcome = Outcome.DONE
-        except SchedulerError as error:
-            action.outcome, action.detail = Outcome.FAILED, str(error)
-        journal.note(action, mail=action.outcome is Outcome.DONE, post=True)
+        if action.outcome is Outcome.DONE:
+            count_toward_hold(action, job, self._situation, self._wiring.scheduler, self._journal)
 
 
 def _identity(job: Job) -> object:

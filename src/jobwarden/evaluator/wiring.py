@@ -9,7 +9,7 @@ from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import Action
 from jobwarden.notify.base import Notice, Notifier
-from jobwarden.report.build import build_report
+from jobwarden.report.build import report_on
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.telemetry.base import Telemetry
 
@@ -33,12 +33,5 @@ class Wiring(Struct, frozen=True, kw_only=True):
     follow_ups: tuple[FollowUp, ...] = ()
 
     def notice(self, record: RunRecord, action: Action) -> Notice:
-        report = build_report(
-            record.job,
-            record.usage,
-            cluster=self.cluster,
-            scheduler=self.scheduler.kind,
-            run=record.run,
-            settings=self.config.diagnosis,
-        )
+        report = report_on(record, self.cluster, self.scheduler.kind, self.config.diagnosis)
         return Notice(record.job, action, next(iter(report.findings), None), self.link(record))

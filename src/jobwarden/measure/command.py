@@ -1,6 +1,5 @@
 """Runs one command, and measures it as an agent would a job."""
 
-import getpass
 import os
 import shlex
 import signal
@@ -30,6 +29,7 @@ from jobwarden.probes.nvml.source import NvmlSource
 from jobwarden.probes.process_tree import ProcessTree
 from jobwarden.probes.threads import ThreadWatch
 from jobwarden.report.build import build_report
+from jobwarden.system.users import own_name
 
 SETTINGS = DiagnosisSettings(min_runtime=Duration(10))
 FIRST_WAIT, LONGEST_WAIT = 0.05, 1.0  # between samples; a short command gets a few too
@@ -60,7 +60,7 @@ class _Run:
         self._tree = ProcessTree(os.getpid(), include_root=False)
         self._usage = Usage(step=LONGEST_WAIT)
         self._host, cpus = short_host(socket.gethostname()), cpus or self._machine.usable_cpus
-        user, started, self._origin = _user(), time.time(), time.monotonic()
+        user, started, self._origin = own_name(), time.time(), time.monotonic()
         self.process = CommandProcess(argv)
         self._job = Job(
             jobid=str(self.process.pid),
@@ -110,10 +110,3 @@ class _Run:
 
     def _strangers(self) -> set[int]:
         return self._inherited | self._source.pids
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's uid may have no name
-        return str(os.getuid())

@@ -5,10 +5,9 @@ import math
 from jobwarden.measure.timeline import halve, record
 from jobwarden.model.job import Job, State
 from jobwarden.model.metrics import COUNTERS, METRICS, Signal
-from jobwarden.model.readings import GpuReading, Reading, Values
+from jobwarden.model.readings import ROUNDING, GpuReading, Reading, Values
 from jobwarden.model.usage import MOST_STEPS, GpuUsage, Measured, NodeUsage, Series, Tally, Usage
 
-ROUNDING = 0.01  # seconds by which two counters may disagree
 SLOWEST_SCRAPE = 150.0  # a longer wait between readings, and one of over three steps, is drawn as a gap
 CLOCK_LEAD = 120.0  # how far an agent's clock may run ahead of the scheduler's, which is read at another moment
 

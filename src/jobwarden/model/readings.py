@@ -9,6 +9,8 @@ from jobwarden.model.metrics import Signal
 
 Values = dict[Signal, float]
 
+ROUNDING = 0.01  # seconds by which two counters may disagree, since agents export three decimals
+
 
 class Mapping(StrEnum):
     """How sure the agent is of which GPUs the job holds on its node."""

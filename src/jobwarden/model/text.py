@@ -1,6 +1,6 @@
 """Untrusted text: job names, comments, user names and the output of other programs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 
 def printable(text: str, limit: int = 200) -> str:
@@ -14,5 +14,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Iterable[str], most: int = 40) -> str:
-    ordered = sorted(names)
-    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most:,} more" if len(ordered) > most else "")
+    """In the order given, or sorted if they have none."""
+    every = sorted(names) if isinstance(names, Set) else list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")

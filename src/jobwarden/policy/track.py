@@ -5,11 +5,11 @@ from bisect import bisect_right
 
 from msgspec import Struct
 
+from jobwarden.model.readings import ROUNDING
 from jobwarden.model.units import DAY, MINUTE
 
 LONGEST_LAG = 5 * MINUTE  # how much older than its arrival a reading may be
 LONGEST_GAP = 1000 * DAY  # so that a nonsensical clock cannot swallow the digits of later steps
-ROUNDING = 0.01  # agents export three decimals
 FINE_POINTS = 256
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from jobwarden.diagnosis.diagnose import diagnose, fully_checked
 from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.ledger.records import RunRecord
 from jobwarden.model.job import Job
 from jobwarden.model.readings import Mapping
 from jobwarden.model.report import GpuReport, NodeReport, Report, share
@@ -62,6 +63,12 @@ def build_report(
         notes=list(_notes(job, usage, report, settings, unread)),
         diagnosed=fully_checked(report, settings),
         findings=diagnose(report, settings),
+    )
+
+
+def report_on(record: RunRecord, cluster: str, scheduler: str, settings: DiagnosisSettings) -> Report:
+    return build_report(
+        record.job, record.usage, cluster=cluster, scheduler=scheduler, run=record.run, settings=settings
     )
 
 

@@ -1,13 +1,11 @@
 """A run's utilization, hours and waste: cheap enough to work out for every job."""
 
-from jobwarden.model import readings
 from jobwarden.model.job import Allocation, Job
 from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Mapping
 from jobwarden.model.report import Totals, share
 from jobwarden.model.units import HOUR
 from jobwarden.model.usage import NodeUsage, Usage
-
-__all__ = ["Totals", "allocations", "cpu_count", "cpu_seconds", "node_cpu_time", "node_cpus", "totals"]
 
 
 def totals(job: Job, usage: Usage) -> Totals:
@@ -99,7 +97,7 @@ def _gpu_use(job: Job, usage: Usage, held: tuple[Allocation, ...]) -> tuple[floa
                 seconds = gpu.tallies[Signal.GPU_OBSERVED].total
                 busy += utilization * seconds
                 observed += seconds
-                if node.mapping is not readings.Mapping.UNPROVEN:
+                if node.mapping is not Mapping.UNPROVEN:
                     wasted = (wasted or 0.0) + (1 - utilization) * min(seconds, job.elapsed) * part
         charged += parts * count / max(count, len(node.gpus))  # a slice that is made anew appears under two UUIDs
     if not charged:

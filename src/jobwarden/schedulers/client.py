@@ -1,7 +1,6 @@
 """What both adapters share: running a scheduler's commands, and the checks before they act on a job."""
 
 import os
-import pwd
 import re
 from collections.abc import Iterable, Mapping
 from subprocess import CompletedProcess
@@ -56,10 +55,3 @@ def require_cancellable(job: Job, current: Job | None) -> None:
         raise SchedulerError(f"job {job.jobid} is never cancelled: {reason}")
     if current.state is not State.RUNNING:
         raise SchedulerError(f"job {job.jobid} is {current.state}, not RUNNING")
-
-
-def caller_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())

@@ -5,10 +5,8 @@ from collections.abc import Iterable
 from itertools import combinations
 
 from jobwarden.model.metrics import Signal
-from jobwarden.model.readings import Reading, Readings
+from jobwarden.model.readings import ROUNDING, Reading, Readings
 from jobwarden.telemetry.tracks import Ambiguous, Scrape, Track, newest_scrape, values_at
-
-_ROUNDING = 0.01  # seconds; stores keep a limited number of digits
 
 
 def choose_readings(tracks: Iterable[Track]) -> tuple[Readings, set[str]]:
@@ -68,5 +66,5 @@ def _one_agent(a: Reading, b: Reading) -> bool:
     return (
         a.epoch == b.epoch
         and a.mapping is b.mapping
-        and all(-_ROUNDING <= grown <= elapsed + _ROUNDING for grown in growth)
+        and all(-ROUNDING <= grown <= elapsed + ROUNDING for grown in growth)
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from flask import g, request
 from werkzeug.exceptions import Forbidden, Unauthorized
 
+from jobwarden.system.users import user_name
 from jobwarden.web import munge
 from jobwarden.web.links import Signer
 from jobwarden.web.site import Site
@@ -66,7 +67,7 @@ def _by_link(signer: Signer) -> Viewer:
 def _by_munge(credential: str) -> str:
     target = f"{request.path}?{request.query_string.decode('latin-1')}"
     try:
-        return munge.user_name(munge.verified_uid(credential, target))
+        return user_name(munge.verified_uid(credential, target))
     except munge.BadCredentialError as error:
         raise Unauthorized(str(error)) from error
 

@@ -12,7 +12,7 @@ from jobwarden.model.action import Action
 from jobwarden.model.job import Job
 from jobwarden.model.report import Report
 from jobwarden.model.text import printable
-from jobwarden.report.build import build_report
+from jobwarden.report.build import report_on
 from jobwarden.report.explain import Explanation, build_explanation
 from jobwarden.web.access import site, viewer
 
@@ -50,14 +50,7 @@ def evaluator_status(ledger: Reader) -> EvaluatorStatus:
 
 
 def report_of(record: RunRecord, status: EvaluatorStatus) -> Report:
-    return build_report(
-        record.job,
-        record.usage,
-        cluster=status.cluster,
-        scheduler=status.scheduler,
-        run=record.run,
-        settings=site().config.diagnosis,
-    )
+    return report_on(record, status.cluster, status.scheduler, site().config.diagnosis)
 
 
 def explanation_of(ledger: Reader, runs: list[RunRecord]) -> Explanation:

@@ -5,7 +5,6 @@ another service opens nothing here. munged decodes each only once.
 """
 
 import hashlib
-import pwd
 import re
 
 from jobwarden.model.errors import JobwardenError
@@ -37,13 +36,6 @@ def verified_uid(credential: str, target: str) -> int:
     if not uid or payload != _payload(target):
         raise BadCredentialError("the MUNGE credential was not made for this request")
     return int(uid[1])
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def _payload(target: str) -> bytes:

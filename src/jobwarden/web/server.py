@@ -12,7 +12,8 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from jobwarden.config.evaluator import EvaluatorConfig
-from jobwarden.model.errors import JobwardenError, UsageError
+from jobwarden.model.errors import UsageError
+from jobwarden.system.network import listen_on
 from jobwarden.web.app import create_app
 from jobwarden.web.links import job_path
 from jobwarden.web.site import Site
@@ -35,7 +36,7 @@ class WebServer:
         self.port = config.listen.port  # once entered, the real one, also when 0 was asked for
 
     def __enter__(self) -> Self:
-        listener = self._bind()
+        listener = listen_on(self._site.config.listen)
         self.port = listener.getsockname()[1]
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that has to wait
         self._server: Any = create_server(
@@ -86,15 +87,6 @@ class WebServer:
         while not self._stopping.is_set():
             # With poll, since select fails once the process has over 1,024 files open.
             wasyncore.loop(timeout=1, use_poll=True, map=self._channels, count=1)
-
-    def _bind(self) -> socket.socket:
-        listen = self._site.config.listen
-        family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
-        try:
-            return socket.create_server((listen.host, listen.port), family=family)
-        except OSError as error:
-            cause = str(error.strerror or error).partition(" (while")[0]
-            raise JobwardenError(f"cannot listen on {listen}: {cause}") from error
 
     def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """Takes off the path prefix, if a proxy has not."""

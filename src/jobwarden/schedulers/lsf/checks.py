@@ -8,8 +8,9 @@ from jobwarden.model.check import Check
 from jobwarden.model.job import Queue
 from jobwarden.model.text import counted
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client, caller_name
+from jobwarden.schedulers.client import Client
 from jobwarden.schedulers.lsf.settings import read_cluster_name, read_lsf_conf
+from jobwarden.system.users import own_name
 
 _PROFILE = "give this process the PATH and LSF_ENVDIR that profile.lsf sets"
 
@@ -31,7 +32,7 @@ def lsf_checks(client: Client, queue: Callable[[], Queue], *, cancelling: bool) 
         conf = read_lsf_conf(client)
     except SchedulerError as error:
         return [reading, Check("lsf.conf", "fail", str(error), _PROFILE)]
-    user = caller_name()
+    user = own_name()
     admins = (_answer(client, r"LSF administrators: *(.*)", "lsclusters", "-l") or "").split()
     rights = [_seeing(client, user, admins), *([_cancelling(user, admins, conf)] if cancelling else [])]
     return [reading, *_settings(conf), *rights]

@@ -7,8 +7,9 @@ from jobwarden.model.check import Check
 from jobwarden.model.job import Queue
 from jobwarden.model.text import counted
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client, caller_name
+from jobwarden.schedulers.client import Client
 from jobwarden.schedulers.slurm.settings import read_settings
+from jobwarden.system.users import own_name
 
 # Setting, the word that it needs, how bad its lack is, what that costs, and the line to write.
 _NEEDS: tuple[tuple[str, str, Literal["warn", "fail"], str, str], ...] = (
@@ -53,7 +54,7 @@ def _settings(settings: dict[str, str]) -> list[Check]:
 
 
 def _rights(client: Client, settings: dict[str, str], cancelling: bool) -> list[Check]:
-    user = caller_name()
+    user = own_name()
     operator = user in ("root", settings.get("SlurmUser", "").partition("(")[0]) or _is_operator(client, user)
     fix = f"run as SlurmUser, or make {user} an operator: sacctmgr add user {user} account=ACCOUNT adminlevel=operator"
     checks = [

@@ -1,12 +1,12 @@
 """From squeue's record to ours."""
 
-import pwd
 from sys import intern
 
 from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.job import LIVE_STATES, Allocation, Job, State
 from jobwarden.schedulers.slurm import gres
 from jobwarden.schedulers.slurm.records import Record, cpus_by_node, number
+from jobwarden.system.users import user_name
 
 HETEROGENEOUS = "it is part of a heterogeneous job, and cancelling one part can end them all"
 SCRONTAB = "it comes from scrontab, and cancelling it would disable its owner's crontab entry"
@@ -46,7 +46,7 @@ def started_job(record: Record, now: float) -> Job | None:
         jobid=jobid,
         raw_id=str(record.job_id),
         array=array,
-        user=intern(record.user_name or _user_name(record.user_id)),
+        user=intern(_owner(record)),
         state=state,
         started=float(started),
         elapsed=_elapsed(record, started, ended or now),
@@ -142,10 +142,9 @@ def _wants_gpus(record: Record) -> bool:
     return any(map(gres.names_gpus, filter(None, totals + shares)))
 
 
-def _user_name(uid: int | None) -> str:
-    if uid is None:
+def _owner(record: Record) -> str:
+    if record.user_name:
+        return record.user_name
+    if record.user_id is None:
         raise ValueError("a job has no owner")
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except (KeyError, OverflowError):
-        return str(uid)
+    return user_name(record.user_id)

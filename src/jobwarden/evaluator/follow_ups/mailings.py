@@ -9,7 +9,7 @@ from typing import NamedTuple, get_args
 
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.notify import DigestsConfig, Weekday
-from jobwarden.evaluator.mailings_content import WEEK, Contents
+from jobwarden.evaluator.follow_ups.contents import WEEK, Contents
 from jobwarden.ledger.database import ledger_errors
 from jobwarden.ledger.digests import Queued, dequeue, enqueue, outbox
 from jobwarden.ledger.records import RunRecord

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from jobwarden.evaluator.replay import PastCycle
+from jobwarden.evaluator.replay.player import PastCycle
 from jobwarden.ledger.reader import Reader, decode_job
 from jobwarden.model.job import Allocation, Job, State
 from jobwarden.model.readings import Mapping, Reading

@@ -15,7 +15,7 @@ from jobwarden.model.report import Report
 from jobwarden.model.text import printable
 from jobwarden.model.units import DAY, HOUR, format_duration, format_percent
 from jobwarden.notify.views import Digest, Exempted, Hours, Recurring, RunView, Summary, finding_view
-from jobwarden.report.build import build_report
+from jobwarden.report.build import report_on
 from jobwarden.report.text import plain_report
 from jobwarden.report.totals import totals
 
@@ -98,15 +98,7 @@ class Contents:
         return [record for run_id in run_ids if (record := self._ledger.run(run_id))]
 
     def _report(self, record: RunRecord) -> Report:
-        settings = self._config.diagnosis
-        return build_report(
-            record.job,
-            record.usage,
-            cluster=self._cluster,
-            scheduler=self._scheduler,
-            run=record.run,
-            settings=settings,
-        )
+        return report_on(record, self._cluster, self._scheduler, self._config.diagnosis)
 
     def _view_with_report(self, record: RunRecord) -> RunView:
         """The findings stand apart from the 80-column figures, so that they wrap on a phone."""
