@@ -13,6 +13,7 @@ import sys
 import time
 import urllib.request
 from pathlib import Path
+from statistics import linear_regression
 
 import psutil
 
@@ -64,15 +65,24 @@ def steady(seconds):
 
 
 def churn(_):
-    """10,000 jobs come and go, after 2,000 that fill the allocator's pools and the agent's bounded tables."""
+    """40,000 jobs come and go, after 2,000 that fill the allocator's pools and the agent's bounded tables.
+
+    The resident size moves up and down by whole arenas of 1 MiB, so growth is the slope of a line through all sizes.
+    """
     with eight_gpu_lab() as lab, lab.network():
         agent = start_agent(lab, gpus=8, jobs=0)
-        sizes, files = [], []
-        for first in range(1, 12_000, 2000):
+        sizes, files, firsts = [], [], range(1, 42_000, 2000)
+        for first in firsts:
             lab.run(sys.executable, HERE / "passing_jobs.py", AGENT_PORT, first, 2000, node="node1", timeout=3600)
             sizes.append(tree_memory(agent, "rss"))  # PSS moves with whatever else runs Python
             files.append(psutil.Process(agent.pid).num_fds())
-        return {"rss_mib": sizes, "open_files": files, "met": sizes[-1] - sizes[0] < 1}
+        growth = linear_regression(firsts, sizes).slope * 10_000
+        return {
+            "rss_mib": sizes,
+            "mib_per_10000_jobs": round(growth, 2),
+            "open_files": sorted(set(files)),
+            "met": growth < 1 and files[-1] <= files[0],
+        }
 
 
 def eight_gpu_lab():

@@ -1,8 +1,11 @@
+import gc
 import os
 import shutil
+from types import FunctionType, ModuleType
 
 import pytest
 
+from jobwarden.agent import roster
 from jobwarden.model.job import State
 from jobwarden.model.metrics import Signal
 from tests.support.paper_node import SCOPE
@@ -150,3 +153,29 @@ def test_jobs_that_come_and_go_leave_no_descriptor_open(node):
     node.finish(1)
     node.tick()
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_job_that_has_ended_leaves_nothing_behind(node, monkeypatch):
+    monkeypatch.setattr(roster, "_ENDS_REMEMBERED", 10)
+    node.start()
+    held = []
+    for first in (1000, 2000, 3000):
+        jobids = range(first, first + 40)
+        for jobid in jobids:
+            node.prolog(jobid, "0")
+            node.submit(jobid, [0])
+        assert len(node.tick(2).jobs) == 40
+        for jobid in jobids:
+            node.finish(jobid)
+        assert not node.tick(2).jobs
+        held.append(objects_held_by(node.agent))
+    assert held[2] == held[1]
+
+
+def objects_held_by(root):
+    seen, unread = {}, [root]
+    while unread:
+        if id(one := unread.pop()) not in seen and not isinstance(one, type | ModuleType | FunctionType):
+            seen[id(one)] = one
+            unread += gc.get_referents(one)
+    return sum(len(one) for one in seen.values() if isinstance(one, dict | set | list))
