@@ -67,6 +67,13 @@ groups:
         annotations:
           summary: "The evaluator of {{ $labels.cluster }} runs but finishes no cycle."
 
+      - alert: JobwardenCyclesTooSlow
+        expr: jobwarden_evaluator_cycle_duration_seconds > 60
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cycles of {{ $labels.cluster }} take over a minute, which can keep jobs from being cancelled."
+
       - alert: JobwardenSourceFailing
         expr: jobwarden_evaluator_source_up{source!="mail"} == 0
         for: 10m

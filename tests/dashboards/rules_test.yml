@@ -80,6 +80,8 @@ tests:
       - {series: 'jobwarden_evaluator_source_up{cluster="sick",source="mail"}', values: 0x40}
       - {series: 'jobwarden_evaluator_source_up{cluster="sick",source="scheduler"}', values: 0x40}
       - {series: 'jobwarden_evaluator_source_up{cluster="well",source="mail"}', values: 1x33 0x7}
+      - {series: 'jobwarden_evaluator_cycle_duration_seconds{cluster="sick"}', values: 70x40}
+      - {series: 'jobwarden_evaluator_cycle_duration_seconds{cluster="well"}', values: 6x30 70x10}
       - {series: 'jobwarden_evaluator_hold{cluster="sick"}', values: 1x40}
       - {series: 'jobwarden_evaluator_hold{cluster="well"}', values: 0x40}
       - {series: 'jobwarden_evaluator_allocated_gpus{cluster="sick"}', values: 100x40}
@@ -94,6 +96,12 @@ tests:
             exp_annotations: {summary: The evaluator of sick runs but finishes no cycle.}
           - exp_labels: {cluster: new, severity: critical}
             exp_annotations: {summary: The evaluator of new runs but finishes no cycle.}
+      - alertname: JobwardenCyclesTooSlow
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {cluster: sick, severity: warning}
+            exp_annotations:
+              summary: The cycles of sick take over a minute, which can keep jobs from being cancelled.
       - alertname: JobwardenMailFailing
         eval_time: 35m
         exp_alerts:

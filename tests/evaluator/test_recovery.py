@@ -145,3 +145,17 @@ def test_a_job_keeps_its_gpus_in_the_ledger_when_the_scheduler_forgets_them(worl
         job.change(state=state, nodes=(Allocation("node1", 4),), unlisted_gpus=True)
         world.run("1m")
     assert [(run.job.gpu_count, run.job.unlisted_gpus) for run in world.ledger.runs_where("1")] == [(2, False)]
+
+
+@pytest.mark.parametrize("slow", ["read", "lookup"])
+def test_a_cycle_that_is_too_slow_cancels_nothing_and_says_so(world, slow):
+    job = world.submit(0)
+    world.run("119m")
+    world.hooks[slow] = lambda: world.clock.advance(61)
+    world.run("1m")
+    verdict = world.verdict(job)
+    assert (world.cancelled, verdict.step, verdict.obstacle, verdict.warned) == ([], None, "stale", True)
+    assert verdict.reason.endswith("took too long to act on its readings")
+    job.advance(61)
+    world.run("3m")
+    assert len(world.cancelled) == 1

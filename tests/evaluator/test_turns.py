@@ -5,7 +5,7 @@ import pytest
 from jobwarden.evaluator import turns
 from jobwarden.model.job import Allocation, State
 from jobwarden.model.metrics import Signal
-from tests.support.world import fake_job
+from tests.support.world import IDLE_RULE, fake_job
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +75,32 @@ def test_a_crash_does_not_forget_which_jobs_were_busy_before_an_outage(world):
     world.restart()
     world.run("3h")
     assert (len(world.mailed("hold")), world.cancelled) == (1, [])
+
+
+def test_a_crash_does_not_forget_a_short_burst_of_work(make_world):
+    world = make_world(IDLE_RULE | {"only_if": "never_used", "grace": "2h"})
+    jobs = [on_own_node(world, 0, user=f"user{number % 2}") for number in range(20)]
+    world.run("100m")
+    for fake in jobs:  # each in a minute of its own, which a restart may skip
+        fake.loads = [0.15]
+        world.run("1m")
+        fake.loads = [0]
+    world.restart()
+    world.run("2h")
+    assert (world.mails, world.cancelled) == ([], [])
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_busy_node_counts_before_its_turn_has_told_its_cpus(make_world, restart):
+    over = "1h" if restart else "2m"
+    world = make_world({"name": "cpu", "metric": "cpu_utilization", "below": "30%", "over": over})
+    for number in range(20):
+        fake = world.submit(nodes=2)
+        fake.change(nodes=tuple(Allocation(f"{kind}{number}", 4) for kind in ("idle", "busy")))
+        fake.idle_nodes = {f"idle{number}"}
+    world.run("100m")
+    if restart:
+        world.restart()
+    world.run("80m")
+    assert world.mails == []
+    assert {record.verdicts[0].status for record in world.ledger.live_runs()} == {"clear"}

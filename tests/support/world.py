@@ -31,6 +31,7 @@ class FakeJob:
         self.job, self.loads = job, loads
         self.cpu_load, self.memory, self.gpu_memory = 1.0, 8 * GIB, 40 * GIB
         self.mapping, self.silent_nodes, self.index_shift = Mapping.PROVEN, set(), 0
+        self.idle_nodes = set()  # where it uses no CPU
         self.epoch, self.clock = 0, 0.0
         self.lose_state()
 
@@ -63,7 +64,7 @@ class FakeJob:
                 held.node,
                 str(self.epoch),
                 self.clock,
-                values,
+                values | ({Signal.CPU: 0.0} if held.node in self.idle_nodes else {}),
                 tuple(self._gpu(int(index)) for index in held.gpus),
                 self.mapping,
                 self.job.restarts,

@@ -28,21 +28,23 @@ def store(request, tmp_path_factory):
         "odd": live_page(["11"], ODD_NODE),
         "claimant": live_page(["30"], "n3"),
         "rival": live_page(["30"], "n3", epoch="other"),
+        "holder": live_page(["40"], "n4"),
+        "jobless rival": live_page([], "n4"),
     }
     with ExitStack() as stack:
         targets = [stack.enter_context(serving(lambda _, name=name: ok(pages[name]()))) for name in pages]
         jobs = [scrape_job(f"replica-{name}", targets, replica=name, rack="r1") for name in "ab"]
         server = stack.enter_context(request.param(tmp_path_factory.mktemp("store"), jobs=jobs))
-        until(lambda: len(server.query("count_over_time(jobwarden_node_cpus[5m]) > 3")) == 10, "some scrapes", 120)
+        until(lambda: len(server.query("count_over_time(jobwarden_node_cpus[5m]) > 3")) == 14, "some scrapes", 120)
         config = PrometheusConfig(url=server.url)
         telemetry = connect(TelemetryConfig(prometheus=config), "lab")
         yield SimpleNamespace(config=config, telemetry=telemetry, pages=pages)
 
 
 @pytest.mark.parametrize("detailed", [["n1", ODD_NODE], ["n1"], [ODD_NODE], []])
-@pytest.mark.parametrize("silent", [0, 5000], ids=["few nodes", "too many for a URL"])
+@pytest.mark.parametrize("silent", [0, 1000], ids=["few nodes", "too many for a URL"])
 def test_every_node_is_read_and_some_in_detail(store, detailed, silent):
-    readings = store.telemetry.read(["n1", ODD_NODE, *(f"silent{number}" for number in range(silent))], detailed)
+    readings = store.telemetry.read(["n1", ODD_NODE, *(f"silent-node-{number}" for number in range(silent))], detailed)
     nodes = {jobid: sorted(reading.node for reading in found) for jobid, found in readings.items()}
     assert nodes == {"11": [ODD_NODE, "n1"], "12": ["n1"], "7303[4]": ["n1"]}
     for reading in chain(*readings.values()):
@@ -57,7 +59,7 @@ def test_the_nodes_signals_come_with_a_detailed_reading(store):
 
 
 def test_a_nodes_name_is_only_text(store):
-    assert list(store.telemetry.read(["n2", 'x"} or {node=~"(', "n.", "\\"], [])) == ["20"]
+    assert list(store.telemetry.read(["n2", 'x"} or {node=~"(', "n.", "\\"], ["n2"])) == ["20"]
 
 
 def test_a_new_epoch_replaces_the_old(store):
@@ -69,11 +71,12 @@ def test_a_new_epoch_replaces_the_old(store):
     assert_one_scrape(found[0], busy=0.5)
 
 
-@pytest.mark.parametrize("detailed", [["n3"], []])
-def test_two_agents_that_claim_one_node_give_no_reading(store, caplog, detailed):
+@pytest.mark.parametrize("node", ["n3", "n4"])
+@pytest.mark.parametrize("in_detail", [True, False])
+def test_two_agents_that_claim_one_node_give_no_reading(store, caplog, node, in_detail):
     telemetry = connect(TelemetryConfig(prometheus=store.config), "lab")
-    assert [telemetry.read(["n3", "n9"], detailed) for _ in range(3)] == [{}, {}, {}]
-    assert caplog.messages == ["series contradict each other, and are ignored, on n3"]
+    assert [telemetry.read([node, "n9"], [node] * in_detail) for _ in range(3)] == [{}, {}, {}]
+    assert caplog.messages == [f"series contradict each other, and are ignored, on {node}"]
 
 
 def test_another_clusters_name_is_only_text(store):

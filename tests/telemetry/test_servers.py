@@ -16,7 +16,7 @@ from jobwarden.telemetry.connect import connect
 from tests.support.waiting import free_port
 from tests.telemetry.pages import drip, flood, hang, job_series, ok, serving
 
-NODES = [f"n{number}" for number in range(5000)]
+NODES = [f"n{number}" for number in range(30_000)]
 RESULT = [{"metric": labels, "values": [[10, str(value)]]} for labels, value in job_series("7", 10)]
 
 
@@ -57,7 +57,7 @@ def test_anything_short_of_a_whole_answer_fails(answer, complaint):
 
 
 def test_one_failed_query_of_many_fails_the_read():
-    answers = [ok(reply(isPartial=True)), *[ok(reply())] * 9]
+    answers = [ok(reply(isPartial=True)), *[ok(reply())] * 49]
     with serving(lambda _: answers.pop()) as address, pytest.raises(TelemetryError):
         source(f"http://{address}").read(NODES, NODES[::10])
 
@@ -114,8 +114,8 @@ def test_tls_is_verified_and_has_the_same_deadline(tmp_path):
             telemetry.read(["n1"], ["n1"])
 
 
-@pytest.mark.parametrize(("detailed", "queries"), [(NODES, 1), ([], 6), (NODES[::10], 10)])
-def test_the_number_of_queries_is_fixed_and_each_reply_counts_only_for_its_own_nodes(detailed, queries):
+@pytest.mark.parametrize(("detailed", "queries"), [(NODES, 1), ([], 30), (NODES[::10], 50)])
+def test_the_number_of_queries_is_bounded_and_each_reply_counts_only_for_its_own_nodes(detailed, queries):
     requests = []
     with serving(lambda request: requests.append(request) or ok(reply())) as address:
         readings = source(f"http://{address}").read(NODES, detailed)

@@ -10,9 +10,10 @@ from jobwarden.evaluator.runs import Run
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.job import Job, State
+from jobwarden.model.text import counted
 from jobwarden.model.units import MINUTE
-from jobwarden.model.verdict import Step, Verdict
-from jobwarden.policy.evidence import freshness
+from jobwarden.model.verdict import Obstacle, Step, Verdict
+from jobwarden.policy.evidence import Doubt, freshness
 from jobwarden.policy.situation import Situation
 from jobwarden.schedulers.base import SchedulerError
 
@@ -26,6 +27,7 @@ class Canceller:
     def __init__(self, situation: Situation, wiring: Wiring, journal: Journal) -> None:
         self._situation, self._wiring, self._journal = situation, wiring, journal
         self._open: dict[int | None, Action] = {}  # by run: the cancellations whose outcome is not known yet
+        self._too_late: set[Run] = set()
 
     def settle_intents(self) -> None:
         """Finds the outcome of what earlier cycles began, also if they crashed."""
@@ -44,10 +46,13 @@ class Canceller:
         for run in runs:
             if run.due(Step.CANCEL) and (verdict := self._confirmed(run)):
                 self._cancel(run, verdict)
+        if self._too_late:
+            log.warning("this cycle has taken too long to cancel %s", counted(len(self._too_late), "job"))
+            self._journal.commit(self._too_late)
 
     def _confirmed(self, run: Run) -> Verdict | None:
         run.judge(self._situation)  # the jobs before it may have used up the hourly limit
-        if not any(self._may_act(verdict) for verdict in run.due(Step.CANCEL)):
+        if not any(self._may_act(run, verdict) for verdict in run.due(Step.CANCEL)):
             return None
         job = self._wiring.scheduler.lookup(run.job.jobid)
         if job is None or not job.live or _identity(job) != _identity(run.job):
@@ -60,17 +65,18 @@ class Canceller:
             self._journal.commit([run])
         return due[0] if due else None
 
-    def _may_act(self, verdict: Verdict) -> bool:
+    def _may_act(self, run: Run, verdict: Verdict) -> bool:
         """No admin has paused, and the readings have not aged, since the cycle began."""
         policy, time = self._situation.policy, self._journal.time
         if time.tick() - self._situation.now > min(freshness(policy.rules[verdict.rule], policy.interval), MINUTE):
-            log.warning("a cancellation waits for newer readings, since this cycle has taken too long")
+            run.withhold(verdict, Doubt(Obstacle.STALE, "the evaluator's cycle took too long to act on its readings"))
+            self._too_late.add(run)
             return False
         return not read_switch(self._wiring.config.state_path).stops(time.wall())
 
     def _cancel(self, run: Run, verdict: Verdict) -> None:
         journal, scheduler, rule = self._journal, self._wiring.scheduler, self._situation.policy.rules[verdict.rule]
-        if not self._may_act(verdict):
+        if not self._may_act(run, verdict):
             return
         action = self._open.get(run.id) or journal.action_on(run, rule, verdict, Outcome.INTENDED)
         run.try_cancelling(rule, self._situation)

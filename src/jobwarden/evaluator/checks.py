@@ -64,11 +64,11 @@ def _agents(nodes: list[str], agents: dict[str, AgentStatus]) -> Iterator[Check]
         yield Check("agents", "fail", f"missing on {listed(missing)}", "start the agent there, and open its port")
     else:
         yield Check("agents", "ok", f"running on {counted(len(nodes), 'node')}")
-    if others := [f"{node} ({agent.version})" for node, agent in agents.items() if agent.version != __version__]:
+    if others := {f"{node} ({agent.version})" for node, agent in agents.items() if agent.version != __version__}:
         yield Check("versions", "fail", f"not {__version__}: {listed(others)}", "install the same bundle everywhere")
     elif agents:
         yield Check("versions", "ok", f"every agent is {__version__}")
-    if failing := [f"{node} ({source})" for node, agent in agents.items() for source in agent.failing_sources]:
+    if failing := {f"{node} ({source})" for node, agent in agents.items() for source in agent.failing_sources}:
         yield Check("agents' sources", "fail", f"failing: {listed(failing)}", "run `jobwarden doctor` there")
 
 

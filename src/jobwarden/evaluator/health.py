@@ -1,7 +1,7 @@
 """The evaluator's own /metrics."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -58,15 +58,13 @@ class Health:
         statuses = Counter((verdict.rule, verdict.status) for verdict in verdicts)
         warned = Counter(verdict.rule for verdict in verdicts if verdict.warned and not verdict.rehearsal)
         shown = [status for status in Status if status is not Status.UNMATCHED]
-        held = {(held.node, gpu) for subject in subjects for held in subject.job.nodes for gpu in held.gpus}
-        since = situation.now - max(3 * situation.policy.interval, 1.5 * MINUTE)
-        observed = {gpu for subject in subjects for gpu in subject.history.observed_gpus(since)}
+        held, unobserved = _count_gpus(subjects, situation.now - max(3 * situation.policy.interval, 1.5 * MINUTE))
         self._samples[metrics.VERDICTS] = {(rule, status): statuses[rule, status] for rule in rules for status in shown}
         self._samples[metrics.WARNED] = {(rule,): warned[rule] for rule in rules}
         for metric, value in (
             (metrics.JOBS, len(subjects)),
-            (metrics.GPUS, len(held)),
-            (metrics.UNOBSERVED_GPUS, len(held - observed)),
+            (metrics.GPUS, held),
+            (metrics.UNOBSERVED_GPUS, unobserved),
             (metrics.PAUSED, situation.paused),
             (metrics.HOLD, situation.cluster.hold is not None),
             (metrics.CYCLE_DURATION, duration),
@@ -91,3 +89,13 @@ class Health:
 
     def _add(self, metric: EvaluatorMetric, labels: tuple[str, ...]) -> None:
         self._set(metric, labels, self._samples[metric].get(labels, 0) + 1)
+
+
+def _count_gpus(subjects: Collection[Subject], since: float) -> tuple[int, int]:
+    """Those held, and those of them not observed after the tick `since`. A shared one counts once."""
+    held, observed = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for subject in subjects:
+        for allocation in subject.job.nodes:
+            held[allocation.node].update(allocation.gpus)
+            observed[allocation.node].update(subject.history.observed_gpus(allocation.node, since))
+    return sum(map(len, held.values())), sum(len(gpus - observed[node]) for node, gpus in held.items())

@@ -27,12 +27,16 @@ _FOR_POLICY = frozenset([signal for signal, metric in METRICS.items() if metric.
 
 
 class Run(Subject):
-    __slots__ = ("judged", "number", "saved_quiet_since", "usage")
+    __slots__ = ("judged", "number", "saved_past_work", "usage")
 
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record.id, record.job, record.case)
         self.number, self.usage, self.verdicts, self.judged = record.run, record.usage, record.verdicts, record.judged
-        self.saved_quiet_since = dict(record.case.quiet_since)
+        self.saved_past_work = self.past_work()
+
+    def past_work(self) -> object:
+        """What spares a job under `never_used` or in an outage. The frames that a restart reads can hide it."""
+        return self.case.gpu_peak, tuple(self.case.quiet_since.items())
 
     def record(self) -> RunRecord:
         return RunRecord(self.id, self.number, self.job, self.usage, self.case, self.verdicts, self.judged)
@@ -101,20 +105,20 @@ class Runs:
 
     def save(self, turn: Turn, situation: Situation) -> None:
         """In a transaction. On a large cluster the runs take turns, but what a later decision rests on never waits."""
-        for run in self.live.values():
-            if run.case.quiet_since != run.saved_quiet_since:
-                self._unsaved[run.id], run.saved_quiet_since = run, dict(run.case.quiet_since)
         whole = self._unsaved | self.just_ended
         for run in self.live.values():
             case = run.case
-            if turn.includes(run.job):
+            pressing = case.standings or case.grants or case.unsettled == situation.now
+            if turn.includes(run.job) or run.id in whole:
                 whole[run.id] = run
-            elif run.id not in whole and (case.standings or case.grants or case.unsettled == situation.now):
+            elif pressing or run.past_work() != run.saved_past_work:
                 self._ledger.save_case(run.record())
         for run in whole.values():
             self._ledger.save_run(run.record(), totals(run.job, run.usage), situation.wall, situation.now)
 
     def saved(self) -> None:
+        for run in self.live.values():
+            run.saved_past_work = run.past_work()
         self._unsaved.clear()
         self.just_ended.clear()
 

@@ -163,7 +163,8 @@ METRICS: dict[Signal, Metric] = {
     Signal.GPU_PCIE_RECEIVED: _gpu("pcie_received_bytes_total", "report", "Bytes received over PCIe."),
     Signal.GPU_NVLINK_SENT: _gpu("nvlink_sent_bytes_total", "report", "Bytes sent over NVLink."),
     Signal.GPU_NVLINK_RECEIVED: _gpu("nvlink_received_bytes_total", "report", "Bytes received over NVLink."),
-    Signal.AGENT_INFO: _node("agent_info", "dashboard", "The agent's version; always 1.", "version"),
+    # Read in every cycle, since it shows a second agent that claims a node and has no job.
+    Signal.AGENT_INFO: _node("agent_info", "policy", "The agent's version; always 1.", "version"),
     Signal.SOURCE_UP: _node("source_up", "dashboard", "Whether the source could be read last time.", "source"),
     Signal.NODE_CPUS: _node("node_cpus", "report", "Logical CPUs of the node."),
     Signal.NODE_MEMORY: _node("node_memory_bytes", "report", "Memory of the node."),

@@ -66,7 +66,10 @@ def parts_of(rule: Rule, job: Job, history: History, fresh_since: float) -> list
             track = history.tracks.get((rule.metric, gpu or node))
             if track is None or track.read_at < fresh_since:
                 return Doubt(Obstacle.STALE, f"the readings from {node} are stale")
-            parts.append(Part(node, gpu, number, track, 1 if gpu else history.capacities.get((rule.metric, node), 1)))
+            weight = history.capacities.get((rule.metric, node)) if rule.metric == "cpu_utilization" else 1
+            if weight is None:
+                return Doubt(Obstacle.UNACCOUNTED, f"the number of the job's CPUs on {node} is not known yet")
+            parts.append(Part(node, gpu, number, track, weight))
     if len(parts) > 1 and len({part.track for part in parts}) < len(parts):
         return Doubt(Obstacle.UNACCOUNTED, "two of the job's GPUs report the same UUID")
     return parts or Doubt(Obstacle.UNACCOUNTED, "the scheduler does not say where the job runs")

@@ -50,14 +50,14 @@ class History:
                 peak, track.peak = max(peak, track.peak), 0.0
         return peak
 
-    def observed_gpus(self, since: float) -> set[tuple[str, str]]:
-        """The node and index of each GPU whose activity was read after the tick `since`."""
-        return {
-            (node, gpu.index)
-            for node, reading in self.newest.items()
-            for gpu in reading.gpus
+    def observed_gpus(self, node: str, since: float) -> list[str]:
+        """The index of each GPU of the node whose activity was read after the tick `since`."""
+        gpus = self.newest[node].gpus if node in self.newest else ()
+        return [
+            gpu.index
+            for gpu in gpus
             if (track := self.tracks["gpu_utilization", gpu.gpu]).read_at >= since and track.observing
-        }
+        ]
 
     def _track(self, metric: RuleMetric, part: str, windows: Windows) -> Track:
         if (track := self.tracks.get((metric, part))) is None:

@@ -1,5 +1,6 @@
 """When many jobs go quiet together, as in a file-system outage, the fault is not their owners'."""
 
+import math
 from collections.abc import Collection
 
 from jobwarden.model.job import State
@@ -52,9 +53,13 @@ def _note_activity(rule: Rule, subject: Subject, situation: Situation) -> None:
 
 def _outage(rule: Rule, subjects: Collection[Subject], situation: Situation) -> Hold | None:
     lately = max(situation.now - rule.over, situation.cluster.released)
-    known = [(s, s.case.quiet_since[rule.name]) for s in subjects if rule.name in s.case.quiet_since]
-    busy = sum(since is None for _, since in known)
-    quiet = [subject for subject, since in known if since is not None and since >= lately]
+    busy, quiet = 0, []
+    for subject in subjects:
+        since = subject.case.quiet_since.get(rule.name, -math.inf)
+        if since is None:
+            busy += 1
+        elif since >= lately:
+            quiet.append(subject)
     users = {subject.job.user for subject in quiet}
     if len(quiet) <= busy or len(quiet) < FEWEST_JOBS or len(users) < FEWEST_USERS:
         return None

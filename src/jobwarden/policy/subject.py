@@ -10,6 +10,7 @@ from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
 from jobwarden.policy.case import Case, Standing, Warned
 from jobwarden.policy.conditions import array_key, limit_key
 from jobwarden.policy.decide import decide
+from jobwarden.policy.evidence import Doubt
 from jobwarden.policy.extension import Grant
 from jobwarden.policy.history import History
 from jobwarden.policy.situation import Situation
@@ -40,6 +41,11 @@ class Subject:
 
     def due(self, step: Step, *, rehearsal: bool = False) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.step is step and verdict.rehearsal is rehearsal]
+
+    def withhold(self, verdict: Verdict, doubt: Doubt) -> None:
+        """The step that is due is not taken in this cycle."""
+        kept = replace(verdict, step=None, obstacle=doubt.obstacle, reason=f"{verdict.reason}; {doubt.reason}")
+        self.verdicts = [kept if each is verdict else each for each in self.verdicts]
 
     def try_warning(self, rule: Rule, situation: Situation) -> int:
         """Noted before the mail goes out, so that even a crash backs off. Returns the number of this attempt."""

@@ -1,4 +1,4 @@
-"""Readings from Prometheus: one query a cycle, or ten when only some nodes are read in detail."""
+"""Readings from Prometheus: one query a cycle, or up to 50 when only some nodes are read in detail."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -18,7 +18,6 @@ from jobwarden.telemetry.tracks import sort_into_tracks
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 3  # queries
-_DETAILED_PARTS, _OTHER_PARTS = 4, 6  # of about one size, when a tenth of the nodes is read in detail
 
 
 class _Part(NamedTuple):
@@ -70,11 +69,11 @@ class PrometheusTelemetry:
 def _parts(nodes: frozenset[str], detailed: frozenset[str]) -> list[_Part]:
     if nodes <= detailed:
         return [_Part(DETAILED_NAMES, nodes)]
-    return _split(POLICY_NAMES, nodes - detailed, _OTHER_PARTS) + _split(
-        DETAILED_NAMES, nodes & detailed, _DETAILED_PARTS
-    )
+    # Replies of about 15,000 series are the cheapest on both ends.
+    plain = _split(POLICY_NAMES, nodes - detailed, least_nodes=320, most_parts=30)
+    return plain + _split(DETAILED_NAMES, nodes & detailed, least_nodes=60, most_parts=20)
 
 
-def _split(names: frozenset[str], nodes: frozenset[str], most: int) -> list[_Part]:
-    ordered, size = sorted(nodes), ceil(len(nodes) / most) or 1
+def _split(names: frozenset[str], nodes: frozenset[str], *, least_nodes: int, most_parts: int) -> list[_Part]:
+    ordered, size = sorted(nodes), max(ceil(len(nodes) / most_parts), least_nodes)
     return [_Part(names, frozenset(ordered[start : start + size])) for start in range(0, len(nodes), size)]
