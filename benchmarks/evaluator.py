@@ -146,15 +146,24 @@ def baseline(server, sample, now):
     return {"jobstats_seconds_a_job": seconds / len(sample), "jobstats_cpu_seconds_a_job": cpu / len(sample)}
 
 
-def play(server, directory, jobs, cycles, sample):
+def play(server, directory, jobs, cycles, sample, lean):
     """The figures of each cycle. The baseline runs after each timed one, so that both meet the same load."""
+
+    def collect_garbage():
+        """One collection costs Prometheus more than a cycle does, and would fall on either side by chance."""
+        if not lean:  # there it comes too often to be kept out
+            server.get("/debug/pprof/heap", gc=1)
+
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), start_central, (directory,)) as process:
         for now in cycles:
             write_squeue(directory / "squeue.json", jobs, now)
+            if now in TIMED:
+                collect_garbage()
             before = counters(server, directory)
             figures = process.submit(run_cycle, now).result()
             figures |= {name: value - before[name] for name, value in counters(server, directory).items()}
             if now in TIMED:
+                collect_garbage()
                 figures |= baseline(server, sample, now)
             print(f"minute {(now - START) // MINUTE}:", *(f"{k} {v:.4g}" for k, v in figures.items()), flush=True)
             yield figures
@@ -195,12 +204,12 @@ def main():
         prepare(directory, server.url)
         series, sample = fill(server, jobs, cycles, options.lean)
         print(f"Prometheus holds {series:,} series", flush=True)
-        figures = list(play(server, directory, jobs, cycles, sample))
+        figures = list(play(server, directory, jobs, cycles, sample, options.lean))
         server.stop()
         verdicts = check(directory, jobs, options.jobs)
     timed = figures[-len(TIMED) :]
     mean = {key: fmean(cycle[key] for cycle in timed) for key in timed[0]}
-    # Medians, or one garbage collection in Prometheus would be scaled up with the sample.
+    # Medians, or one slow round would be scaled up with the sample.
     jobstats = median(cycle["jobstats_seconds_a_job"] for cycle in timed) * options.jobs
     jobstats_cpu = median(cycle["jobstats_cpu_seconds_a_job"] for cycle in timed) * options.jobs
     cpu = mean["cpu_seconds"] + mean["prometheus_cpu_seconds"]

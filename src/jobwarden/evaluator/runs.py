@@ -27,16 +27,21 @@ _FOR_POLICY = frozenset([signal for signal, metric in METRICS.items() if metric.
 
 
 class Run(Subject):
-    __slots__ = ("judged", "number", "saved_past_work", "usage")
+    __slots__ = ("_saved_peak", "_saved_quiet", "judged", "number", "usage")
 
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record.id, record.job, record.case)
         self.number, self.usage, self.verdicts, self.judged = record.run, record.usage, record.verdicts, record.judged
-        self.saved_past_work = self.past_work()
+        self.note_saved()
 
-    def past_work(self) -> object:
-        """What spares a job under `never_used` or in an outage. The frames that a restart reads can hide it."""
-        return self.case.gpu_peak, tuple(self.case.quiet_since.items())
+    def note_saved(self) -> None:
+        self._saved_peak, self._saved_quiet = self.case.gpu_peak, self.case.quiet_since.copy()
+
+    def has_unsaved_work(self, never_used_below: list[float]) -> bool:
+        """What spares a job in an outage or under `never_used`. The frames that a restart reads can hide it."""
+        if self.case.quiet_since != self._saved_quiet:
+            return True
+        return any(self._saved_peak < below <= self.case.gpu_peak for below in never_used_below)
 
     def record(self) -> RunRecord:
         return RunRecord(self.id, self.number, self.job, self.usage, self.case, self.verdicts, self.judged)
@@ -106,19 +111,20 @@ class Runs:
     def save(self, turn: Turn, situation: Situation) -> None:
         """In a transaction. On a large cluster the runs take turns, but what a later decision rests on never waits."""
         whole = self._unsaved | self.just_ended
+        never_used_below: list[float] = [rule.below for rule in situation.policy.rules.values() if rule.only_if]
         for run in self.live.values():
             case = run.case
             pressing = case.standings or case.grants or case.unsettled == situation.now
             if turn.includes(run.job) or run.id in whole:
                 whole[run.id] = run
-            elif pressing or run.past_work() != run.saved_past_work:
+            elif pressing or run.has_unsaved_work(never_used_below):
                 self._ledger.save_case(run.record())
         for run in whole.values():
             self._ledger.save_run(run.record(), totals(run.job, run.usage), situation.wall, situation.now)
 
     def saved(self) -> None:
         for run in self.live.values():
-            run.saved_past_work = run.past_work()
+            run.note_saved()
         self._unsaved.clear()
         self.just_ended.clear()
 
