@@ -214,7 +214,7 @@ def test_the_reason_for_bkill_is_one_plain_argument():
 
 def test_checks_name_missing_rights_and_settings(monkeypatch):
     def faults(user):
-        monkeypatch.setattr(checks, "caller_name", lambda: user)
+        monkeypatch.setattr(checks, "own_name", lambda: user)
         return {check.name for check in lsf.checks(cancelling=True) if check.status != "ok" and check.fix}
 
     with LsfLab() as lab:

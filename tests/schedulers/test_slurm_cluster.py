@@ -147,7 +147,7 @@ def test_checks_name_missing_rights_and_settings_with_their_fix(accounted, monke
     def faults():
         return {c.name: c.fix for c in slurm_as(accounted, "ben").checks(cancelling=True) if c.status != "ok"}
 
-    monkeypatch.setattr(checks, "caller_name", lambda: "ben")
+    monkeypatch.setattr(checks, "own_name", lambda: "ben")
     found = faults()
     assert set(found) == {"JobAcctGatherType", "right to see jobs", "right to cancel jobs"}
     assert "jobacct_gather/cgroup" in found["JobAcctGatherType"]
