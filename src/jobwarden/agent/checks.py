@@ -32,7 +32,7 @@ def _cgroups(root: str, node: NodeScheduler) -> Iterator[Check]:
     version = "v2" if is_unified(root) else "v1"
     homes = next(filter(None, map(node.cgroup_roots, mounted)), [])
     if homes:
-        yield Check("cgroups", "ok", f"{version}; jobs are under {listed(homes)}")
+        yield Check("cgroups", "ok", f"{version}; jobs are under {listed(sorted(homes))}")
     else:
         fix = "run a job here; if that does not help, turn on the scheduler's cgroup tracking or set `node`"
         yield Check("cgroups", "warn", f"{version}, but the scheduler has no cgroup for this node", fix)
@@ -41,7 +41,9 @@ def _cgroups(root: str, node: NodeScheduler) -> Iterator[Check]:
     else:
         missing = {name for name in ("cpuacct", "memory") if not os.path.isdir(f"{root}/{name}")}
     if missing:
-        yield Check("controllers", "fail", f"missing: {listed(missing)}", "enable them in the kernel and in systemd")
+        yield Check(
+            "controllers", "fail", f"missing: {listed(sorted(missing))}", "enable them in the kernel and in systemd"
+        )
     else:
         yield Check("controllers", "ok", "CPU and memory are accounted")
 
@@ -52,7 +54,8 @@ def _gpus(config: AgentConfig, node: NodeScheduler, source: GpuSource) -> Iterat
     if drain.problem:
         yield Check("NVML", "fail", drain.problem, "repair the driver until `nvidia-smi` lists every GPU")
     elif devices:
-        yield Check("NVML", "ok", f"{counted(len(devices), 'GPU')}: {listed({device.model for device in devices})}")
+        models = {device.model for device in devices}
+        yield Check("NVML", "ok", f"{counted(len(devices), 'GPU')}: {listed(sorted(models))}")
     elif os.path.exists("/dev/nvidia0"):
         yield Check("NVML", "fail", "/dev/nvidia0 exists, but NVML shows no GPU", "install libnvidia-ml.so.1")
     else:
@@ -69,7 +72,7 @@ def _mapping(config: AgentConfig, node: NodeScheduler, devices: list[Device]) ->
     notes = (node.prolog_note(path.name) for path in Path(config.prolog_dir).glob("[0-9]*"))
     if any(note and note.grant.uuids for note in notes):
         return Check(name, "ok", "the prolog gives each job's GPUs by UUID")
-    detail = f"not proven for {listed(unproven)}, so jobs there are neither warned nor cancelled"
+    detail = f"not proven for {listed(sorted(unproven))}, so jobs there are neither warned nor cancelled"
     if problem := node.conf_problem():
         detail += f" ({problem})"
     fix = "set `gpu_numbering` to nvml, minor or a list of UUIDs, whichever the scheduler's numbers mean"
@@ -81,10 +84,10 @@ def _signals(source: GpuSource, devices: list[Device]) -> Check:
     for _ in range(_WATCH_GPUS_FOR):
         time.sleep(1)
         for sample in source.drain().samples:
-            if sample.device.uuid in observed:
-                observed[sample.device.uuid] += sample.growth.get(Signal.GPU_OBSERVED, 0)
+            uuid = sample.device.uuid  # may be one that the first drain did not list
+            observed[uuid] = observed.get(uuid, 0) + sample.growth.get(Signal.GPU_OBSERVED, 0)
     if blind := [uuid for uuid, seconds in observed.items() if seconds < _WATCH_GPUS_FOR / 2]:
-        detail = f"too little activity signal to enforce on {listed(blind)}"
+        detail = f"too little activity signal to enforce on {listed(sorted(blind))}"
         return Check("GPU activity", "warn", detail, "none exists for A100 slices; elsewhere, upgrade the driver")
     return Check("GPU activity", "ok", "every GPU can be enforced")
 

@@ -37,7 +37,7 @@ def idle_nodes(subject: Subject) -> Told | None:
 
 
 def _named(nodes: list[NodeReport]) -> str:
-    return listed((node.node for node in nodes), most=4)
+    return listed([node.node for node in nodes], most=4)
 
 
 def too_many_nodes(subject: Subject) -> Told | None:

@@ -227,4 +227,4 @@ def _the(gpus: list[GpuReport]) -> str:
 
 
 def _named(gpus: list[GpuReport]) -> str:
-    return ("GPU " if len(gpus) == 1 else "GPUs ") + listed((gpu.index for gpu in gpus), most=8)
+    return ("GPU " if len(gpus) == 1 else "GPUs ") + listed([gpu.index for gpu in gpus], most=8)

@@ -61,15 +61,19 @@ def state_checks(config: EvaluatorConfig) -> Iterator[Check]:
 
 def _agents(nodes: list[str], agents: dict[str, AgentStatus]) -> Iterator[Check]:
     if missing := set(nodes) - agents.keys():
-        yield Check("agents", "fail", f"missing on {listed(missing)}", "start the agent there, and open its port")
+        yield Check(
+            "agents", "fail", f"missing on {listed(sorted(missing))}", "start the agent there, and open its port"
+        )
     else:
         yield Check("agents", "ok", f"running on {counted(len(nodes), 'node')}")
     if others := {f"{node} ({agent.version})" for node, agent in agents.items() if agent.version != __version__}:
-        yield Check("versions", "fail", f"not {__version__}: {listed(others)}", "install the same bundle everywhere")
+        yield Check(
+            "versions", "fail", f"not {__version__}: {listed(sorted(others))}", "install the same bundle everywhere"
+        )
     elif agents:
         yield Check("versions", "ok", f"every agent is {__version__}")
     if failing := {f"{node} ({source})" for node, agent in agents.items() for source in agent.failing_sources}:
-        yield Check("agents' sources", "fail", f"failing: {listed(failing)}", "run `jobwarden doctor` there")
+        yield Check("agents' sources", "fail", f"failing: {listed(sorted(failing))}", "run `jobwarden doctor` there")
 
 
 def _enforceable(jobs: list[Job], readings: Readings) -> Check:
@@ -82,7 +86,7 @@ def _enforceable(jobs: list[Job], readings: Readings) -> Check:
     ]
     name, fix = "running GPU jobs", "run `jobwarden doctor` there"
     if unproven := {reading.node for reading in found if reading.mapping is not Mapping.PROVEN}:
-        return Check(name, "warn", f"the GPU mapping is not proven on {listed(unproven)}", fix)
+        return Check(name, "warn", f"the GPU mapping is not proven on {listed(sorted(unproven))}", fix)
     if blind := {r.node for r in found for gpu in r.gpus if not gpu.values.get(Signal.GPU_OBSERVED)}:
-        return Check(name, "warn", f"GPUs with no activity signal cannot be enforced on {listed(blind)}", fix)
+        return Check(name, "warn", f"GPUs with no activity signal cannot be enforced on {listed(sorted(blind))}", fix)
     return Check(name, "ok", "each one read can be enforced" if found else "there are none to check")

@@ -1,6 +1,6 @@
 """Untrusted text: job names, comments, user names and the output of other programs."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Sequence
 
 
 def printable(text: str, limit: int = 200) -> str:
@@ -13,7 +13,5 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def listed(names: Iterable[str], most: int = 40) -> str:
-    """In the order given, or sorted if they have none."""
-    every = sorted(names) if isinstance(names, Set) else list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
+def listed(names: Sequence[str], most: int = 40) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -97,7 +97,7 @@ def values_at(track: Track, time: float) -> tuple[dict[str, Values], bool]:
     found: dict[str, Values] = {"": {}}
     whole = True
     for signal, gpu, samples in track.measures:
-        value = _number(last.text) if (last := samples[-1]).time == time else _value_at(samples, time)
+        value = _value_at(samples, time)
         if value is None:
             whole = False
         elif gpu not in found:
@@ -131,7 +131,9 @@ def _reading_at(track: Track, labels: Labels, time: float) -> tuple[Reading, boo
 
 
 def _value_at(samples: Samples, time: float) -> float | None:
-    for sample in reversed(samples):
+    if (last := samples[-1]).time == time:
+        return _number(last.text)
+    for sample in samples[::-1]:  # no generator: its closure would slow every call
         if sample.time == time:
             return _number(sample.text)
     return None
