@@ -67,7 +67,7 @@ def steady(seconds):
 def churn(_):
     """40,000 jobs come and go, after 2,000 that fill the allocator's pools and the agent's bounded tables.
 
-    The resident size moves up and down by whole arenas of 1 MiB, so growth is the slope of a line through all sizes.
+    The resident size moves up and down by a MiB or two, so growth is the slope of a line through all sizes.
     """
     with eight_gpu_lab() as lab, lab.network():
         agent = start_agent(lab, gpus=8, jobs=0)

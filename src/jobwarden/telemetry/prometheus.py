@@ -69,7 +69,7 @@ class PrometheusTelemetry:
 def _parts(nodes: frozenset[str], detailed: frozenset[str]) -> list[_Part]:
     if nodes <= detailed:
         return [_Part(DETAILED_NAMES, nodes)]
-    # Replies of about 15,000 series are the cheapest on both ends.
+    # About 15,000 series a reply, on nodes of 8 GPUs: each is decoded and freed before memory piles up.
     plain = _split(POLICY_NAMES, nodes - detailed, least_nodes=320, most_parts=30)
     return plain + _split(DETAILED_NAMES, nodes & detailed, least_nodes=60, most_parts=20)
 
