@@ -166,7 +166,7 @@ class World:
         self._call("lookup")
         return next((fake.job for fake in self.jobs if fake.job.jobid == jobid), None)
 
-    def cancel(self, job, reason):
+    def cancel(self, job, reason, within):
         self._call("cancel")
         next(fake for fake in self.jobs if fake.job.jobid == job.jobid).change(state=State.CANCELLED)
         self.cancelled.append((self.minute, job.jobid))

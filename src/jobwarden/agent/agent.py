@@ -117,8 +117,7 @@ class Agent:
             Signal.NODE_CPUS: os.sysconf("SC_NPROCESSORS_ONLN"),
             Signal.NODE_MEMORY: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         }
-        if self._gpus.complete:
-            values[Signal.NODE_GPUS] = len(self._gpus.devices)
+        values |= self._gpus.values(self._roster.states().values())
         return Snapshot(self._cluster, self._node, jobs, self._gpus.devices, values, self._health.up)
 
     def _save(self) -> bool:

@@ -1,7 +1,11 @@
 """The node's GPUs at the last drain: which there are, and whose processes run on them."""
 
+from collections.abc import Iterable
+
 from jobwarden.agent.jobs import JobSource
+from jobwarden.agent.state import RunState
 from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Values
 from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
 from jobwarden.schedulers.node import Grant, NodeFacts
 
@@ -34,6 +38,10 @@ class NodeGpus:
         self._last_work = {uuid: when for uuid, when in self._last_work.items() if uuid in devices}
         self._last_work |= {uuid: now for uuid, sample in self.samples.items() if _may_be_at_work(sample)}
         self._attribute_processes(now)
+
+    def values(self, runs: Iterable[RunState]) -> Values:
+        """The node's own signals."""
+        return {Signal.NODE_GPUS: len(self.devices)} if self.complete else {}
 
     def identify(self, grant: Grant) -> dict[str, Device] | None:
         """The devices by the scheduler's numbers. None unless every one is proven."""

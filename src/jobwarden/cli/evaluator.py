@@ -94,7 +94,7 @@ class Daemon:
             config=config,
             cluster=cluster,
             scheduler=scheduler,
-            telemetry=connect_telemetry(config.telemetry, cluster),
+            telemetry=connect_telemetry(config.telemetry, cluster, scheduler.addresses),
             notifier=courier,
             link=self._link,
             follow_ups=tuple(follow_ups),

@@ -96,13 +96,13 @@ class DemoCluster:
     def queue(self) -> Queue:
         return Queue([demo.job for demo in self.jobs.values()])
 
-    def jobs_on(self, node: str) -> list[Job]:
+    def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
         return [demo.job for demo in self.find(0).values()]
 
     def lookup(self, jobid: str) -> Job | None:
         return self.jobs[jobid].job
 
-    def cancel(self, job: Job, reason: str) -> None:
+    def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         self.jobs[job.jobid].cancel()
 
     def set_comment(self, job: Job, comment: str) -> None:
@@ -116,6 +116,9 @@ class DemoCluster:
 
     def nodes(self) -> list[str]:
         return [NODE]
+
+    def addresses(self) -> dict[str, str]:
+        return {}
 
     def checks(self, *, cancelling: bool) -> list[Check]:
         return []

@@ -83,7 +83,7 @@ class Canceller:
         journal.note(action)
         journal.commit([run])
         try:
-            scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}")
+            scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}", 120)
             action.detail = ACCEPTED
         except SchedulerError as error:
             action.detail = action.detail or str(error)

@@ -24,7 +24,7 @@ def fleet_checks(config: EvaluatorConfig, scheduler: Scheduler) -> Iterator[Chec
     prometheus = config.telemetry.prometheus
     try:
         cluster, nodes, jobs = scheduler.cluster(), scheduler.nodes(), scheduler.queue().jobs
-        telemetry = connect(config.telemetry, cluster)
+        telemetry = connect(config.telemetry, cluster, scheduler.addresses)
         agents, readings = telemetry.agents(nodes), telemetry.read(nodes, ())
     except SchedulerError as error:
         yield Check("agents", "fail", f"cannot list the nodes: {error}", "mend the scheduler first")

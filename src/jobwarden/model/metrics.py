@@ -46,6 +46,7 @@ class Signal(StrEnum):
     GPU_INFO = "gpu_info"
     GPU_BUSY = "busy"
     GPU_OBSERVED = "observed"
+    GPU_VACANT = "vacant"
     GPU_MEMORY = "vram"
     GPU_MEMORY_TOTAL = "vram_total"
     GPU_POWER = "power"
@@ -73,6 +74,7 @@ class Signal(StrEnum):
     NODE_CPUS = "node_cpus"
     NODE_MEMORY = "node_memory"
     NODE_GPUS = "node_gpus"
+    NODE_UNOWNED_WORK = "unowned"
 
 
 class Metric(Struct, frozen=True):
@@ -140,6 +142,7 @@ METRICS: dict[Signal, Metric] = {
     Signal.GPU_INFO: _gpu("info", "policy", "A GPU that the job holds; always 1.", "index", "model", "shared"),
     Signal.GPU_BUSY: _gpu("busy_seconds_total", "policy", "Observed time in which the whole device was busy."),
     Signal.GPU_OBSERVED: _gpu("observed_seconds_total", "policy", "Time for which the device's activity is known."),
+    Signal.GPU_VACANT: _gpu("vacant_seconds_total", "policy", "Observed time in which a MIG slice had no process."),
     Signal.GPU_MEMORY: _gpu("memory_bytes", "policy", "GPU memory in use; on a shared GPU, the job's own."),
     Signal.GPU_MEMORY_TOTAL: _gpu("memory_capacity_bytes", "report", "Memory of the card or slice."),
     Signal.GPU_POWER: _gpu("power_watts", "report", "Power that the card draws."),
@@ -169,6 +172,9 @@ METRICS: dict[Signal, Metric] = {
     Signal.NODE_CPUS: _node("node_cpus", "report", "Logical CPUs of the node."),
     Signal.NODE_MEMORY: _node("node_memory_bytes", "report", "Memory of the node."),
     Signal.NODE_GPUS: _node("node_gpus", "report", "Cards and MIG slices of the node."),
+    Signal.NODE_UNOWNED_WORK: _node(
+        "node_unowned_busy_gpus", "policy", "GPUs that work for a process in no job, so that idle jobs are unknown."
+    ),
 }
 
 COUNTERS = frozenset(signal for signal, metric in METRICS.items() if metric.counter)

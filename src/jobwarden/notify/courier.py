@@ -69,8 +69,8 @@ class Courier:
             raise UsageError(f"{address[:60]!r} is not one plain address, such as ops@example.org")
         self._send([address], "test")
 
-    def check(self) -> list[Check]:
-        """Sends nothing."""
+    def check(self, owners: Collection[str] = ()) -> list[Check]:
+        """Sends nothing. `owners` are the users who have a live job."""
         if self._email is None:
             return [Check("mail", "warn", "none is configured: nobody is warned or cancelled", "add `email:`")]
         return [_check_server(self._email), _check_addresses(self._email.config)]

@@ -31,6 +31,11 @@ def requested(comment: str) -> list[float]:
     return requests
 
 
+def unreadable(comment: str) -> list[str]:
+    """The tokens that look like a request for time and are ignored, as their owner wrote them."""
+    return []
+
+
 def extension(grants: Sequence[Grant], cap: float) -> tuple[float, float]:
     """The tick at which the extensions run out, and what is left of the cap. Each adds to those before."""
     until, left = float("-inf"), cap

@@ -22,13 +22,13 @@ class Scheduler(Protocol):
     def queue(self) -> Queue:
         """Everyone's jobs, in a fixed number of calls."""
 
-    def jobs_on(self, node: str) -> list[Job]:
-        """The live jobs that hold part of one node."""
+    def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
+        """The live jobs that hold part of one node. With `raw_id`, the others may be left out, which costs less."""
 
     def lookup(self, jobid: str) -> Job | None:
         """The one started job that `Job.jobid` names, asked afresh. None if it is pending or forgotten."""
 
-    def cancel(self, job: Job, reason: str) -> None:
+    def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         """Asks for this job alone to end. Only `lookup` tells whether it did."""
 
     def set_comment(self, job: Job, comment: str) -> None:
@@ -42,6 +42,9 @@ class Scheduler(Protocol):
 
     def nodes(self) -> list[str]:
         """The compute nodes that are up."""
+
+    def addresses(self) -> dict[str, str]:
+        """The host name or IP address of each node that the scheduler does not reach by the node's own name."""
 
     def checks(self, *, cancelling: bool) -> list[Check]:
         """Tests the scheduler's settings and the caller's rights, and changes nothing."""

@@ -39,7 +39,7 @@ class Lsf:
     def queue(self) -> Queue:
         return self._list("-a")
 
-    def jobs_on(self, node: str) -> list[Job]:
+    def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
         host = short_host(node)
         return [job for job in self._list("-m", node).jobs if job.live and any(s.node == host for s in job.nodes)]
 
@@ -49,7 +49,7 @@ class Lsf:
         runs = [job for job in self._list("-a", jobid).jobs if job.jobid == jobid]
         return max(runs, key=lambda job: (job.live, job.started), default=None)
 
-    def cancel(self, job: Job, reason: str) -> None:
+    def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         require_cancellable(job, self.lookup(job.jobid))
         self._client.run("bkill", "-C", printable(reason, _LONGEST_REASON).lstrip("- ") or "jobwarden", job.jobid)
 
@@ -70,6 +70,9 @@ class Lsf:
             raise SchedulerError("bhosts gave no list of hosts")
         hosts = re.findall(r"^([\w.-]+) +(\S+)", table, re.MULTILINE)
         return sorted({short_host(host) for host, status in hosts if status not in _DOWN})
+
+    def addresses(self) -> dict[str, str]:
+        return {}
 
     def checks(self, *, cancelling: bool) -> list[Check]:
         return lsf_checks(self._client, self.queue, cancelling=cancelling)

@@ -15,6 +15,7 @@ from jobwarden.schedulers.slurm.settings import read_settings, read_version
 from jobwarden.schedulers.slurm.squeue import Listing, read_listing
 
 _SQUEUE = ("squeue", "--all", "--local")
+_NUMBER = r"[1-9][0-9]{0,9}"
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
 # A sign after a state means not responding, or off or on the way to or from it.
 _UP = re.compile(r"(?!down|future|unknown|inval|power)[a-z_]+[+$@^!-]?")
@@ -36,14 +37,14 @@ class Slurm:
         listing = self._list()
         return Queue(listing.jobs, frozenset(listing.waiting))
 
-    def jobs_on(self, node: str) -> list[Job]:
-        jobs = self._list(f"--nodelist={node}").jobs
+    def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
+        jobs = (self._list_one(valid_id(raw_id, _NUMBER, "123")) if raw_id else self._list(f"--nodelist={node}")).jobs
         return [job for job in jobs if job.live and any(share.node == node for share in job.nodes)]
 
     def lookup(self, jobid: str) -> Job | None:
         return self._find(jobid)[0]
 
-    def cancel(self, job: Job, reason: str) -> None:
+    def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         """Slurm has no place for the reason but AdminComment, which belongs to other tools."""
         version = read_version(self._client)
         if version < (23, 2) and self._is_from_scrontab(job):
@@ -64,7 +65,7 @@ class Slurm:
     def hold_pending(self, job: Job) -> None:
         if job.array is None:
             raise SchedulerError(f"job {job.jobid} is not a task of an array")
-        array = valid_id(job.array, r"[1-9][0-9]{0,9}", "123")
+        array = valid_id(job.array, _NUMBER, "123")
         rows = self._client.text(*_SQUEUE, "--array", "--noheader", "--states=PENDING", f"--jobs={array}", "-o%i %Q")
         # Priority 0 is a hold already, and an administrator's must not become one that the owner can release.
         tasks = re.findall(rf"^{array}_([0-9]+) [1-9][0-9]*$", rows, re.MULTILINE)
@@ -96,6 +97,9 @@ class Slurm:
             raise SchedulerError("sinfo gave no list of nodes")
         return sorted({match[1] for match in states if match and _UP.fullmatch(match[2])})
 
+    def addresses(self) -> dict[str, str]:
+        return {}
+
     def checks(self, *, cancelling: bool) -> list[Check]:
         return slurm_checks(self._client, self.queue, cancelling=cancelling)
 
@@ -104,15 +108,18 @@ class Slurm:
         reply = self._client.run(*_SQUEUE, "--json", "--states=all", *filters, check=False)
         return read_listing(reply, time.time())
 
-    def _find(self, jobid: str) -> tuple[Job | None, str]:
-        """The job and its SLUID, if it has one."""
-        family = re.split(r"[_+]", _one_job(jobid))[0]
+    def _list_one(self, number: str) -> Listing:
+        """The job with this raw id, or all of the array or heterogeneous job that it names."""
         try:
-            listing = self._list(f"--jobs={family}")
+            return self._list(f"--jobs={number}")
         except SchedulerError as error:
             if "Invalid job id specified" in str(error):
-                return None, ""
+                return Listing()
             raise
+
+    def _find(self, jobid: str) -> tuple[Job | None, str]:
+        """The job and its SLUID, if it has one."""
+        listing = self._list_one(re.split(r"[_+]", _one_job(jobid))[0])
         job = next((job for job in listing.jobs if job.jobid == jobid), None)
         if job is None and listing.unreadable:
             raise SchedulerError(f"cannot tell whether squeue lists job {jobid}: {listing.unreadable[0]}")
