@@ -61,14 +61,21 @@ def test_a_rule_that_allows_none_is_not_hidden_by_one_that_does(owner):
 def test_nothing_is_written_when_no_rule_allows_it(owner):
     owner.start(breach(deadline=DEADLINE), breach(rule="other", status=Status.UNMATCHED))
     assert "no rule allows an extension" in owner.extend("2h", status=1).stderr
-    assert "not a duration" in owner.extend("2", status=2).stderr
+    assert "not a duration" in owner.extend("2 months", status=2).stderr
     assert owner.job.comment == ""
 
 
-def test_a_broken_token_does_not_swallow_the_new_one(owner):
+def test_a_bare_number_does_not_swallow_the_new_one(owner):
     owner.start(breach(warned=False, extension_left=HOUR), comment="jobwarden:idle-ok=2")
     assert "no warning comes before" in owner.extend("1h").stdout
     assert owner.job.comment == "jobwarden:idle-ok=2; jobwarden:idle-ok=1h"
+
+
+def test_the_schedulers_time_formats_are_written_with_units(owner):
+    owner.start(breach(extension_left=1000 * HOUR))
+    assert "Asked for 1h30m more" in owner.extend("1:30").stdout
+    owner.extend("1w")
+    assert owner.job.comment == "jobwarden:idle-ok=1h30m jobwarden:idle-ok=7d"
 
 
 def test_an_earlier_job_with_the_same_id_confirms_nothing(owner):

@@ -7,8 +7,9 @@ from jobwarden.config.loader import convert
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.job import Job
+from jobwarden.model.requested_time import parse_time
 from jobwarden.model.text import printable
-from jobwarden.model.units import format_duration, parse_duration
+from jobwarden.model.units import format_duration
 from jobwarden.report.explain import Explanation
 from jobwarden.report.extension import forecast, with_token
 from jobwarden.schedulers.connect import connect
@@ -21,7 +22,7 @@ PATIENCE = 10  # seconds; a stuck evaluator must not keep the token from being w
 @click.argument("duration")
 @server_option
 def command(jobid: str, duration: str, server: str | None) -> None:
-    """Ask for more idle time for your job, such as 2h."""
+    """Ask for more idle time for your job, such as 2h or 02:00:00."""
     seconds = _seconds(duration)
     explanation, doubt = _ask(Client(server, PATIENCE), jobid)
     scheduler = connect(convert({"kind": explanation and explanation.scheduler}, SchedulerConfig, "the evaluator"))
@@ -30,7 +31,7 @@ def command(jobid: str, duration: str, server: str | None) -> None:
         raise JobwardenError(f"{jobid} does not name one running job (for an array, name a task)")
     judged = explanation if explanation and _is_judged(job, explanation) else None
     lines = forecast(judged, job, seconds, time.time()) if judged else []
-    scheduler.set_comment(job, with_token(job.comment, duration))
+    scheduler.set_comment(job, with_token(job.comment, seconds))
     click.echo("\n".join([f"Asked for {format_duration(seconds)} more for job {job.jobid}.", *lines]))
     if not judged:
         click.echo(
@@ -42,12 +43,9 @@ def command(jobid: str, duration: str, server: str | None) -> None:
 
 def _seconds(duration: str) -> float:
     try:
-        seconds = parse_duration(duration)
+        return parse_time(duration)
     except ValueError as error:
         raise UsageError(str(error)) from error
-    if not seconds:
-        raise UsageError("an extension must be above zero")
-    return seconds
 
 
 def _ask(client: Client, jobid: str) -> tuple[Explanation | None, str]:

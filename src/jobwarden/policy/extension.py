@@ -1,17 +1,26 @@
 """The time that an owner asks for with `jobwarden:idle-ok=2h` in the job's comment."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 from typing import NamedTuple
 
-from jobwarden.model.units import LONGEST_DURATION, parse_duration
+from jobwarden.model.requested_time import MORE_TIME, read_time
+from jobwarden.model.text import printable
 
 TOKEN = "jobwarden:idle-ok="
 MOST_TOKENS = 100
+MOST_NAMED = 5  # unreadable tokens
+LONGEST_NAMED = 60  # characters of each
 
-_NUMBER = r"[0-9]+(?:\.[0-9]+)?\s?"
-_SMALLER_PART = rf" {_NUMBER}(?:h|hours?|hrs?|m|minutes?|mins?|s|seconds?|secs?)\b"  # as in `1h 30m`
-_TOKEN = re.compile(rf"""{TOKEN}[\s"']*((?:{_NUMBER}[a-z]+)+(?:{_SMALLER_PART}){{0,3}})""", re.IGNORECASE)
+# Where a token or a near miss begins. `jobwarden:signal=` asks for something else.
+_START = re.compile(
+    r"job[-_ ]?warden(?:[\W_]{0,3}(?:idle(?:[\W_]?ok)?|extend\b)|(?!:signal=)(?:[:=](?=\S)|\W{1,3}[\w-]{1,20}(?==)))"
+    r"|idle(?:[^\w\s]|_)?ok|idle ok(?=\s?[=:])",
+    re.IGNORECASE,
+)
+_EXACT = re.compile(rf"""{TOKEN}[\s"']*+""", re.IGNORECASE)
+_VALUE = re.compile(rf"[\s=:]*[^\s;]*(?:(?:(?<=[0-9=]) |{MORE_TIME})[^\s;]*)*+", re.IGNORECASE)
 
 
 class Grant(NamedTuple):
@@ -21,19 +30,13 @@ class Grant(NamedTuple):
 
 def requested(comment: str) -> list[float]:
     """The seconds that each readable token asks for."""
-    requests = []
-    for text in _TOKEN.findall(comment)[:MOST_TOKENS]:
-        try:
-            requests.append(parse_duration(text))
-        except ValueError:
-            if re.fullmatch(r"[0-9]+[dhms]", text):
-                requests.append(LONGEST_DURATION)
-    return requests
+    return [seconds for _, seconds in _tokens(comment) if seconds]
 
 
 def unreadable(comment: str) -> list[str]:
-    """The tokens that look like a request for time and are ignored, as their owner wrote them."""
-    return []
+    """The first few tokens that look like a request for time and are ignored, as their owner wrote them."""
+    ignored = (_as_written(text) for text, seconds in _tokens(comment) if not seconds)
+    return list(dict.fromkeys(ignored))[:MOST_NAMED]
 
 
 def extension(grants: Sequence[Grant], cap: float) -> tuple[float, float]:
@@ -43,3 +46,22 @@ def extension(grants: Sequence[Grant], cap: float) -> tuple[float, float]:
         if granted := min(seconds, left):
             until, left = max(until, seen) + granted, left - granted
     return until, left
+
+
+def _tokens(comment: str) -> Iterator[tuple[str, float | None]]:
+    """The text from each token or near miss up to the next, and its seconds unless it is ignored."""
+    starts = [match.start() for match in islice(_START.finditer(comment), 2 * MOST_TOKENS)]
+    count = 0
+    for start, end in pairwise([*starts, len(comment)]):
+        text = comment[start:end]
+        exact = _EXACT.match(text)
+        read = read_time(text[exact.end() :]) if exact and count < MOST_TOKENS else None
+        count += read is not None
+        yield text, read[0] if read else None
+
+
+def _as_written(text: str) -> str:
+    """The token without the remarks that follow it."""
+    start = _START.match(text)
+    value = _VALUE.match(text, start.end() if start else 0, 2 * LONGEST_NAMED)
+    return printable(text[: value.end() if value else None].rstrip().rstrip(","), LONGEST_NAMED)

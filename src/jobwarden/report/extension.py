@@ -1,24 +1,28 @@
 """What asking for time will do to a job, worked out before the evaluator has seen the token."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 from jobwarden.model.errors import JobwardenError
 from jobwarden.model.job import Job
 from jobwarden.model.text import printable
-from jobwarden.model.units import format_duration, format_time
+from jobwarden.model.units import format_duration, format_time, parse_duration
 from jobwarden.model.verdict import Status, Verdict
 from jobwarden.policy.extension import MOST_TOKENS, TOKEN, requested
 from jobwarden.report.explain import Explanation
 
 
-def with_token(comment: str, duration: str) -> str:
-    token = TOKEN + "".join(duration.lower().split())
-    # After a broken token such as `idle-ok=2`, a mere space would make ours part of it.
-    for extended in (f"{comment} {token}" if comment else token, f"{comment}; {token}"):
-        if requested(extended) == requested(comment) + requested(token):
-            return extended
-    raise JobwardenError(f"the job's comment already has {MOST_TOKENS} extensions, and no more are read")
+def with_token(comment: str, seconds: float) -> str:
+    """Writes only what evaluators of every release read: days to seconds, each with its unit."""
+    duration = format_duration(seconds)
+    token = TOKEN + (duration if parse_duration(duration) >= seconds else f"{math.ceil(seconds)}s")
+    # After `idle-ok=2` and a mere space, an older evaluator takes `jobwarden` for the unit.
+    separator = "; " if TOKEN in comment.lower() and comment.rstrip()[-1].isdigit() else " "
+    extended = comment + separator + token if comment else token
+    if requested(extended) != requested(comment) + requested(token):
+        raise JobwardenError(f"the job's comment already has {MOST_TOKENS} extensions, and no more are read")
+    return extended
 
 
 def forecast(explanation: Explanation, job: Job, seconds: float, now: float) -> list[str]:
