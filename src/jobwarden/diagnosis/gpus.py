@@ -20,12 +20,17 @@ def running_on_cpu(subject: Subject) -> Told | None:
         return None
     if all(demand(node) < 0.5 for node in subject.nodes):
         return None
-    return Told(
+    evidence = (
         f"The job kept {of_cpus(sum(map(busy, subject.nodes)))} busy, while its {_the(gpus)} stayed at "
-        f"{format_percent(mean_use(gpus))}.",
+        f"{format_percent(mean_use(gpus))}."
+    )
+    if not subject.asked_gpus:
+        return Told(evidence, _whole_nodes(subject))
+    return Told(
+        evidence,
         "If `torch.cuda.is_available()` is false or `tf.config.list_physical_devices('GPU')` is empty, install a CUDA "
         'build. Otherwise move the model and data with `.to("cuda")`. If the program cannot use a GPU, '
-        f"{subject.directives.no_gpu}.",
+        f"{subject.directives.no_gpu}. {_whole_nodes(subject)}".strip(),
     )
 
 
@@ -41,10 +46,24 @@ def gpu_unused(subject: Subject) -> Told | None:
     else:
         return None
     ending = "End a session that you are not using. " if subject.report.interactive else ""
+    if not subject.asked_gpus:
+        return Told(evidence, ending + _whole_nodes(subject))
     return Told(
         evidence,
         f"{ending}If the work needs no GPU, {subject.directives.no_gpu}. "
-        "If only one stage needs it, run the CPU stages as a job of their own.",
+        f"If only one stage needs it, run the CPU stages as a job of their own. {_whole_nodes(subject)}".strip(),
+    )
+
+
+def _whole_nodes(subject: Subject) -> str:
+    """Why the job holds GPUs that it did not ask for, and how to free them. Empty if it holds none."""
+    if not subject.report.unasked_gpus:
+        return ""
+    asked = counted(subject.asked_gpus, "GPU") if subject.asked_gpus else "no GPU"
+    return (
+        f"The job asked for {asked} but holds {len(subject.report.gpus):,}, because `--exclusive` takes all that a "
+        "node has, as does a partition that hands out whole nodes. Leave out `--exclusive`, or use "
+        f"{'a partition that shares its nodes' if subject.asked_gpus else 'nodes that have no GPUs'}."
     )
 
 
@@ -75,12 +94,15 @@ def some_gpus_idle(subject: Subject) -> Told | None:
         if idle and working:
             held = len(subject.gpus_on(node))
             indexes = ",".join(gpu.index for gpu in gpus if not subject.idle(gpu))
+            fewer = subject.directives.gpus.format(each=held - len(idle), indexes=indexes)
+            whole_nodes = _whole_nodes(subject)
             return Told(
                 f"{_named(idle)} stayed at {format_percent(mean_use(idle))}{where(subject.report, node)}, while "
                 f"{_named(working)} averaged {format_percent(mean_use(working))}.",
                 f"A program uses one GPU unless it is written for more: `torchrun --nproc-per-node={held}` with "
-                "DistributedDataParallel, or `tf.distribute.MirroredStrategy`. Or ask for fewer: "
-                f"{subject.directives.gpus.format(each=held - len(idle), indexes=indexes)}.",
+                "DistributedDataParallel, or `tf.distribute.MirroredStrategy`. "
+                + (f"{whole_nodes} Ask for just what it uses: " if whole_nodes else "Or ask for fewer: ")
+                + f"{fewer}.",
             )
     return None
 
@@ -187,7 +209,8 @@ def gpu_too_large(subject: Subject) -> Told | None:
     return Told(
         f"Use never passed {format_percent(highest)}, nor memory {format_bytes(peak)}, on the "
         f"{gpus[0].model or 'GPU'}.",
-        f"If the work cannot grow, a MIG slice or a smaller GPU would do: {subject.directives.gpu_slice}.",
+        f"If the work cannot grow, a MIG slice or a smaller GPU would do: {subject.directives.gpu_slice}. "
+        f"{_whole_nodes(subject)}".strip(),
     )
 
 

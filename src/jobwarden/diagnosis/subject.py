@@ -27,6 +27,7 @@ class Subject:
         self.report, self.settings = report, settings
         self.directives = DIRECTIVES[report.scheduler]
         self.scheduled = bool(report.scheduler)
+        self.asked_gpus = max(len(report.gpus) - report.unasked_gpus, 0)
         self._enough = min(report.elapsed / 4, ENOUGH_OBSERVED)
         self._gpus_by_node: dict[str, list[GpuReport]] = {}
         for gpu in report.gpus:

@@ -106,6 +106,7 @@ class Report(Totals, frozen=True, kw_only=True):
     elapsed: float
     time_limit: float | None = None
     cpus: int | None = None
+    unasked_gpus: int = 0  # how many of `gpus` the job holds only because of `--exclusive`
     cpu_seconds: float | None = None
     memory_bytes: float | None = None  # the nodes' peaks, summed
     memory_limit_bytes: float | None = None

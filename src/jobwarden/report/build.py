@@ -47,6 +47,7 @@ def build_report(
         elapsed=job.elapsed,
         time_limit=job.time_limit,
         cpus=cpu_count(job, usage),
+        unasked_gpus=job.unasked_gpus,
         cpu_seconds=cpu_seconds(job, usage),
         memory_bytes=memory,
         memory_limit_bytes=limit,
