@@ -170,6 +170,25 @@ def test_cancels_only_the_same_run_plainly_running_and_unprotected(site):
     assert site.scheduler.lookup(job.jobid).state is State.SUSPENDED
 
 
+def test_does_not_cancel_a_job_that_changed_after_it_was_judged(site):
+    job = site.scheduler.lookup(site.start())
+    changes = {"last_suspend": 1.0, "nodes": (Allocation("node1", 1, ("3",)),)}
+    for field, value in (dict.fromkeys(("account", "partition", "qos", "reservation"), "other") | changes).items():
+        with pytest.raises(SchedulerError, match="changed after it was judged"):
+            site.scheduler.cancel(replace(job, **{field: value}), "idle")
+    site.scheduler.set_comment(job, "jobwarden:idle-ok=2h")
+    with pytest.raises(SchedulerError, match=f"the comment of job {job.jobid} changed"):
+        site.scheduler.cancel(job, "idle")
+    assert site.scheduler.lookup(job.jobid).state is State.RUNNING
+
+
+def test_does_not_cancel_when_its_questions_took_too_long(site):
+    job = site.scheduler.lookup(site.start())
+    with pytest.raises(SchedulerError, match=r"the scheduler took [0-9.]+s to confirm"):
+        site.scheduler.cancel(job, "idle", within=0.001)
+    assert site.scheduler.lookup(job.jobid).state is State.RUNNING
+
+
 def test_sets_and_clears_the_comment_of_one_task(site):
     _, (sibling, task) = site.start_array()
     job, comment = site.scheduler.lookup(task), "-x a=b | 'é' $(id) jobwarden:idle-ok=2h"

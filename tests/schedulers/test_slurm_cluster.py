@@ -40,7 +40,8 @@ def test_only_the_owner_or_an_operator_changes_a_job(slurm_lab):
     with pytest.raises(SchedulerError, match="scontrol exited"):
         slurm_as(slurm_lab, "ben").set_comment(job, "ben's")
     slurm_as(slurm_lab, "ana").set_comment(job, "ana's")
-    assert running(slurm_lab, job.jobid).comment == "ana's"
+    job = running(slurm_lab, job.jobid)
+    assert job.comment == "ana's"
     slurm_as(slurm_lab).cancel(job, "idle")
     slurm_lab.wait_for(job.jobid, "CANCELLED")
 
@@ -76,6 +77,36 @@ def test_a_suspension_between_two_queries_shows(slurm_lab):
     assert after.key == before.key
     assert before.last_suspend is None
     assert after.last_suspend >= before.started
+
+
+def test_a_stopped_job_is_running_also_after_a_past_suspension_and_cancel_ends_it(slurm_lab):
+    slurm = slurm_as(slurm_lab)
+    plain = slurm_lab.sbatch("ana", "--gres=gpu:1", SLEEP)
+    resumed = slurm_lab.sbatch("ana", "--array=1", "--gres=gpu:1", SLEEP) + "_1"
+    for jobid in (plain, resumed):
+        slurm_lab.wait_for(jobid)
+    slurm_lab.run("scontrol", "suspend", resumed)
+    slurm_lab.run("scontrol", "resume", resumed)
+    for jobid in (plain, resumed):
+        slurm_lab.run("scancel", "--full", "--signal=STOP", jobid, user="ana")
+        slurm_lab.wait_for(jobid, "STOPPED")
+        until(lambda jobid=jobid: slurm.lookup(jobid).state is State.RUNNING)
+        slurm.cancel(slurm.lookup(jobid), "idle")
+        slurm_lab.wait_for(jobid, "CANCELLED")
+
+
+def test_a_job_that_is_both_stopped_and_suspended_is_suspended(slurm_lab):
+    slurm = slurm_as(slurm_lab)
+    job = running(slurm_lab, slurm_lab.sbatch("ana", "--nodelist=node1", "--wrap=touch began; sleep 600"))
+    until((slurm_lab.work / "began").exists)
+    with slurm_lab.node_stalled("node1"):  # a suspension clears the flag, unless the node confirms the signal later
+        slurm_lab.run("scancel", "--full", "--signal=STOP", job.jobid, user="ana")
+        assert (slurm_lab.state(job.jobid), slurm.lookup(job.jobid).state) == ("SIGNALING", State.RUNNING)
+        slurm_lab.run("scontrol", "suspend", job.jobid)
+    slurm_lab.wait_for(job.jobid, "STOPPED")
+    assert slurm.lookup(job.jobid).state is State.SUSPENDED
+    with pytest.raises(SchedulerError, match="is SUSPENDED"):
+        slurm.cancel(job, "idle")
 
 
 def test_a_requeued_job_is_absent_until_it_runs_again_under_a_new_key(slurm_lab):

@@ -109,8 +109,18 @@ def test_compares_gpus_with_the_accounted_total(read):
     ("flags", "state"),
     [
         (["RUNNING", "CONFIGURING"], State.CHANGING),
-        (["RUNNING", "SIGNALING"], State.CHANGING),
-        ("STOPPED", State.CHANGING),
+        (["RUNNING", "SIGNALING"], State.RUNNING),
+        (["RUNNING", "STOPPED", "SIGNALING"], State.RUNNING),
+        (["RUNNING", "RESIZING"], State.RUNNING),
+        (["RUNNING", "UPDATE_DB"], State.RUNNING),
+        (["RUNNING", "STOPPED", "CONFIGURING"], State.CHANGING),
+        (["RUNNING", "NEW_IN_A_LATER_VERSION"], State.CHANGING),
+        (["SUSPENDED", "STOPPED"], State.SUSPENDED),
+        (["CANCELLED", "STOPPED"], State.CANCELLED),
+        (["CANCELLED", "COMPLETING", "STOPPED"], State.CHANGING),
+        ("STOPPED", State.RUNNING),
+        ("SIGNALING", State.RUNNING),
+        ("RESIZING", State.CHANGING),
         (["NEW_IN_A_LATER_VERSION"], State.CHANGING),
         ([], State.CHANGING),
         (["FAILED", "COMPLETING"], State.CHANGING),
@@ -121,8 +131,66 @@ def test_compares_gpus_with_the_accounted_total(read):
         ("REQUEUE_HOLD", None),
     ],
 )
-def test_only_plain_running_is_running(read, flags, state):
+def test_reads_the_state_and_its_flags(read, flags, state):
     assert getattr(read(job_state=flags), "state", None) is state
+
+
+@pytest.mark.parametrize(
+    ("rows", "state"),
+    [
+        ("11 0:05\n1 1-01:00:01\n", State.RUNNING),
+        ("1 1-01:00:00\n", State.SUSPENDED),
+        ("1 INVALID\n", State.CHANGING),
+        ("", State.CHANGING),
+    ],
+)
+def test_time_used_tells_whether_a_flag_hides_a_suspension(canned, slurm, rows, state):
+    stopped = {"job_state": "STOPPED", "suspend_time": 1700000000, "pre_sus_time": 25 * 3600}
+    canned.answer("squeue", {"jobs": [record(**stopped), record(job_id=2, **stopped)]})
+    canned.answer("squeue", rows, when="%M")
+    assert slurm.queue().jobs[0].state is state
+    assert len(canned.calls("squeue")) == 2
+
+
+WHOLE_NODES = {
+    "23.02 to 25.11": {"shared": ["none"]},
+    "26.05": {"shared": [], "job_resources": {"nodes": {"whole": True, "allocation": []}}},
+}
+
+
+@pytest.mark.parametrize("version", WHOLE_NODES)
+@pytest.mark.parametrize(
+    ("request_", "asked"),
+    [
+        ({}, 0),
+        ({"tres_per_task": "cpu=4", "tres_per_node": "gres/nic:1,gres/gpu:0"}, 0),
+        ({"tres_req_str": "cpu=2,gres/gpu=16"}, 0),
+        ({"tres_per_node": "gres/gpu"}, 2),
+        ({"tres_per_node": "gres/gpu:8"}, 16),
+        ({"tres_per_node": "gres/gpu:h100:2,gres/gpu:3g.20gb"}, 6),
+        ({"tres_per_job": "gres/gpu:5", "tres_per_node": "gres/gpu:1"}, 5),
+        ({"tres_per_task": "cpu=4,gres/gpu:h100=2", "tasks": wrapped(3)}, 6),
+        ({"tres_per_socket": "gres/gpu:2", "sockets_per_node": wrapped(2)}, 8),
+        ({"tres_per_socket": "gres/gpu:2"}, 4),
+        ({"tasks_per_tres": wrapped(2), "tasks": wrapped(6)}, 3),
+        ({"tres_per_node": "gres/shard:4"}, 2),
+        ({"tres_per_node": "gres/mps:100"}, 2),
+    ],
+)
+def test_counts_the_gpus_that_only_whole_nodes_brought(read, version, request_, asked):
+    held = {"nodes": "n[1-2]", "node_count": wrapped(2), "gres_detail": ["gpu:8(IDX:0-7)"] * 2, "job_resources": None}
+    held |= {"tres_per_node": "", "tasks_per_tres": wrapped(0)} | request_
+    assert read(**held | WHOLE_NODES[version]).unasked_gpus == 16 - asked
+    assert read(**held).unasked_gpus == 0
+
+
+def test_reads_whole_nodes_from_a_whole_record_of_26_05(canned, slurm):
+    reply = capture("26.05-whole-record")
+    reply["jobs"][0]["gres_detail"] = ["gpu:h100:4(IDX:0-3)"]
+    for whole, unasked in ((False, 0), (True, 3)):
+        reply["jobs"][0]["job_resources"]["nodes"]["whole"] = whole
+        canned.answer("squeue", reply)
+        assert slurm.lookup("1").unasked_gpus == unasked
 
 
 def test_elapsed_time_leaves_out_suspensions(read):

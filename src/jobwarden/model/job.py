@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 
 
 class State(StrEnum):
-    RUNNING = "RUNNING"  # plainly running, with no flag beside it
+    RUNNING = "RUNNING"  # also when stopped by a signal, which its owner can send
     SUSPENDED = "SUSPENDED"
     CHANGING = "CHANGING"  # holds its nodes while it starts, stops or resizes, or in a state we do not know
     COMPLETED = "COMPLETED"

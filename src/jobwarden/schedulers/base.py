@@ -29,7 +29,10 @@ class Scheduler(Protocol):
         """The one started job that `Job.jobid` names, asked afresh. None if it is pending or forgotten."""
 
     def cancel(self, job: Job, reason: str, within: float = 120) -> None:
-        """Asks for this job alone to end. Only `lookup` tells whether it did."""
+        """Asks for this job alone to end. Only `lookup` tells whether it did.
+
+        Refuses if the job has changed in a way that could spare it, or if finding that out took over `within` seconds.
+        """
 
     def set_comment(self, job: Job, comment: str) -> None:
         """Replaces this job's comment, with the caller's rights."""

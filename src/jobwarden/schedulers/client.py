@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Mapping
 from subprocess import CompletedProcess
 
@@ -11,6 +12,16 @@ from jobwarden.schedulers.base import SchedulerError
 from jobwarden.system.commands import CommandError, run_command
 
 _ALWAYS_PASSED = ("PATH", "LD_LIBRARY_PATH", "HOME", "TZ")
+# A change to one of these can bring an extension or an exemption, or restart the job's window.
+_JUDGED_ON = {
+    "comment": "comment",
+    "nodes": "nodes or GPUs",
+    "last_suspend": "last suspension",
+    "account": "account",
+    "partition": "partition",
+    "qos": "QOS",
+    "reservation": "reservation",
+}
 
 
 class Client:
@@ -55,3 +66,14 @@ def require_cancellable(job: Job, current: Job | None) -> None:
         raise SchedulerError(f"job {job.jobid} is never cancelled: {reason}")
     if current.state is not State.RUNNING:
         raise SchedulerError(f"job {job.jobid} is {current.state}, not RUNNING")
+    for field, name in _JUDGED_ON.items():
+        if getattr(current, field) != getattr(job, field):
+            raise SchedulerError(f"the {name} of job {job.jobid} changed after it was judged")
+
+
+def require_in_time(job: Job, began: float, within: float) -> None:
+    """`began` is on the monotonic clock."""
+    if (took := time.monotonic() - began) > within:
+        raise SchedulerError(
+            f"the scheduler took {took:.1f}s to confirm job {job.jobid}, and the verdict held for only {within:.1f}s"
+        )

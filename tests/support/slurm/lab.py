@@ -148,6 +148,16 @@ class SlurmLab:
             self.run("slurmctld")
             until(lambda: self.run("squeue", check=False).returncode == 0, "slurmctld to come back")
 
+    @contextmanager
+    def node_stalled(self, node):
+        """Its slurmd answers only once the block is over."""
+        pid = (self.dir / f"{node}.pid").read_text().strip()
+        self.run("sh", "-c", f"kill -STOP {pid}")
+        try:
+            yield
+        finally:
+            self.run("sh", "-c", f"kill -CONT {pid}")
+
     def _entry(self, node, user):
         enter = ["nsenter", f"--target={self._pids[node]}", "--mount", "--net", "--uts", "--cgroup"]
         become = ["setpriv", "--reuid", user, "--regid", user, "--init-groups"] if user else []

@@ -12,7 +12,7 @@ from jobwarden.model.hosts import short_host
 from jobwarden.model.job import Job, Queue
 from jobwarden.model.text import counted, printable
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client, require_cancellable, require_same_run, valid_id
+from jobwarden.schedulers.client import Client, require_cancellable, require_in_time, require_same_run, valid_id
 from jobwarden.schedulers.lsf.bjobs import Facts, Row, Words, columns, read_facts, read_words
 from jobwarden.schedulers.lsf.checks import lsf_checks
 from jobwarden.schedulers.lsf.jobs import started_job, waits_for_gpus
@@ -50,7 +50,9 @@ class Lsf:
         return max(runs, key=lambda job: (job.live, job.started), default=None)
 
     def cancel(self, job: Job, reason: str, within: float = 120) -> None:
+        began = time.monotonic()
         require_cancellable(job, self.lookup(job.jobid))
+        require_in_time(job, began, within)
         self._client.run("bkill", "-C", printable(reason, _LONGEST_REASON).lstrip("- ") or "jobwarden", job.jobid)
 
     def set_comment(self, job: Job, comment: str) -> None:

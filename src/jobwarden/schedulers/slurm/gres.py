@@ -37,6 +37,12 @@ def names_gpus(tres: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
+def whole_gpus(tres: str) -> int:
+    """How many a request such as `gres/gpu:h100:2,gres/gpu:a100` is for. Shards and MPS do not count."""
+    return sum(count or 1 for kind, count, _ in _gpu_entries(tres) if kind == "gpu")
+
+
+@lru_cache(maxsize=4096)
 def gpu_total(tres: str) -> int | None:
     """Slurm gives this only where the site accounts for GPUs."""
     match = re.search(r"(?:^|,)gres/gpu=([0-9]{1,9})(?:,|$)", tres)

@@ -1,11 +1,12 @@
 """From squeue's record to ours."""
 
+from collections.abc import Callable
 from sys import intern
 
 from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.job import LIVE_STATES, Allocation, Job, State
 from jobwarden.schedulers.slurm import gres
-from jobwarden.schedulers.slurm.records import Record, cpus_by_node, number
+from jobwarden.schedulers.slurm.records import Record, cpus_by_node, has_whole_nodes, number
 from jobwarden.system.users import user_name
 
 HETEROGENEOUS = "it is part of a heterogeneous job, and cancelling one part can end them all"
@@ -27,14 +28,21 @@ _STATES = {
 # Before 23.11 a flag stands in place of the state, and all of these stand for PENDING.
 _NOT_STARTED = {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT", "REVOKED"}
 _WINDING_UP = {"COMPLETING", "STAGE_OUT"}
+# A job runs on with these flags. Its owner can set the first three, and RESIZING then means only less memory.
+_STILL_RUNNING = {"STOPPED", "SIGNALING", "RESIZING", "UPDATE_DB"}
 _CLOCK_SKEW = 30  # under Slurm's shortest time limit
 
 
-def started_job(record: Record, now: float) -> Job | None:
-    """None for a job that is pending or never ran. Raises ValueError if the record makes no sense."""
+def started_job(record: Record, now: float, time_used: Callable[[int], int | None]) -> Job | None:
+    """None for a job that is pending or never ran. Raises ValueError if the record makes no sense.
+
+    `time_used` asks Slurm for the seconds that the job with a raw id has run. Few records need it.
+    """
     flags, started = _flags(record), number(record.start_time)
     if not started or flags[0] in _NOT_STARTED or _returns_to_queue(record, now):
         return None
+    if record.job_state in ("STOPPED", "SIGNALING"):
+        flags = [_hidden_state(record, time_used), *flags]
     state = _state(flags)
     nodes, unlisted_gpus = _allocations(record)
     if not nodes:
@@ -49,7 +57,7 @@ def started_job(record: Record, now: float) -> Job | None:
         user=intern(_owner(record)),
         state=state,
         started=float(started),
-        elapsed=_elapsed(record, started, ended or now),
+        elapsed=_elapsed(record, state, started, ended or now),
         nodes=nodes,
         restarts=record.restart_cnt,
         name=record.name or "",
@@ -66,6 +74,7 @@ def started_job(record: Record, now: float) -> Job | None:
         cpus=number(record.cpus) or None,
         memory_bytes=gres.memory_bytes(record.tres_alloc_str or ""),
         unlisted_gpus=unlisted_gpus,
+        unasked_gpus=_unasked_gpus(record, nodes),
         protected=HETEROGENEOUS if number(record.het_job_id) else SCRONTAB if record.cron else None,
     )
 
@@ -83,9 +92,17 @@ def _flags(record: Record) -> list[str]:
 
 def _state(flags: list[str]) -> State:
     state = _STATES.get(flags[0], State.CHANGING)
-    if len(flags) > 1 and (state is State.RUNNING or _WINDING_UP & set(flags)):
-        return State.CHANGING
-    return state
+    others = set(flags[1:]) - _STILL_RUNNING
+    return State.CHANGING if others and (state is State.RUNNING or others & _WINDING_UP) else state
+
+
+def _hidden_state(record: Record, time_used: Callable[[int], int | None]) -> str:
+    """Before 23.11 a flag hides whether the job is suspended. While it is, its time used stands still."""
+    if not number(record.suspend_time):
+        return "RUNNING"
+    if (used := time_used(record.job_id)) is None:
+        return "UNKNOWN"
+    return "RUNNING" if used > (number(record.pre_sus_time) or 0) else "SUSPENDED"
 
 
 def _returns_to_queue(record: Record, now: float) -> bool:
@@ -105,9 +122,9 @@ def _ids(record: Record) -> tuple[str, str | None]:
     return str(record.job_id), None
 
 
-def _elapsed(record: Record, started: int, until: float) -> float:
+def _elapsed(record: Record, state: State, started: int, until: float) -> float:
     earlier = number(record.pre_sus_time) or 0
-    if _flags(record)[0] == "SUSPENDED":
+    if state is State.SUSPENDED:
         return float(earlier)
     return earlier + max(0.0, float(until) - (number(record.suspend_time) or started))
 
@@ -127,6 +144,29 @@ def _allocations(record: Record) -> tuple[tuple[Allocation, ...], bool]:
     listed = sum(len(gpus.indexes) for gpus in held)
     adds_up = all(gpus.complete for gpus in held) and gres.gpu_total(record.tres_alloc_str or "") in (None, listed)
     return tuple(nodes), wanted and not (listed and adds_up)
+
+
+def _unasked_gpus(record: Record, nodes: tuple[Allocation, ...]) -> int:
+    held = sum(len(node.gpus) for node in nodes)
+    spare = held and held - _asked_gpus(record, len(nodes))
+    return spare if spare > 0 and has_whole_nodes(record) else 0
+
+
+def _asked_gpus(record: Record, nodes: int) -> int:
+    """The fewest GPUs that would meet the job's request."""
+    tasks, sockets = number(record.tasks) or 1, nodes * (number(record.sockets_per_node) or 1)
+    requests = (
+        (record.tres_per_job, 1),
+        (record.tres_per_node, nodes),
+        (record.tres_per_socket, sockets),
+        (record.tres_per_task, tasks),
+    )
+    if asked := [gres.whole_gpus(tres) * times for tres, times in requests if tres and gres.names_gpus(tres)]:
+        return max(asked) or nodes  # shards and MPS need one GPU on each node
+    if record.tasks_per_tres is None:  # 22.05 shows --ntasks-per-gpu only in this total
+        return gres.gpu_total(record.tres_req_str or "") or 0
+    tasks_per_gpu = number(record.tasks_per_tres)
+    return tasks // tasks_per_gpu if tasks_per_gpu else 0
 
 
 def _cpus(record: Record) -> dict[str, int | None]:

@@ -53,13 +53,17 @@ class Record(Struct, gc=False):
     nodes: str | None = None
     node_count: Number = None
     cpus: Number = None
+    tasks: Number = None
+    tasks_per_tres: Number = None  # absent before 23.02
+    sockets_per_node: Number = None
+    shared: str | list[str] | None = None  # always empty from 26.05
     submit_time: Number = None
     end_time: Number = None
     suspend_time: Number = None
     pre_sus_time: Number = None
     time_limit: Number = None
     gres_detail: list[str | None] | None = None
-    job_resources: Raw = Raw(b"null")  # bulky, and needed only for a job on several nodes
+    job_resources: Raw = Raw(b"null")  # bulky, and needed only for a job on several nodes or with spare GPUs
     tres_alloc_str: str | None = None
     tres_req_str: str | None = None
     tres_per_job: str | None = None
@@ -94,6 +98,7 @@ class _Node(Struct):
 
 class _Nodes(Struct):
     allocation: list[_Node]
+    whole: bool = False
 
 
 class _Socket(Struct):
@@ -112,12 +117,24 @@ class _Resources(Struct):
 
 def cpus_by_node(record: Record) -> dict[str, int | None]:
     """In the order of `gres_detail`. Empty if the record does not say."""
-    try:
-        resources = msgspec.json.decode(record.job_resources, type=_Resources)
-    except msgspec.DecodeError:
-        return {}
+    resources = _resources(record)
     if isinstance(resources.nodes, _Nodes):
         return {node.name: node.cpus.count for node in resources.nodes.allocation}
     cores = {node.nodename: sum(len(s.cores) for s in node.sockets.values()) for node in resources.allocated_nodes}
     threads, rest = divmod(number(record.cpus) or 0, sum(cores.values()) or 1)
     return {node: None if rest else count * threads or None for node, count in cores.items()}
+
+
+def has_whole_nodes(record: Record) -> bool:
+    """Whether `--exclusive`, or its partition's OverSubscribe=EXCLUSIVE, applies to the job."""
+    if record.shared in ("none", ["none"]):
+        return True
+    nodes = _resources(record).nodes
+    return isinstance(nodes, _Nodes) and nodes.whole
+
+
+def _resources(record: Record) -> _Resources:
+    try:
+        return msgspec.json.decode(record.job_resources, type=_Resources)
+    except msgspec.DecodeError:
+        return _Resources()

@@ -2,13 +2,14 @@
 
 import re
 import time
+from functools import cache
 from itertools import groupby
 
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.check import Check
 from jobwarden.model.job import Job, Queue
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client, require_cancellable, require_same_run, valid_id
+from jobwarden.schedulers.client import Client, require_cancellable, require_in_time, require_same_run, valid_id
 from jobwarden.schedulers.slurm.checks import slurm_checks
 from jobwarden.schedulers.slurm.jobs import SCRONTAB
 from jobwarden.schedulers.slurm.settings import read_settings, read_version
@@ -17,6 +18,7 @@ from jobwarden.schedulers.slurm.squeue import Listing, read_listing
 _SQUEUE = ("squeue", "--all", "--local")
 _NUMBER = r"[1-9][0-9]{0,9}"
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
+_TIME_USED = re.compile(r"^([0-9]+) (?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)$", re.MULTILINE)
 # A sign after a state means not responding, or off or on the way to or from it.
 _UP = re.compile(r"(?!down|future|unknown|inval|power)[a-z_]+[+$@^!-]?")
 
@@ -46,11 +48,13 @@ class Slurm:
 
     def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         """Slurm has no place for the reason but AdminComment, which belongs to other tools."""
+        began = time.monotonic()
         version = read_version(self._client)
         if version < (23, 2) and self._is_from_scrontab(job):
             raise SchedulerError(f"job {job.jobid} is never cancelled: {SCRONTAB}")
         current, sluid = self._find(job.jobid)
         require_cancellable(job, current)
+        require_in_time(job, began, within)
         if version >= (26, 5) and _SLUID.fullmatch(sluid):
             self._client.run("scancel", sluid)  # names one run, even across a requeue
         elif job.array and version < (24, 5):
@@ -106,7 +110,16 @@ class Slurm:
     def _list(self, *filters: str) -> Listing:
         """Versions before 24.05.1 ignore the filters, so callers apply them again."""
         reply = self._client.run(*_SQUEUE, "--json", "--states=all", *filters, check=False)
-        return read_listing(reply, time.time())
+        times_used = cache(self._times_used)
+        return read_listing(reply, time.time(), lambda raw_id: times_used().get(raw_id))
+
+    def _times_used(self) -> dict[int, int]:
+        """The seconds that each stopped or signalled job has run, by raw id."""
+        rows = self._client.text(*_SQUEUE, "--noheader", "--states=STOPPED,SIGNALING", "--format=%A %M")
+        return {
+            int(raw_id): int(days or 0) * 86400 + int(hours or 0) * 3600 + int(minutes) * 60 + int(seconds)
+            for raw_id, days, hours, minutes, seconds in _TIME_USED.findall(rows)
+        }
 
     def _list_one(self, number: str) -> Listing:
         """The job with this raw id, or all of the array or heterogeneous job that it names."""

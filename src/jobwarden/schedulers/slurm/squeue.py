@@ -1,6 +1,7 @@
 """Reads a whole reply of `squeue --json`."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from subprocess import CompletedProcess
 
@@ -23,13 +24,15 @@ class Listing:
     unreadable: list[str] = field(default_factory=list)  # a cause for each job left out
 
 
-def read_listing(reply: CompletedProcess[bytes], now: float) -> Listing:
+def read_listing(
+    reply: CompletedProcess[bytes], now: float, time_used: Callable[[int], int | None] = lambda _: None
+) -> Listing:
     records = _records(reply)
     listing = Listing()
     for raw in records:
         try:
             record = decode_record(raw)
-            job = started_job(record, now)
+            job = started_job(record, now, time_used)
         except (ValueError, msgspec.DecodeError) as error:
             listing.unreadable.append(printable(str(error)))
             continue
