@@ -1,12 +1,14 @@
 """Binding, reloading, limits and errors."""
 
 import socket
+from contextlib import ExitStack, suppress
+from http.client import HTTPConnection
 
 import pytest
 
 from jobwarden.cli import client
 from jobwarden.model.errors import JobwardenError, UsageError
-from jobwarden.web.server import LARGEST_BODY, LARGEST_HEAD, WebServer
+from jobwarden.web.server import LARGEST_BODY, LARGEST_HEAD, MOST_CONNECTIONS, WebServer
 from tests.web.served import METRICS, serving
 
 
@@ -59,6 +61,23 @@ def test_requests_past_the_limits_are_refused(served):
         with socket.create_connection(("127.0.0.1", served.server.port), timeout=60) as connection:
             connection.sendall(f"GET / HTTP/1.1\r\n{head}\r\n\r\n".encode())
             assert connection.recv(100).split()[1] == status
+
+
+@pytest.mark.parametrize("drip", [b"", b"G"])
+def test_idle_or_dripping_connections_keep_nobody_waiting(served, drip):
+    address = ("127.0.0.1", served.server.port)
+    with ExitStack() as stack:
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(MOST_CONNECTIONS + 50)]
+        for path in ("/metrics", "/"):
+            scrape = HTTPConnection(*address, timeout=15)
+            stack.callback(scrape.close)
+            scrape.connect()
+            for connection in idle:
+                with suppress(OSError):
+                    connection.send(drip)
+            idle += [stack.enter_context(socket.create_connection(address)) for _ in range(20)]
+            scrape.request("GET", path)
+            assert scrape.getresponse().status == 200
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "DELETE"])

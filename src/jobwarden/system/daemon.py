@@ -7,10 +7,10 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from types import FrameType
 from typing import Protocol
 
 from jobwarden.model.errors import JobwardenError
+from jobwarden.system.signals import catch_reloads, take_reload
 
 log = logging.getLogger(__name__)
 
@@ -37,19 +37,15 @@ def tell_systemd(message: str) -> None:
 
 
 def run_daemon(service: Service, reload: Callable[[], None]) -> None:
-    """Ticks until SIGTERM or SIGINT. SIGHUP reloads between two ticks."""
-    received: set[int] = set()
-
-    def note(number: int, _: FrameType | None) -> None:
-        received.add(number)
-
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, note)
+    """Ticks until SIGTERM or SIGINT. SIGHUP reloads between two ticks, or before the first if it came earlier."""
+    stops: set[int] = set()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: stops.add(received))
+    catch_reloads()
     tell_systemd("READY=1")
     ticked = float("-inf")
-    while not received & {signal.SIGTERM, signal.SIGINT}:
-        if signal.SIGHUP in received:
-            received.discard(signal.SIGHUP)
+    while not stops:
+        if take_reload():
             try:
                 reload()
             except JobwardenError as error:

@@ -47,7 +47,7 @@ class WebServer:
             ident="jobwarden",
             max_request_header_size=LARGEST_HEAD,
             max_request_body_size=LARGEST_BODY,
-            connection_limit=MOST_CONNECTIONS,
+            connection_limit=MOST_CONNECTIONS + 3,  # it counts two sockets of its own, and a newcomer must fit
             channel_timeout=IDLE_TIMEOUT,
         )
         self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
@@ -87,6 +87,14 @@ class WebServer:
         while not self._stopping.is_set():
             # With poll, since select fails once the process has over 1,024 files open.
             wasyncore.loop(timeout=1, use_poll=True, map=self._channels, count=1)
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Past the limit, closes the connection that has kept us waiting longest, so that a new one never waits."""
+        if len(self._server.active_channels) > MOST_CONNECTIONS:
+            *earlier, _newcomer = self._server.active_channels.values()
+            if waiting := [channel for channel in earlier if not channel.requests]:
+                min(waiting, key=_waited_for_since).handle_close()
 
     def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """Takes off the path prefix, if a proxy has not."""
@@ -98,3 +106,8 @@ class WebServer:
         if path.startswith(f"{prefix}/"):
             environ["PATH_INFO"] = path.removeprefix(prefix)
         return self._app(environ, start_response)
+
+
+def _waited_for_since(channel: Any) -> float:
+    """Taking in an answer counts as progress. Sending a request byte by byte does not."""
+    return float(channel.last_activity if channel.total_outbufs_len else channel.creation_time)
