@@ -4,6 +4,7 @@ import getpass
 
 import pytest
 
+from jobwarden.model.job import Allocation
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Status
 from tests.support.lsf import LsfLab
@@ -17,18 +18,20 @@ DEADLINE = 1_899_979_200.0  # Sun 17 Mar 2030 12:00:00 UTC
 class Owner:
     def __init__(self, served, lab):
         self.served, self.lab = served, lab
-        served.set_status(scheduler="lsf")
+        served.set_status(scheduler="lsf", cluster=lab.cluster)
 
-    def start(self, *verdicts, comment="", seen=()):
+    def start(self, *verdicts, comment="", seen=(), **record):
         self.jobid = self.lab.submit(getpass.getuser(), gpus={"gpu01": [0]}, JOB_DESCRIPTION=comment)
-        self.served.add(self.jobid, verdicts=verdicts, seen=seen, started=self.job.started)
+        same = {"started": self.job.started, "user": self.job.user}
+        self.served.add(self.jobid, verdicts=verdicts, seen=seen, **same | record)
 
     @property
     def job(self):
         return adapter("lsf", self.lab.env).lookup(self.jobid)
 
-    def extend(self, *arguments, status=0):
-        return self.served.cli("extend", self.jobid, *arguments, env=self.lab.env, status=status)
+    def extend(self, *arguments, status=0, **env):
+        only_lsf = {"PATH": str(self.lab.dir / "bin")}  # with no evaluator to say which, Slurm would be chosen
+        return self.served.cli("extend", self.jobid, *arguments, env=self.lab.env | only_lsf | env, status=status)
 
 
 @pytest.fixture
@@ -78,17 +81,34 @@ def test_the_schedulers_time_formats_are_written_with_units(owner):
     assert owner.job.comment == "jobwarden:idle-ok=1h30m jobwarden:idle-ok=7d"
 
 
-def test_an_earlier_job_with_the_same_id_confirms_nothing(owner):
+@pytest.mark.parametrize("record", [{"started": 1_700_000_000.0}, {"user": "somebody-else"}])
+def test_another_job_with_the_same_id_is_refused(owner, record):
+    owner.start(breach(extension_left=HOUR), **record)
+    assert "is not the one that this host sees" in owner.extend("2h", status=1).stderr
+    assert owner.lab.calls("bmod") == []
+
+
+def test_where_the_clusters_names_differ_the_nodes_decide(owner):
+    owner.served.set_status(scheduler="lsf", cluster="beta")
+    owner.start(breach(extension_left=HOUR), nodes=(Allocation("beta01"),))
+    assert "on beta, started" in owner.extend("1h", status=1).stderr
+    assert owner.lab.calls("bmod") == []
+    owner.start(breach(extension_left=HOUR))
+    assert "extended by 1h" in owner.extend("1h").stdout
+
+
+def test_a_named_evaluator_must_confirm_the_job(owner):
     owner.jobid = owner.lab.submit(getpass.getuser())
-    owner.served.add(owner.jobid, verdicts=[breach()], ago=HOUR)
-    assert "has not judged this run yet" in owner.extend("2h").stderr
-    assert owner.job.comment == "jobwarden:idle-ok=2h"
+    assert "is on record" in owner.extend("2h", status=1).stderr
+    refusal = owner.extend("2h", "--server", f"127.0.0.1:{free_port()}", status=1).stderr
+    assert "cannot reach the evaluator" in refusal
+    assert "add jobwarden:idle-ok=2h to the job's comment" in refusal
+    assert owner.lab.calls("bmod") == []
 
 
-def test_the_token_is_written_while_the_evaluator_is_down(owner):
-    owner.start()
-    only_lsf = {"PATH": str(owner.lab.dir / "bin")}  # with no evaluator to say which, Slurm would be chosen
-    arguments = ("extend", owner.jobid, "2h", "--server", f"127.0.0.1:{free_port()}")
-    done = owner.served.cli(*arguments, env=owner.lab.env | only_lsf)
-    assert "not confirmed: cannot reach the evaluator" in done.stderr
-    assert owner.job.comment == "jobwarden:idle-ok=2h"
+def test_a_jobs_script_may_ask_before_the_evaluator_has_seen_this_run(owner):
+    owner.jobid = owner.lab.submit(getpass.getuser())
+    assert "not confirmed" in owner.extend("1h", LSB_BATCH_JID=owner.jobid).stderr
+    owner.served.add(owner.jobid, verdicts=[breach()], ago=HOUR, user=getpass.getuser())
+    assert "has not judged this run yet" in owner.extend("2h", LSB_BATCH_JID=owner.jobid).stderr
+    assert owner.job.comment == "jobwarden:idle-ok=1h jobwarden:idle-ok=2h"

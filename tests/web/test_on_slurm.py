@@ -9,6 +9,7 @@ import pytest
 from jobwarden.model.units import HOUR
 from tests.support.slurm import SlurmLab
 from tests.support.waiting import until
+from tests.web.served import breach, serving
 
 pytestmark = pytest.mark.cluster
 
@@ -53,3 +54,39 @@ def test_each_user_reads_and_extends_only_their_own_jobs():
         assert "1h of its cap is left" in ask("ana", "extend", anas, "2h").stdout
         assert lab.run("squeue", "-h", "-j", anas, "-o%k").stdout == "mine jobwarden:idle-ok=2h\n"
         until(lambda: extension_left() == HOUR, "the evaluator to see the token")
+
+
+def test_extend_changes_no_job_but_the_one_that_the_evaluator_means(tmp_path):
+    with SlurmLab() as lab, lab.network(), serving(tmp_path) as other:
+
+        def extend(*arguments, **env):
+            done = lab.run(*JOBWARDEN, "extend", job, *arguments, user="ana", env=env, check=False)
+            return done.returncode, done.stdout + done.stderr
+
+        def refusal(*arguments, **env):
+            status, said = extend("30m", *arguments, **env)
+            assert (status, comment()) == (1, "mine"), said
+            return said
+
+        def comment():
+            return lab.run("squeue", "-h", "-j", job, "-o%k").stdout.strip()
+
+        def judged():
+            return "idle-gpu" in lab.run(*JOBWARDEN, "explain", job, check=False).stdout
+
+        lab.wait_for(job := lab.sbatch("ana", "--gpus=1", "--comment=mine", "--wrap=sleep 900"))
+        other.set_status(cluster="b")
+        assert "is on record" in refusal("--server", other.url)
+        assert "cannot reach" in refusal("--server", "127.0.0.1:1")
+        other.add(job, verdicts=[breach(extension_left=HOUR)])
+        assert "ana's on b" in refusal("--server", other.url)
+        assert "SLURM_CLUSTERS names b" in refusal("--server", other.url, SLURM_CLUSTERS="b")
+        assert "SLURM_CLUSTERS names b" in refusal(SLURM_CLUSTERS="b")
+
+        assert "not confirmed: cannot reach" in extend("00:30:00")[1]  # this host's own evaluator is down
+        renamed = CONFIG.format(state_dir=lab.dir / "evaluator") + "scheduler: {cluster: renamed}"
+        (lab.dir / "evaluator.yaml").write_text(renamed)
+        lab.popen(*JOBWARDEN, "evaluator", "--config", lab.dir / "evaluator.yaml", stderr=subprocess.DEVNULL)
+        until(judged, "the evaluator to judge the job", timeout=120)
+        assert "1h30m of its cap is left" in extend("60", "--server", "head:9822", SLURM_CLUSTERS="b,lab")[1]
+        assert comment() == "mine jobwarden:idle-ok=30m jobwarden:idle-ok=1h"

@@ -1,17 +1,22 @@
+"""`jobwarden extend`. Another cluster can have a job with the same id, so it first makes sure which job is meant."""
+
+import os
 import time
 
 import click
 
-from jobwarden.cli.client import Client, job_id, server_option
+from jobwarden.cli.client import Client, find_server, job_id, server_option
 from jobwarden.config.loader import convert
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.job import Job
+from jobwarden.model.report import Report
 from jobwarden.model.requested_time import parse_time
 from jobwarden.model.text import printable
-from jobwarden.model.units import format_duration
+from jobwarden.model.units import LONGEST_DURATION, format_duration, format_time
 from jobwarden.report.explain import Explanation
-from jobwarden.report.extension import forecast, with_token
+from jobwarden.report.extension import forecast, token_for, with_token
+from jobwarden.schedulers.base import Scheduler
 from jobwarden.schedulers.connect import connect
 
 PATIENCE = 10  # seconds; a stuck evaluator must not keep the token from being written
@@ -23,16 +28,27 @@ PATIENCE = 10  # seconds; a stuck evaluator must not keep the token from being w
 @server_option
 def command(jobid: str, duration: str, server: str | None) -> None:
     """Ask for more idle time for your job, such as 2h or 02:00:00."""
-    seconds = _seconds(duration)
-    explanation, doubt = _ask(Client(server, PATIENCE), jobid)
+    seconds, client = _seconds(duration), Client(server, PATIENCE)
+    explanation, doubt = _ask(client, jobid)
     scheduler = connect(convert({"kind": explanation and explanation.scheduler}, SchedulerConfig, "the evaluator"))
+    _require_local_cluster(scheduler)
     job = scheduler.lookup(jobid)
     if job is None or not job.live:
-        raise JobwardenError(f"{jobid} does not name one running job (for an array, name a task)")
-    judged = explanation if explanation and _is_judged(job, explanation) else None
+        raise JobwardenError(f"{jobid} does not name one running job on this cluster (for an array, name a task)")
+    if explanation and not _is_same_run(job, explanation, scheduler, client):
+        if explanation.user != job.user or not _runs_inside(job):  # a requeued job's script may ask at once
+            raise _another_job(job, explanation, scheduler)
+        explanation = None
+    elif not explanation and server and not _runs_inside(job) and client.url != find_server(None):
+        raise JobwardenError(
+            f"nothing was changed, since the evaluator did not confirm that it means this cluster's job {jobid}:"
+            f" {doubt}. Try again in a minute, or add {token_for(seconds)} to the job's comment yourself"
+        )
+    judged = explanation if explanation and explanation.live and explanation.judged is not None else None
     lines = forecast(judged, job, seconds, time.time()) if judged else []
     scheduler.set_comment(job, with_token(job.comment, seconds))
-    click.echo("\n".join([f"Asked for {format_duration(seconds)} more for job {job.jobid}.", *lines]))
+    asked = f"{format_duration(seconds)} more" if seconds < LONGEST_DURATION else "all the time that is allowed"
+    click.echo("\n".join([f"Asked for {asked} for job {job.jobid}.", *lines]))
     if not judged:
         click.echo(
             f"The request is in the job's comment, but the cap and the new deadline are not confirmed: {doubt}."
@@ -56,5 +72,36 @@ def _ask(client: Client, jobid: str) -> tuple[Explanation | None, str]:
         return None, printable(str(error), 500)
 
 
-def _is_judged(job: Job, explanation: Explanation) -> bool:
-    return explanation.live and explanation.judged is not None and explanation.started == job.started
+def _require_local_cluster(scheduler: Scheduler) -> None:
+    """The variable sends the owner's own commands to another cluster, and ours never go there."""
+    wanted = os.environ.get("SLURM_CLUSTERS", "") if scheduler.kind == "slurm" else ""
+    if wanted and not {"all", scheduler.cluster().lower()} & set(wanted.lower().split(",")):
+        raise JobwardenError(
+            f"nothing was changed: SLURM_CLUSTERS names {printable(wanted, 60)}, but this host belongs to the cluster"
+            f" {scheduler.cluster()}. Run this on a login node of the job's cluster"
+        )
+
+
+def _is_same_run(job: Job, explanation: Explanation, scheduler: Scheduler, client: Client) -> bool:
+    if (explanation.jobid, explanation.user, explanation.started) != (job.jobid, job.user, job.started):
+        return False
+    if explanation.cluster == scheduler.cluster():
+        return True
+    # `scheduler.cluster` may have given this cluster another name, so the nodes decide.
+    nodes = {held.node for held in job.nodes}
+    reports = client.get("report", {"job": job.jobid}, list[Report])
+    return any(run.started == job.started and {row.node for row in run.nodes} == nodes for run in reports)
+
+
+def _runs_inside(job: Job) -> bool:
+    """A job's script that names its own id can mean no other job."""
+    return job.raw_id in (os.environ.get("SLURM_JOB_ID"), os.environ.get("LSB_BATCH_JID"))
+
+
+def _another_job(job: Job, theirs: Explanation, scheduler: Scheduler) -> JobwardenError:
+    return JobwardenError(
+        f"nothing was changed: the evaluator's job {job.jobid} ({theirs.user}'s on {theirs.cluster}, started"
+        f" {format_time(theirs.started)}) is not the one that this host sees ({job.user}'s on {scheduler.cluster()},"
+        f" started {format_time(job.started)}). If the job has only just started, try again in a minute;"
+        " otherwise run this on a login node of the evaluator's cluster"
+    )

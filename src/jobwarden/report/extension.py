@@ -13,10 +13,14 @@ from jobwarden.policy.extension import MOST_TOKENS, TOKEN, requested
 from jobwarden.report.explain import Explanation
 
 
-def with_token(comment: str, seconds: float) -> str:
-    """Writes only what evaluators of every release read: days to seconds, each with its unit."""
+def token_for(seconds: float) -> str:
+    """In the form that evaluators of every release read: days to seconds, each with its unit."""
     duration = format_duration(seconds)
-    token = TOKEN + (duration if parse_duration(duration) >= seconds else f"{math.ceil(seconds)}s")
+    return TOKEN + (duration if parse_duration(duration) >= seconds else f"{math.ceil(seconds)}s")
+
+
+def with_token(comment: str, seconds: float) -> str:
+    token = token_for(seconds)
     # After `idle-ok=2` and a mere space, an older evaluator takes `jobwarden` for the unit.
     separator = "; " if TOKEN in comment.lower() and comment.rstrip()[-1].isdigit() else " "
     extended = comment + separator + token if comment else token
