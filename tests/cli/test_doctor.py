@@ -1,5 +1,6 @@
 """`doctor` on real Slurm with real agents, Prometheus and SMTP: healthy, and with planted faults."""
 
+import re
 import sys
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
@@ -62,6 +63,28 @@ def test_a_healthy_cluster_passes_and_is_left_as_it_was(site):
     assert (site.mail.mails, (site.lab.dir / "ledger").exists()) == ([], False)
     central(site, "--send-test-mail", "ops@example.org")
     assert [mail.recipients for mail in site.mail.mails] == [["ops@example.org"]]
+
+
+def test_selectors_that_fit_nothing_are_named(site):
+    site.lab.run("scontrol", "create", "partitionname=hidden", "hidden=yes")
+    rule = {"name": "idle", "metric": "gpu_utilization", "below": "10%", "over": "1h"}
+    rule["match"] = {"users": ["ana", "Ben"], "partitions": ["gpu", "hidden"], "nodes": ["node[1-3]"]}
+    rule["exempt"] = [
+        {"users": ["Ben@example.org", "41001", "ana.lopez@example.org"], "nodes": ["node01.example.org"]},
+        {"partitions": ["DEBUG", "gpus"], "reservations": ["course"], "qos": ["long"]},
+        {"reason": "a stray dash"},
+    ]
+    said, failures = central(site, rules=[rule])
+    assert failures == ""
+    assert sorted(re.findall(r"^WARN  selectors: (.*?)(?::|\. Fix)", said, re.MULTILINE)) == [
+        "Ben (not ben?) in `match` of rule idle fits no known users",
+        "Rule idle has an exemption with no selector",
+        "ana.lopez@example.org in `exempt` of rule idle fits no known users",
+        "cannot list the qos",
+        "course in `exempt` of rule idle fits no known reservations",
+        "gpus in `exempt` of rule idle fits no known partitions",
+        "node3 in `match` of rule idle fits no known nodes",
+    ]
 
 
 def test_a_missing_agent_is_named(site):

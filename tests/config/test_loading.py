@@ -1,9 +1,11 @@
 """Config files as people save them, through `jobwarden check`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from jobwarden.cli.check import command
@@ -76,6 +78,14 @@ def test_job_ids_stay_as_written(tmp_path):
         (f"rules: [{{{RULE}, exempt: [{{users: [no]}}]}}]", "rules[0].exempt[0].users[0]: "),
         (f"rules: [{{{RULE}, exempt: [{{until: 01/02/2027}}]}}]", "rules[0].exempt[0].until: "),
         (f"rules: [{{{RULE}}}, {{{RULE}}}]", "two have the name idle"),
+        (f"rules: [{{{RULE}, exempt: [{{qos: [no]}}]}}]", "in quotes"),
+        (f"rules: [{{{RULE}, exempt: [{{jobs: [123_[1-5]]}}]}}]", "put a value with brackets in quotes"),
+        ("mode: warn\njobstats: {admin_comment: !!bool maybe}", "line 2: the value does not fit its tag !!bool"),
+        ("mode: !vault x", "line 1: could not determine a constructor for the tag '!vault'"),
+        ('state_dir: "a\\0"', "line 1: an escape"),
+        ('mode: "\\ud800"', "line 1: an escape"),
+        ('mode: "\\UFFFFFFFF"', "not YAML"),
+        ("? [a]\n: b", "line 1: a key must be one word"),
         ("mode: warn\n\tinterval: 1m", "line 2: "),
         (b"# caf\xe9\n", "not YAML in UTF-8"),
         pytest.param("#" * 2_000_000, "at most 1 MiB", id="large"),
@@ -86,3 +96,36 @@ def test_job_ids_stay_as_written(tmp_path):
 def test_a_bad_file_is_refused_by_name(tmp_path, text, says):
     with pytest.raises(UsageError, match=re.escape(says)):
         load(write(tmp_path, text), EvaluatorConfig)
+
+
+@pytest.mark.parametrize("tag", [*filter(None, yaml.SafeLoader.yaml_constructors), "tag:yaml.org,2002:merge", "!x"])
+def test_no_tag_gives_a_traceback(tmp_path, tag):
+    for value in ("maybe", "''", "1", "2027-13-45", "[]", "[a]", "[{a: b}]", "{a: b}", "{=: a}", "&a [*a]", "\xe9"):
+        for place in ("%s", "mode: %s", "interval: %s", "rules: %s", "web: {admins: %s}", "? %s\n: a", "<<: %s"):
+            with suppress(UsageError):
+                assert isinstance(load(write(tmp_path, place % f"!<{tag}> {value}"), EvaluatorConfig), EvaluatorConfig)
+
+
+def test_a_tagged_number_is_read_as_written(tmp_path):
+    text = f"limits: {{cancels_per_hour: !!int 5}}\nrules: [{{{RULE}, exempt: [{{jobs: [!!int 123_4]}}]}}]"
+    config = load(write(tmp_path, text), EvaluatorConfig)
+    assert (config.limits.cancels_per_hour, config.rules[0].exempt[0].jobs) == (5, {"123_4"})
+
+
+@pytest.mark.parametrize("exempt", ["{}", "{users: [root]}, {reason: course}", "{until: 2099-01-31}"])
+def test_check_warns_of_an_exemption_with_no_selector(tmp_path, exempt):
+    said = check(write(tmp_path, f"rules: [{{{RULE}, exempt: [{exempt}]}}]"))
+    assert "Warning: Rule idle has an exemption with no selector: it exempts every job" in said
+
+
+def test_check_warns_only_of_an_address_that_is_no_users(tmp_path):
+    exempt = "{users: [root@example.org, ana.lopez@example.org]}, {interactive: false}"
+    said = check(write(tmp_path, f"rules: [{{{RULE}, exempt: [{exempt}]}}]"))
+    assert (said.count("Warning"), "Warning: ana.lopez@example.org may exempt nobody" in said) == (1, True)
+
+
+def test_an_exemption_that_lsf_cannot_honour_is_refused(tmp_path):
+    rules = f"rules: [{{{RULE}, exempt: [{{reservations: [course]}}]}}]"
+    assert "Exempts reservations course" in check(write(tmp_path, f"scheduler: {{kind: slurm}}\n{rules}"))
+    with pytest.raises(UsageError, match="reservation is not known on LSF"):
+        check(write(tmp_path, f"scheduler: {{kind: lsf}}\n{rules}"))

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import click
 
+from jobwarden.cli.rule_checks import require_usable, rule_warnings
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.either import load_either
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.model.text import counted, printable
 from jobwarden.notify.courier import Courier
 from jobwarden.policy.describe import describe
+from jobwarden.schedulers.connect import detect_kind
 from jobwarden.telemetry.connect import connect
 
 
@@ -22,6 +24,7 @@ def command(path: Path) -> None:
     if isinstance(config, AgentConfig):
         click.echo(f"{path} is a valid agent config.")
         return
+    require_usable(config.rules, detect_kind(config.scheduler))
     # Building these reads the secrets and templates, and contacts nothing.
     Courier(config, "")
     connect(config.telemetry, "")
@@ -31,7 +34,7 @@ def command(path: Path) -> None:
         click.echo(f"\n{rule.name}")
         for line in describe(rule, policy):
             click.echo(textwrap.fill(printable(line, 2000), 80, initial_indent="  ", subsequent_indent="    "))
-    for note in _notes(config):
+    for note in [*(f"Warning: {text}" for text in rule_warnings(config.rules)), *_notes(config)]:
         click.echo("\n" + textwrap.fill(note, 80))
 
 

@@ -9,16 +9,20 @@ import click
 
 from jobwarden.agent.checks import node_checks
 from jobwarden.cli.options import config_option
+from jobwarden.cli.rule_checks import require_usable
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.either import load_either
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.evaluator.checks import fleet_checks, state_checks
+from jobwarden.evaluator.selector_checks import selector_checks
 from jobwarden.model.check import Check
 from jobwarden.model.errors import JobwardenError, UsageError
+from jobwarden.model.job import Job
 from jobwarden.model.text import counted, printable
 from jobwarden.notify.base import DeliveryError
 from jobwarden.notify.courier import Courier
 from jobwarden.probes.nvml.source import NvmlSource
+from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.connect import connect
 from jobwarden.schedulers.connect_node import connect_node
 
@@ -66,6 +70,7 @@ def _on_node(config: AgentConfig) -> Iterator[Check]:
 
 def _central(config: EvaluatorConfig, address: str | None) -> Iterator[Check]:
     courier = Courier(config, config.scheduler.cluster or "")
+    jobs: list[Job] = []
     try:
         scheduler = connect(config.scheduler)
         yield from scheduler.checks(cancelling=config.mode == "enforce")
@@ -73,7 +78,10 @@ def _central(config: EvaluatorConfig, address: str | None) -> Iterator[Check]:
         yield _no_scheduler(error)
     else:
         yield from fleet_checks(config, scheduler)
-    yield from courier.check()
+        with suppress(SchedulerError):  # the checks above have named it
+            jobs = scheduler.queue().jobs
+        yield from _rules(config, scheduler.kind, jobs)
+    yield from courier.check({job.user for job in jobs if job.live})
     if address:
         try:
             courier.send_test(address)
@@ -81,6 +89,14 @@ def _central(config: EvaluatorConfig, address: str | None) -> Iterator[Check]:
         except DeliveryError as error:
             yield Check("test mail", "fail", str(error), "check the `email:` section, and the server's relay rules")
     yield from state_checks(config)
+
+
+def _rules(config: EvaluatorConfig, kind: str, jobs: list[Job]) -> Iterator[Check]:
+    try:
+        require_usable(config.rules, kind)
+    except UsageError as error:
+        yield Check("selectors", "fail", str(error), "change the rule, or the evaluator will not start")
+    yield from selector_checks(config, kind, jobs)
 
 
 def _no_scheduler(error: JobwardenError) -> Check:

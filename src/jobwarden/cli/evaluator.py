@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from jobwarden.cli.options import config_option
+from jobwarden.cli.rule_checks import require_usable, rule_warnings
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
 from jobwarden.evaluator.cycle import Evaluator
@@ -46,6 +47,7 @@ def command(config_path: Path | None) -> None:
     ):
         daemon = Daemon(config_path, config, ledger, web, health)
         log.info("serving on %s in %s mode, with the ledger in %s", config.listen, config.mode, config.state_dir)
+        _log_warnings(config)
         run_daemon(daemon, daemon.reload)
 
 
@@ -80,6 +82,7 @@ class Daemon:
             raise
         self._use(wiring)
         log.info("reloaded: %s mode, rules: %s", new.mode, ", ".join(rule.name for rule in new.rules) or "none")
+        _log_warnings(new)
 
     def _use(self, wiring: Wiring) -> None:
         self._wiring = wiring
@@ -87,6 +90,7 @@ class Daemon:
 
     def _wire(self, config: EvaluatorConfig, cluster: str) -> Wiring:
         scheduler, courier = connect_scheduler(config.scheduler), Courier(config, cluster)
+        require_usable(config.rules, scheduler.kind)
         follow_ups: list[FollowUp] = [Mailings(config, cluster, scheduler.kind, self._ledger, courier, self._link)]
         if config.jobstats.admin_comment:
             follow_ups.append(Summaries(self._ledger, scheduler))
@@ -102,6 +106,11 @@ class Daemon:
 
     def _link(self, record: RunRecord) -> str | None:
         return self._web.link(record.job.jobid, record.id)
+
+
+def _log_warnings(config: EvaluatorConfig) -> None:
+    for warning in rule_warnings(config.rules):
+        log.warning("%s", warning)
 
 
 def _load(path: Path | None) -> EvaluatorConfig:

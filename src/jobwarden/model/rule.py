@@ -3,24 +3,30 @@
 import hashlib
 import re
 from datetime import date
-from typing import Annotated, Any, Literal
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta
 
-from jobwarden.model.settings import Duration, HostList, Hours, Percent, Section
+from jobwarden.model.job_ids import JobIds, parse_job_ids
+from jobwarden.model.names import NameSet, validate_name
+from jobwarden.model.settings import Duration, HostList, Hours, Percent, Section, UserName
 
 Mode = Literal["observe", "warn", "enforce"]
 MODES: tuple[Mode, ...] = ("observe", "warn", "enforce")
 RuleMetric = Literal["gpu_utilization", "gpu_memory", "cpu_utilization", "memory"]
 
 Names = Annotated[frozenset[str], Meta(min_length=1)]
+NAME_KEYS = ("users", "accounts", "partitions", "qos", "reservations", "nodes")
 
 
-class Selector(Section, frozen=True, kw_only=True, omit_defaults=True):
+class Selector(Section, frozen=True, kw_only=True, omit_defaults=True, dict=True):
     """Picks the jobs that fit every key given."""
 
-    users: Names = frozenset()
+    loose: ClassVar[bool] = False  # whether a job fits when there is doubt
+
+    users: Annotated[frozenset[UserName], Meta(min_length=1)] = frozenset()
     accounts: Names = frozenset()
     partitions: Names = frozenset()
     qos: Names = frozenset()
@@ -30,13 +36,40 @@ class Selector(Section, frozen=True, kw_only=True, omit_defaults=True):
     interactive: bool | None = None
 
     def __post_init__(self) -> None:
-        # `[ana ben]` is one name to YAML, and would exempt neither.
-        for name in self.users | self.accounts | self.partitions | self.qos | self.reservations | self.jobs:
-            if not re.fullmatch(r"[^\s,;*]+", name):
-                raise ValueError(f"{name!r} is not one name: list exact names with commas, as in [ana, ben]")
+        for key in NAME_KEYS:
+            for name in self.names(key) if key != "nodes" else ():
+                validate_name(key, name)
+        if "ALL" in self.nodes:
+            raise ValueError("nodes: 'ALL' is not a host; leave the key out to cover every node")
+        _ = self.job_ids
+
+    def names(self, key: str) -> frozenset[str]:
+        """Those under one of NAME_KEYS, with host lists spelled out."""
+        if key == "nodes":
+            return frozenset().union(*(hostlist.hosts for hostlist in self.nodes))
+        return frozenset(getattr(self, key))
+
+    @cached_property
+    def name_sets(self) -> dict[str, NameSet]:
+        """For each of NAME_KEYS that is given."""
+        return {key: NameSet(key, self.names(key), loosely=self.loose) for key in NAME_KEYS if getattr(self, key)}
+
+    @cached_property
+    def job_ids(self) -> dict[int | None, list[JobIds]]:
+        """By the job's number."""
+        found: dict[int | None, list[JobIds]] = {}
+        for ids in map(parse_job_ids, self.jobs):
+            found.setdefault(ids.job, []).append(ids)
+        return found
+
+    @property
+    def fits_all(self) -> bool:
+        return not (self.name_sets or self.jobs) and self.interactive is None
 
 
 class Exemption(Selector, frozen=True, kw_only=True, omit_defaults=True):
+    loose: ClassVar[bool] = True
+
     until: date | None = None  # its last day
     reason: str = ""
 

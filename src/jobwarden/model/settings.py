@@ -58,6 +58,10 @@ class Address(str):
         return int(self.rpartition(":")[2])
 
 
+class UserName(str):
+    """A uid in its place becomes the name when the file is read."""
+
+
 class HostList(str):
     hosts: frozenset[str]
 

@@ -1,6 +1,8 @@
 """Rules in plain words."""
 
-from jobwarden.model.rule import Rule, Selector
+from collections.abc import Iterable
+
+from jobwarden.model.rule import NAME_KEYS, Rule, Selector
 from jobwarden.model.units import format_duration
 from jobwarden.policy.situation import Policy
 
@@ -44,9 +46,19 @@ def describe(rule: Rule, policy: Policy) -> list[str]:
     return lines
 
 
+def blanket_exemptions(rules: Iterable[Rule]) -> list[str]:
+    """A warning for each exemption with no selector, which a stray dash in YAML is enough to make."""
+    return [
+        f"Rule {rule.name} has an exemption with no selector: it exempts every job, so the rule warns and cancels"
+        + (f" nothing through {exemption.until}." if exemption.until else " nothing.")
+        for rule in rules
+        for exemption in rule.exempt
+        if exemption.fits_all
+    ]
+
+
 def _selection(selector: Selector) -> str:
-    keys = ("users", "accounts", "partitions", "qos", "reservations", "nodes", "jobs")
-    terms = [f"{key} {', '.join(sorted(names))}" for key in keys if (names := getattr(selector, key))]
+    terms = [f"{key} {', '.join(sorted(names))}" for key in (*NAME_KEYS, "jobs") if (names := getattr(selector, key))]
     if selector.interactive is not None:
         terms.append("interactive jobs" if selector.interactive else "batch jobs")
     return " and ".join(terms)

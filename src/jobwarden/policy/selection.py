@@ -3,39 +3,40 @@
 from datetime import date
 
 from jobwarden.model.job import Job
+from jobwarden.model.job_ids import split_job_id
 from jobwarden.model.rule import Exemption, Rule, Selector
 
 
 def matches(rule: Rule, job: Job) -> bool:
-    return _fits(rule.match, job, loosely=False)
+    return _fits(rule.match, job)
 
 
 def exemption_for(rule: Rule, job: Job, today: date) -> Exemption | None:
     for exemption in rule.exempt:
-        if (exemption.until is None or today <= exemption.until) and _fits(exemption, job, loosely=True):
+        if (exemption.until is None or today <= exemption.until) and _fits(exemption, job):
             return exemption
     return None
 
 
-def _fits(selector: Selector, job: Job, *, loosely: bool) -> bool:
-    if (
-        (selector.users and job.user not in selector.users)
-        or (selector.accounts and not _named(job.account, selector.accounts, loosely))
-        or (selector.partitions and job.partition not in selector.partitions)
-        or (selector.qos and not _named(job.qos, selector.qos, loosely))
-        or (selector.reservations and job.reservation not in selector.reservations)
-    ):
-        return False
-    if selector.jobs and not selector.jobs & {job.jobid, job.array, job.raw_id if loosely else None}:
-        return False
-    if selector.interactive not in (None, job.interactive) and not (loosely and job.interactive is None):
-        return False
-    if not selector.nodes:
-        return True
-    listed = (any(held.node in hostlist.hosts for hostlist in selector.nodes) for held in job.nodes)
-    return any(listed) if loosely else all(listed)
+def names_of(job: Job, key: str) -> list[str]:
+    """The job's names under one of a selector's keys."""
+    if key == "nodes":
+        return [held.node for held in job.nodes]
+    if key == "partitions":
+        return job.partition.split(",")
+    return [{"users": job.user, "accounts": job.account, "qos": job.qos, "reservations": job.reservation}[key]]
 
 
-def _named(name: str, names: frozenset[str], loosely: bool) -> bool:
-    """Slurm takes an account or QOS in any case, and shows it in lower case."""
-    return name in names or (loosely and name.lower() in map(str.lower, names))
+def _fits(selector: Selector, job: Job) -> bool:
+    enough = any if selector.loose else all
+    for key, listed in selector.name_sets.items():
+        if not enough(name in listed for name in names_of(job, key)):
+            return False
+    if selector.jobs and not _id_is_listed(selector, job):
+        return False
+    return selector.interactive in (None, job.interactive) or (selector.loose and job.interactive is None)
+
+
+def _id_is_listed(selector: Selector, job: Job) -> bool:
+    ids = map(split_job_id, (job.jobid, job.raw_id) if selector.loose else (job.jobid,))
+    return any(listed.include(part) for number, part in ids for listed in selector.job_ids.get(number, ()))

@@ -18,3 +18,11 @@ def user_name(uid: int) -> str:
 
 def own_name() -> str:
     return user_name(os.geteuid())
+
+
+def is_user(name: str) -> bool:
+    try:
+        pwd.getpwnam(name)
+    except KeyError:
+        return False
+    return True
