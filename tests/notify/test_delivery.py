@@ -3,6 +3,7 @@
 import ssl
 import sys
 import threading
+import time
 
 import pytest
 import trustme
@@ -10,7 +11,8 @@ import trustme
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.errors import UsageError
-from jobwarden.notify.base import DeliveryError, ServerDownError, UnconfirmedError
+from jobwarden.notify import checks
+from jobwarden.notify.base import DeliveryError, ServerDownError, TemporaryError, UnconfirmedError
 from jobwarden.notify.courier import Courier
 from tests.notify.examples import courier, notice
 from tests.support.smtp import MailProcess, MailServer
@@ -38,7 +40,9 @@ def test_a_refused_owner_does_not_stop_the_others(tmp_path):
     ("fault", "kind"),
     [
         ("nonsense", ServerDownError),
-        ("yes", ServerDownError),
+        ("closing", ServerDownError),
+        ("defer_sender", ServerDownError),
+        ("yes", TemporaryError),
         ("reject", DeliveryError),
         ("unconfirmed", UnconfirmedError),
     ],
@@ -84,6 +88,13 @@ def test_admins_are_told_even_if_one_is_refused(server):
     (mail,) = server.mails
     assert mail.recipients == ["ops@example.org"]
     assert HOLD.detail in mail.text
+
+
+@pytest.mark.parametrize(("how", "stage"), [("421", "RCPT"), ("drop", "RCPT"), ("stall", "RCPT"), ("451", "body")])
+def test_admins_are_told_even_if_one_ends_the_session(server, how, stage):
+    server.fail(["gone@example.org"], how, stage)
+    courier(server, admins=["gone@example.org", "ops@example.org"], timeout="2s").mail_admins(HOLD)
+    assert [mail.recipients for mail in server.mails] == [["ops@example.org"]]
 
 
 def test_with_nothing_configured_nobody_has_an_address():
@@ -169,25 +180,78 @@ class TestAddresses:
             self.directory(server, code).mail_owner([notice()])
         assert not server.mails
 
-    def test_a_hung_directory_ends_the_cycles_mail_once(self, server):
+    def test_a_hung_lookup_is_not_taken_for_a_server_that_is_down(self, server):
         mailer = self.directory(server, "import time; time.sleep(99)", timeout="0.3s")
-        for kind in (ServerDownError, DeliveryError):
+        for _ in range(2):
             with pytest.raises(DeliveryError, match="no answer") as raised:
                 mailer.mail_owner([notice()])
-            assert type(raised.value) is kind
+            assert type(raised.value) is TemporaryError
 
-    @pytest.mark.parametrize("user", ["", "-h", "a b", "a\nBcc: b", "a,b", "*", "a)(uid=*", "ana\n", "nobody"])
+    @pytest.mark.parametrize(
+        "user",
+        [
+            "",
+            "-h",
+            "a -h",
+            " a",
+            "a\nBcc: b",
+            "a,b",
+            "*",
+            "a)(uid=*",
+            "ana\n",
+            "a$(id)",
+            "a\u202eb",
+            "a\udcff",
+            "nobody",
+        ],
+    )
     def test_an_odd_name_reaches_neither_command_nor_server(self, server, user):
         for mailer in (courier(server), self.directory(server, "print('a@example.org')")):
             with pytest.raises(DeliveryError, match="no address"):
                 mailer.mail_owner([notice(user=user)])
         assert not server.mails
 
-    @pytest.mark.parametrize("user", ["1042", "ana@ad.example.org"])
-    def test_some_names_need_the_command(self, server, user):
+    @pytest.mark.parametrize(
+        "user", ["1042", "cai@ad.example.org", r"CAMPUS\cai", "CAMPUS+cai", "cai lee", "cai^lee", "lab$", "josé", "अनु"]
+    )
+    def test_some_names_need_the_command_and_reach_it_unchanged(self, server, user):
         with pytest.raises(DeliveryError, match="address_command"):
             courier(server).mail_owner([notice(user=user)])
-        assert self.directory(server, "print('a@example.org')").mail_owner([notice(user=user)]) == "a@example.org"
+        mailer = self.directory(server, f"print({{{user!r}: 'a@example.org'}}[sys.argv[1]])")
+        mailer.mail_owner([notice(user=user)])
+        assert [(mail.recipients, mail.message["To"]) for mail in server.mails] == [
+            (["a@example.org"], "a@example.org")
+        ]
+
+    @pytest.mark.parametrize(("user", "address"), [("o'neil", "o'neil@example.org"), ("cai@EXAMPLE.ORG",) * 2])
+    def test_some_do_not(self, server, user, address):
+        courier(server).mail_owner([notice(user=user)])
+        assert [mail.recipients for mail in server.mails] == [[address]]
+
+    def test_check_names_the_owners_who_cannot_be_warned(self, server):
+        server.refuse("gone@example.org")
+        odd, unknown, refused = courier(server).check(["ana", r"CAMPUS\cai", "gone", "nobody"])[2:]
+        assert [
+            (check.status, check.detail.partition(" cannot be warned")[0]) for check in (odd, unknown, refused)
+        ] == [
+            ("warn", "nobody"),
+            ("warn", r"CAMPUS\cai"),
+            ("warn", "gone"),
+        ]
+        assert "address_command" in unknown.fix
+        assert "550" in refused.detail
+        mended = self.directory(server, "print('a@example.org')").check(["ana", r"CAMPUS\cai"])
+        assert [check.status for check in mended] == ["ok"] * 3
+        assert not server.mails
+
+    def test_check_ends_in_time_and_says_what_it_left(self, server, monkeypatch):
+        monkeypatch.setattr(checks, "TIME_A_STEP", 0.3)
+        mailer = courier(server, domain=None, address_command=["sh", "-c", "sleep 99"], timeout="0.5s")
+        began = time.monotonic()
+        hung, left = mailer.check([f"user{n}" for n in range(5000)])[2:]
+        assert time.monotonic() - began < 20
+        assert "gave no answer" in hung.detail
+        assert "of 5,000 owners could not be tried" in left.detail
 
 
 @pytest.mark.parametrize(

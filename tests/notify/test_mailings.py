@@ -20,7 +20,7 @@ from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.job import State
 from jobwarden.model.units import DAY, HOUR
 from jobwarden.model.verdict import Status, Verdict
-from jobwarden.notify.base import DeliveryError, ServerDownError
+from jobwarden.notify.base import DeliveryError, ServerDownError, UnconfirmedError
 from jobwarden.notify.courier import Courier
 from tests.notify.examples import MONDAY, configured, save_run
 
@@ -40,8 +40,8 @@ def start(server, ledger, monkeypatch):
     """Each call is a restart of the evaluator."""
     monkeypatch.setattr(module, "BUDGET", 600)
 
-    def start(digests=None, scheduler="slurm"):
-        config = configured(server, {"digests": digests})
+    def start(digests=None, scheduler="slurm", **email):
+        config = configured(server, {"digests": digests}, **email)
         return Mailings(config, "grace", scheduler, ledger, Courier(config, "grace"), lambda r: f"https://h/{r.id}")
 
     return start
@@ -109,10 +109,26 @@ def test_a_refused_owner_blocks_nobody_and_is_given_up(start, ledger, server):
         assert (recipients(server), len(outbox(ledger))) == (["ben"], waiting)
 
 
+@pytest.mark.parametrize("how", ["421", "drop", "stall"])
+def test_failing_owners_delay_no_other_report_or_digest(start, ledger, server, how):
+    failing = [f"user{n}" for n in range(4)]
+    server.fail([f"{user}@example.org" for user in failing], how)
+    mailings = start(DIGESTS, timeout="2s" if how == "stall" else "1m")
+    mailings.send_due(MONDAY - 1)
+    for user in [*failing, "zoe"]:
+        end_job(mailings, ledger, user)
+    with pytest.raises(DeliveryError):
+        mailings.send_due(MONDAY)
+    assert sorted(recipients(server)) == ["ops", "zoe", "zoe"]
+    server.fail([])
+    mailings.send_due(MONDAY + 60)
+    assert sorted(recipients(server)) == sorted(["ops", *[*failing, "zoe"] * 2])
+
+
 def test_a_mail_that_may_have_arrived_is_not_repeated(start, ledger, server):
     end_job(start(), ledger)
     server.misbehave("unconfirmed")
-    with pytest.raises(ServerDownError):
+    with pytest.raises(UnconfirmedError):
         start().send_due(MONDAY)
     start().send_due(MONDAY + HOUR)
     assert recipients(server) == ["ana"]

@@ -5,6 +5,7 @@ As a process:  with MailProcess(directory) as server: ...; server.mails
 By hand:       python -m tests.support.smtp DIRECTORY PORT
 
 Both take `server.refuse(address)` and `server.misbehave(fault)`; `misbehave(None)` mends it.
+`server.fail(addresses, how, stage)` fails some recipients only; `fail([])` mends it.
 `server.config(**more)` is the `email:` section that points at it.
 """
 
@@ -30,6 +31,8 @@ FAULTS = (
     "drip",  # greets a byte at a time, without end
     "nonsense",  # does not speak SMTP
     "yes",  # answers 250 to everything
+    "closing",  # greets with 421
+    "defer_sender",  # answers MAIL with 451
     "reject",  # refuses the message after its body
     "unconfirmed",  # keeps the message and never says so
     "hang_up",  # accepts the message, and drops the line at QUIT
@@ -96,6 +99,10 @@ class Mailbox:
         assert fault is None or fault in FAULTS
         self._write("fault", json.dumps(fault).encode())
 
+    def fail(self, addresses, how="421", stage="RCPT"):
+        """`how` is a reply code, "drop" or "stall". `stage` is "RCPT", "DATA", or "body" for after the message."""
+        self._write("failing", json.dumps({address: [stage, how] for address in addresses}).encode())
+
     def order(self, name):
         path = self.directory / name
         return json.loads(path.read_text()) if path.exists() else None
@@ -108,7 +115,42 @@ class Mailbox:
 
 class _Protocol(SMTP):
     async def _handle_client(self):
+        server = self.event_handler
+        server.connections += 1
+        if len(server.open) >= server.limit:
+            server.turned_away += 1
+            await self.push("421 Too many connections")
+            return self.transport.close()
+        server.open.add(self)
+        server.most_open = max(server.most_open, len(server.open))
+        try:
+            return await self._serve()
+        finally:
+            server.open.discard(self)
+
+    async def smtp_MAIL(self, argument):
+        if self.event_handler.order("fault") == "defer_sender":
+            return await self.push("451 Try again later")
+        return await super().smtp_MAIL(argument)
+
+    async def smtp_DATA(self, argument):
+        if reply := await self.failure("DATA", self.envelope.rcpt_tos):
+            return await self.push(reply)
+        return await super().smtp_DATA(argument)
+
+    async def failure(self, stage, addresses):
+        failing = self.event_handler.order("failing") or {}
+        how = next((how for at, how in filter(None, map(failing.get, addresses)) if at == stage), None)
+        if how == "drop":
+            self.transport.abort()
+        if how in ("drop", "stall"):
+            await asyncio.Event().wait()  # cancelled when the connection ends
+        return how and f"{how} Not for this recipient"
+
+    async def _serve(self):
         match self.event_handler.order("fault"):
+            case "closing":
+                await self.push("421 Closing down")
             case "hang":
                 await self._reader.read()
             case "drip":
@@ -123,18 +165,24 @@ class _Protocol(SMTP):
                 while await self._reader.readline():
                     await self.push("250 OK")
             case _:
+                await asyncio.sleep(self.event_handler.greeting_delay)
                 return await super()._handle_client()
         return self.transport and self.transport.close()
 
 
 class MailServer(Mailbox):
-    """`tls` is a server's SSLContext, for STARTTLS. `login` is the (user, password) that it then demands."""
+    """`tls` is a server's SSLContext, for STARTTLS. `login` is the (user, password) that it then demands.
+
+    It turns away connections past `limit`, and takes `greeting_delay` seconds to greet.
+    """
 
     def __init__(self, directory=None, port=None, *, tls=None, login=None):
         self._scratch = None if directory else tempfile.TemporaryDirectory()
         super().__init__(directory or self._scratch.name, port)
         self._tls, self._login, self._thread = tls, login, None
-        self.logins = []
+        self.logins, self.open = [], set()
+        self.limit, self.greeting_delay = float("inf"), 0
+        self.connections = self.most_open = self.turned_away = 0
 
     def start(self):
         listener = socket.create_server(("127.0.0.1", self.port))
@@ -174,12 +222,16 @@ class MailServer(Mailbox):
             return "530 Log in first"
         if address in (self.order("refused") or ()):
             return "550 No such user"
+        if reply := await server.failure("RCPT", [address]):
+            return reply
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
         if self.order("fault") == "reject":
             return "554 Looks like spam"
+        if reply := await server.failure("body", envelope.rcpt_tos):
+            return reply
         delivered = f"Delivered-To: {' '.join(envelope.rcpt_tos)}\r\n".encode()
         self._write(f"{time.time_ns()}.eml", delivered + envelope.original_content)
         if self.order("fault") == "unconfirmed":
@@ -189,6 +241,7 @@ class MailServer(Mailbox):
     async def handle_QUIT(self, server, session, envelope):
         if self.order("fault") == "hang_up":
             server.transport.abort()
+        self.open.discard(server)  # before the client can connect again
         return "221 Bye"
 
 

@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
+
+from msgspec.structs import replace
 
 from jobwarden.evaluator.journal import Journal
 from jobwarden.evaluator.pause import read_switch
@@ -9,28 +12,50 @@ from jobwarden.evaluator.runs import Run
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.model.action import Outcome
 from jobwarden.model.verdict import Step, Verdict
-from jobwarden.notify.base import DeliveryError, ServerDownError
+from jobwarden.notify.base import RETRY_WITHIN, DeliveryError, TemporaryError
+from jobwarden.notify.dispatch import Mail, dispatch, send_order, stall_time
 from jobwarden.policy.situation import Situation
 
-TIME_A_CYCLE = 20  # seconds; the owners who are left are warned in the next
+TIME_A_CYCLE = 20  # seconds after which no further mail is begun; the owners who are left come first in the next
+WAIT_A_JOB = 10  # seconds between tries; each try adds an action for every job, and an array can have thousands
 
 
 def warn_owners(runs: Iterable[Run], situation: Situation, wiring: Wiring, journal: Journal) -> None:
     by_owner: dict[str, list[tuple[Run, Verdict]]] = defaultdict(list)
+    failed: dict[str, tuple[int, float]] = defaultdict(lambda: (0, 0.0))  # how often, and when the next try is due
     for run in runs:
         for verdict in run.due(Step.WARN):
             by_owner[run.job.user].append((run, verdict))
-    stop = journal.time.tick() + TIME_A_CYCLE
-    for due in by_owner.values():
-        if journal.time.tick() > stop or read_switch(wiring.config.state_path).stops(journal.time.wall()):
-            return
-        if isinstance(_warn(due, situation, wiring, journal), ServerDownError):
-            return
+        for standing in run.case.standings.values():
+            if standing.attempts and not standing.warning:
+                failed[run.job.user] = max(failed[run.job.user], (standing.attempts, standing.warn_from))
+    if not (owners := sorted(by_owner, key=lambda owner: send_order(*failed[owner]))):
+        return
+    stop, email = journal.time.tick() + TIME_A_CYCLE, wiring.config.email
+
+    def go_on() -> bool:
+        return journal.time.tick() <= stop and not read_switch(wiring.config.state_path).stops(journal.time.wall())
+
+    # Only retries are due. While the server is down they are not made, so that no owner's wait grows.
+    if email and failed[owners[0]][0] and not _server_answers(wiring, journal):
+        return
+    mails = (_intend(by_owner[owner], failed[owner][0], situation, wiring, journal) for owner in owners)
+    dispatch(mails, go_on, wiring.notifier, stall_time(email))
 
 
-def _warn(
-    due: list[tuple[Run, Verdict]], situation: Situation, wiring: Wiring, journal: Journal
-) -> DeliveryError | None:
+def _server_answers(wiring: Wiring, journal: Journal) -> bool:
+    try:
+        wiring.notifier.greet()
+    except DeliveryError as error:
+        journal.health.failed("mail", error)
+        return False
+    return True
+
+
+def _intend(
+    due: list[tuple[Run, Verdict]], failures: int, situation: Situation, wiring: Wiring, journal: Journal
+) -> Mail:
+    """Commits the intent to warn one owner. The mail's `done` commits the outcome."""
     rules, runs = situation.policy.rules, [run for run, _ in due]
     actions = [journal.action_on(run, rules[verdict.rule], verdict, Outcome.INTENDED) for run, verdict in due]
     attempts = [run.try_warning(rules[verdict.rule], situation) for run, verdict in due]
@@ -38,20 +63,28 @@ def _warn(
         journal.note(action)
     journal.commit(runs)
 
-    failure = None
-    try:
-        address = wiring.notifier.mail_owner([wiring.notice(r.record(), a) for r, a in zip(runs, actions, strict=True)])
-    except DeliveryError as error:
-        failure, outcome, detail = error, Outcome.FAILED, str(error)
-        journal.health.failed("mail", error)
-    else:
-        outcome, detail = Outcome.DONE, f"mailed to {address}"
-        journal.health.worked("mail")
-        for run, verdict in due:
-            run.warned(rules[verdict.rule], verdict, journal.time.tick(), situation)
-    for run, action, attempt in zip(runs, actions, attempts, strict=True):
-        action.outcome, action.detail = outcome, detail
-        journal.note(action, post=not failure or attempt == 1)
-        run.judge(situation)
-    journal.commit(runs)
-    return failure
+    def done(result: str | DeliveryError) -> None:
+        if isinstance(result, DeliveryError):
+            outcome, detail = Outcome.FAILED, str(result)
+            journal.health.failed("mail", result)
+            if isinstance(result, TemporaryError):
+                _retry_by(due, situation.now + max(RETRY_WITHIN, WAIT_A_JOB * len(due)))
+        else:
+            outcome, detail = Outcome.DONE, f"mailed to {result}"
+            journal.health.worked("mail")
+            for run, verdict in due:
+                run.warned(rules[verdict.rule], verdict, journal.time.tick(), situation)
+        for run, action, attempt in zip(runs, actions, attempts, strict=True):
+            action.outcome, action.detail = outcome, detail
+            journal.note(action, post=outcome is Outcome.DONE or attempt == 1)
+            run.judge(situation)
+        journal.commit(runs)
+
+    notices = [wiring.notice(run.record(), action) for run, action in zip(runs, actions, strict=True)]
+    return Mail(partial(wiring.notifier.mail_owner, notices), done, failures)
+
+
+def _retry_by(due: list[tuple[Run, Verdict]], latest: float) -> None:
+    for run, verdict in due:
+        standing = run.case.standings[verdict.rule]
+        run.case.standings[verdict.rule] = replace(standing, warn_from=min(standing.warn_from, latest))

@@ -9,17 +9,24 @@ from jobwarden.model.action import Action
 from jobwarden.model.errors import JobwardenError
 from jobwarden.model.finding import Finding
 from jobwarden.model.job import Job
+from jobwarden.model.units import MINUTE
+
+RETRY_WITHIN = 5 * MINUTE  # the longest that a warning or a notice waits after a TemporaryError
 
 
 class DeliveryError(JobwardenError):
     """This message was not accepted: no address, a refused recipient, a broken template."""
 
 
-class ServerDownError(DeliveryError):
-    """No message will be accepted just now, so the rest can wait for the next cycle."""
+class TemporaryError(DeliveryError):
+    """This message may be accepted soon: a 4xx reply, a dropped connection, a timeout, a failed `address_command`."""
 
 
-class UnconfirmedError(ServerDownError):
+class ServerDownError(TemporaryError):
+    """The server failed before it heard who the message is for, so the rest can wait for the next cycle."""
+
+
+class UnconfirmedError(DeliveryError):
     """The server took the message and never said that it accepted it. It may arrive all the same."""
 
 
@@ -31,7 +38,7 @@ class Notice(Struct, frozen=True):
 
 
 class Notifier(Protocol):
-    """Every method raises DeliveryError when it fails."""
+    """Every method raises DeliveryError when it fails. Several threads may send at once."""
 
     def mail_owner(self, notices: Sequence[Notice]) -> str:
         """One mail for notices of one owner and one kind: warn, cancel, all_clear or hold_array.
@@ -41,6 +48,12 @@ class Notifier(Protocol):
 
     def mail_admins(self, action: Action) -> None:
         """Of a hold, or its end. Does nothing if no admins are configured."""
+
+    def greet(self) -> None:
+        """Connects to the mail server and sends nothing. Only called if the config has an `email` section."""
+
+    def connecting(self) -> bool:
+        """Whether a mail is waiting for the server and has not yet named its recipient. Likewise."""
 
     def post(self, actions: Sequence[Action]) -> None:
         """One webhook message for the actions of a cycle. Does nothing if there is no webhook."""

@@ -1,6 +1,7 @@
 """From a template to a message."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterator, Sequence
 from email.message import EmailMessage
 from email.policy import SMTP
@@ -45,6 +46,7 @@ class Composer:
         contact = config.contact or next(iter(config.admins), config.sender)
         self._templates.globals.update(cluster=printable(cluster), contact=contact)
         self._templates.filters.update(counted=counted, hours=_hours, time=lambda at: format_time(at, config.zone))
+        self._templates.filters.update(quoted=shlex.quote)
         try:
             for name, values in samples() if overrides else ():
                 self.write(name, **values)

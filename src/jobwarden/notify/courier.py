@@ -1,7 +1,8 @@
 """Everything that jobwarden sends."""
 
-import shutil
+import logging
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from jobwarden.config.evaluator import EvaluatorConfig
@@ -11,11 +12,15 @@ from jobwarden.model.check import Check
 from jobwarden.model.errors import UsageError
 from jobwarden.model.text import printable
 from jobwarden.notify.addresses import AddressBook
-from jobwarden.notify.base import DeliveryError, Notice
+from jobwarden.notify.base import DeliveryError, Notice, ServerDownError, UnconfirmedError
+from jobwarden.notify.checks import check_addresses, check_owners, check_server
 from jobwarden.notify.compose import Composer
+from jobwarden.notify.deadline import in_background
 from jobwarden.notify.smtp import MailServer
 from jobwarden.notify.views import Digest, RunView, Summary, job_view
 from jobwarden.notify.webhook import Webhook
+
+log = logging.getLogger(__name__)
 
 OWNER_KINDS = (Kind.WARN, Kind.CANCEL, Kind.ALL_CLEAR, Kind.HOLD_ARRAY)
 
@@ -47,7 +52,13 @@ class Courier:
 
     def mail_admins(self, action: Action) -> None:
         if self._admins:
-            self._send(self._admins, action.kind, detail=printable(action.detail, 2000), at=action.at)
+            self._to_admins(action.kind, detail=printable(action.detail, 2000), at=action.at)
+
+    def greet(self) -> None:
+        self._mail.server.greet()
+
+    def connecting(self) -> bool:
+        return self._mail.server.connecting()
 
     def post(self, actions: Sequence[Action]) -> None:
         if self._webhook and actions:
@@ -62,7 +73,7 @@ class Courier:
 
     def mail_summary(self, summary: Summary) -> None:
         if self._admins:
-            self._send(self._admins, "summary", summary=summary)
+            self._to_admins("summary", summary=summary)
 
     def send_test(self, address: str) -> None:
         if not is_address(address):
@@ -73,7 +84,15 @@ class Courier:
         """Sends nothing. `owners` are the users who have a live job."""
         if self._email is None:
             return [Check("mail", "warn", "none is configured: nobody is warned or cancelled", "add `email:`")]
-        return [_check_server(self._email), _check_addresses(self._email.config)]
+        config, addresses, _, server = self._email
+        reached, configured = check_server(config, server), check_addresses(config)
+        if configured.status != "ok":
+            return [reached, configured]
+        return [
+            reached,
+            configured,
+            *check_owners(owners, config, addresses, server if reached.status == "ok" else None),
+        ]
 
     @property
     def _mail(self) -> _Mail:
@@ -86,6 +105,23 @@ class Courier:
         self._send([address], template, links, user=user, **values)
         return address
 
+    def _to_admins(self, template: str, **values: Any) -> None:
+        """Returns if at least one admin was told."""
+        composer, server = self._mail.composer, self._mail.server
+        message = composer.encode(composer.write(template, **values), self._admins)
+        try:
+            server.send(self._admins, message)
+        except DeliveryError as error:
+            if len(self._admins) == 1 or isinstance(error, ServerDownError | UnconfirmedError):
+                raise
+            # A 421 or a stall over one address ends the mail for all of them.
+            copies = [in_background(partial(server.send, [admin], message)) for admin in self._admins]
+            failures = [failure for copy in copies if (failure := copy.exception())]
+            if len(failures) == len(copies):
+                raise next((each for each in failures if isinstance(each, UnconfirmedError)), error) from None
+            for failure in failures:
+                log.warning("an admin was not told: %s", failure)
+
     def _send(self, recipients: Sequence[str], template: str, links: Collection[str] = (), **values: Any) -> None:
         composer = self._mail.composer
         self._mail.server.send(recipients, composer.encode(composer.write(template, **values), recipients, links))
@@ -94,25 +130,3 @@ class Courier:
 def _deadline(notice: Notice) -> float:
     verdict = notice.action.verdict
     return float("inf") if verdict is None or verdict.deadline is None else verdict.deadline
-
-
-def _check_server(mail: _Mail) -> Check:
-    try:
-        mail.server.greet()
-    except DeliveryError as error:
-        return Check("mail server", "fail", str(error), "check host, port, starttls and the login under `email:`")
-    tls = ", over verified TLS" if mail.config.starttls else ""
-    login = f", and accepts the login of {mail.config.username}" if mail.config.username else ""
-    return Check("mail server", "ok", f"{mail.server.name} answers{tls}{login}")
-
-
-def _check_addresses(config: EmailConfig) -> Check:
-    name = "mail addresses"
-    if config.domain:
-        return Check(name, "ok", f"owners are USER@{config.domain}")
-    if not config.address_command:
-        return Check(name, "warn", "owners have none: nobody is warned or cancelled", "set email.domain")
-    program = config.address_command[0]
-    if shutil.which(program):
-        return Check(name, "ok", f"{program} gives them")
-    return Check(name, "fail", f"{program} is not an executable", "write email.address_command as [PROGRAM, ARG, ...]")

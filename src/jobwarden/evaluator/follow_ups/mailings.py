@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from datetime import datetime, timedelta, tzinfo
+from functools import partial
 from typing import NamedTuple, get_args
 
 from jobwarden.config.evaluator import EvaluatorConfig
@@ -16,13 +17,15 @@ from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.text import printable
 from jobwarden.model.units import DAY, HOUR, MINUTE
-from jobwarden.notify.base import DeliveryError, ServerDownError, UnconfirmedError
+from jobwarden.notify.base import DeliveryError, ServerDownError, TemporaryError, UnconfirmedError
 from jobwarden.notify.courier import Courier
+from jobwarden.notify.dispatch import Mail, dispatch, send_order, stall_time
 
 log = logging.getLogger(__name__)
 
-BUDGET = 2.0  # seconds of a cycle after which no further mail is begun
+BUDGET = 10.0  # seconds of a cycle after which no further mail is begun
 BETWEEN_REPORTS = 5 * MINUTE  # to one owner, so that an array's tasks share mails
+LONGEST_WAIT, LONGEST_TEMPORARY_WAIT = HOUR, 10 * MINUTE  # after a failure
 GIVE_UP_AFTER = 3 * DAY
 WEEKS_MARK = "digest_weeks"
 WEEKS_REMEMBERED = 200
@@ -33,12 +36,14 @@ _OPT_IN = re.compile(r"jobwarden:report\b", re.IGNORECASE)
 class _Wait(NamedTuple):
     since: float = 0.0
     seconds: float = 0.0
+    failures: int = 0
 
     def holds(self, wall: float) -> bool:
         return self.since <= wall < self.since + self.seconds
 
-    def doubled(self, wall: float) -> "_Wait":
-        return _Wait(wall, min(max(2 * self.seconds, MINUTE), HOUR))
+    def after(self, error: DeliveryError, wall: float) -> "_Wait":
+        longest = LONGEST_TEMPORARY_WAIT if isinstance(error, TemporaryError) else LONGEST_WAIT
+        return _Wait(wall, min(max(2 * self.seconds, MINUTE), longest), self.failures + 1)
 
 
 class Mailings:
@@ -88,47 +93,53 @@ class Mailings:
         batches: dict[tuple[str, str], list[Queued]] = {}
         for mail in outbox(self._ledger):
             batches.setdefault((mail.kind, mail.user), []).append(mail)
-        failure = None
-        for key, batch in batches.items():
-            if (wait := self._waits.get(key, _Wait())).holds(wall):
-                continue
-            try:
-                self._send_once(batch, wall)
-            except ServerDownError:
-                self._server_wait = self._server_wait.doubled(wall)
-                raise
-            except DeliveryError as error:
-                self._waits[key], failure = wait.doubled(wall), error
-            else:
-                self._waits[key], self._server_wait = _Wait(wall, BETWEEN_REPORTS), _Wait()
-            if time.monotonic() > stop:
-                break
-        if failure:
-            raise failure
+        waits = {key: self._waits.get(key, _Wait()) for key in batches}
+        due = [key for key, wait in waits.items() if not wait.holds(wall)]
+        due.sort(key=lambda key: send_order(waits[key].failures, waits[key].since if waits[key].failures else 0))
+        failures: list[DeliveryError] = []
+        begun = 0
 
-    def _send_once(self, batch: list[Queued], wall: float) -> None:
-        with self._ledger.transaction():
-            dequeue(self._ledger, batch)
-        try:
-            self._send(batch)
-        except UnconfirmedError:
-            raise
-        except DeliveryError:
-            again = [mail for mail in batch if wall - mail.at < GIVE_UP_AFTER]
-            if len(again) < len(batch):
-                log.warning("gave up on the %s for %s", batch[0].kind, printable(batch[0].user) or "the admins")
+        def begin(key: tuple[str, str]) -> Mail:
+            nonlocal begun
+            begun += 1
             with self._ledger.transaction():
-                enqueue(self._ledger, again)
-            raise
+                dequeue(self._ledger, batches[key])
+            return Mail(self._sender(batches[key]), partial(done, key), waits[key].failures)
 
-    def _send(self, batch: list[Queued]) -> None:
+        def done(key: tuple[str, str], error: DeliveryError | None) -> None:
+            if error is None:
+                self._waits[key], self._server_wait = _Wait(wall, BETWEEN_REPORTS), _Wait()
+                return
+            failures.append(error)
+            if not isinstance(error, ServerDownError):
+                self._waits[key] = waits[key].after(error, wall)
+            elif not self._server_wait.holds(wall):
+                self._server_wait = self._server_wait.after(error, wall)
+            if not isinstance(error, UnconfirmedError):
+                self._put_back(batches[key], wall)
+
+        stall = stall_time(self._config.email)
+        dispatch(map(begin, due), lambda: not begun or time.monotonic() <= stop, self._courier, stall)
+        if failures:
+            raise failures[-1]
+
+    def _put_back(self, batch: list[Queued], wall: float) -> None:
+        again = [mail for mail in batch if wall - mail.at < GIVE_UP_AFTER]
+        if len(again) < len(batch):
+            log.warning("gave up on the %s for %s", batch[0].kind, printable(batch[0].user) or "the admins")
+        with self._ledger.transaction():
+            enqueue(self._ledger, again)
+
+    def _sender(self, batch: list[Queued]) -> Callable[[], None]:
+        """Reads the ledger now, so that another thread can send."""
         mail, digests = batch[0], self._config.digests
         if mail.kind == "report" and (runs := self._contents.reports([each.run_id for each in batch])):
-            self._courier.mail_reports(mail.user, runs, len(batch))
-        elif mail.kind == "digest" and digests and (digest := self._contents.digest(mail.user, mail.at)):
-            self._courier.mail_digest(mail.user, digest)
-        elif mail.kind == "summary" and digests and digests.admin_summary:
-            self._courier.mail_summary(self._contents.summary(mail.at))
+            return partial(self._courier.mail_reports, mail.user, runs, len(batch))
+        if mail.kind == "digest" and digests and (digest := self._contents.digest(mail.user, mail.at)):
+            return partial(self._courier.mail_digest, mail.user, digest)
+        if mail.kind == "summary" and digests and digests.admin_summary:
+            return partial(self._courier.mail_summary, self._contents.summary(mail.at))
+        return lambda: None
 
 
 def last_digest_time(wall: float, digests: DigestsConfig, zone: tzinfo | None) -> float:
