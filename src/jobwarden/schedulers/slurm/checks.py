@@ -8,7 +8,8 @@ from jobwarden.model.job import Queue
 from jobwarden.model.text import counted
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.client import Client
-from jobwarden.schedulers.slurm.settings import read_settings
+from jobwarden.schedulers.slurm.settings import read_settings, read_version
+from jobwarden.schedulers.slurm.squeue import NoSlurmdbdError
 from jobwarden.system.users import own_name
 
 # Setting, the word that it needs, how bad its lack is, what that costs, and the line to write.
@@ -32,15 +33,27 @@ def slurm_checks(client: Client, queue: Callable[[], Queue], *, cancelling: bool
         settings = read_settings(client)
     except SchedulerError as error:
         return [Check("Slurm", "fail", str(error), "start slurmctld and munged, and put Slurm's commands on PATH")]
-    return [_reading(settings, queue), *_settings(settings), *_rights(client, settings, cancelling)]
+    return [_reading(client, settings, queue), *_settings(settings), *_rights(client, settings, cancelling)]
 
 
-def _reading(settings: dict[str, str], queue: Callable[[], Queue]) -> Check:
+def _reading(client: Client, settings: dict[str, str], queue: Callable[[], Queue]) -> Check:
     try:
         jobs = counted(sum(job.live for job in queue().jobs), "live job")
+        _require_slurmdbd(client, settings)
+    except NoSlurmdbdError as error:
+        return Check("Slurm", "fail", error.CAUSE, error.FIX)
     except SchedulerError as error:
         return Check("Slurm", "fail", str(error), "use Slurm 22.05 or later, built with JSON support (squeue --json)")
     return Check("Slurm", "ok", f"{settings.get('SLURM_VERSION')} on {settings['ClusterName']} lists {jobs}")
+
+
+def _require_slurmdbd(client: Client, settings: dict[str, str]) -> None:
+    """squeue shows the lack only once there is a job."""
+    if read_version(client) == (23, 2) and (
+        "slurmdbd" not in settings.get("AccountingStorageType", "")
+        or client.run("sacctmgr", "--noheader", "show", "qos", "format=Name", check=False).returncode
+    ):
+        raise NoSlurmdbdError
 
 
 def _settings(settings: dict[str, str]) -> list[Check]:

@@ -9,11 +9,23 @@ import msgspec
 
 from jobwarden.model.job import Job
 from jobwarden.model.text import counted, printable
+from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.client import failure
 from jobwarden.schedulers.slurm.jobs import awaited_partitions, started_job
 from jobwarden.schedulers.slurm.records import Reply, decode_record
 
 log = logging.getLogger(__name__)
+
+
+class NoSlurmdbdError(SchedulerError):
+    CAUSE = "squeue --json cannot reach slurmdbd, and Slurm 23.02 lists no job without it"
+    FIX = (
+        "start slurmdbd and let this host reach it, with AccountingStorageType=accounting_storage/slurmdbd in "
+        "slurm.conf; or upgrade to Slurm 23.11 or later"
+    )
+
+    def __init__(self) -> None:
+        super().__init__(f"{self.CAUSE}. Fix: {self.FIX}")
 
 
 @dataclass
@@ -54,6 +66,8 @@ def _records(reply: CompletedProcess[bytes]) -> list[msgspec.Raw]:
         content = msgspec.json.decode(reply.stdout, type=Reply)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise failure(reply, "" if reply.returncode else error) from error
+    if any(str(error.get("source")).startswith("slurmdb") for error in content.errors):
+        raise NoSlurmdbdError  # each record then stops short of the job's owner, start and restart count
     if content.errors:
         raise failure(reply, ": ".join(str(content.errors[0].get(key, "")) for key in ("description", "error")))
     if reply.returncode:
