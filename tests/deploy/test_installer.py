@@ -23,9 +23,9 @@ class Host:
         self.prefix, self.links = directory / "opt", directory / "local"
         self.program = self.links / "bin/jobwarden"
 
-    def install(self, bundle, *options):
+    def install(self, bundle, *options, env=None):
         places = ("--prefix", self.prefix, "--links", self.links, "--python", sys.executable)
-        return run(bundle / "install", *places, *options, umask=0o077)
+        return run(bundle / "install", *places, *options, umask=0o077, env=os.environ | (env or {}))
 
     @property
     def release(self):
@@ -108,6 +108,16 @@ def test_an_upgrade_keeps_the_old_release_to_go_back_to(bundle, host, other):
     assert run(host.program, "--version").returncode == run(old / "bin/jobwarden", "--version").returncode == 0
     assert host.install(bundle).returncode == 0
     assert host.release == old
+
+
+def test_the_drop_in_is_installed_where_eauth_is_setuid(bundle, host, tmp_path):
+    drop_in = host.links / "lib/systemd/system/jobwarden-evaluator.service.d/lsf.conf"
+    (tmp_path / "eauth").touch()
+    for mode, installed in ((0o755, False), (0o4755, True)):
+        (tmp_path / "eauth").chmod(mode)
+        assert host.install(bundle, env={"LSF_SERVERDIR": str(tmp_path)}).returncode == 0
+        assert drop_in.exists() == installed
+    assert "NoNewPrivileges=no" in drop_in.read_text()
 
 
 def test_a_failed_upgrade_changes_nothing(host, other):

@@ -9,6 +9,7 @@ from jobwarden.model.job import Queue
 from jobwarden.model.text import counted
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.client import Client
+from jobwarden.schedulers.lsf.eauth import eauth_checks
 from jobwarden.schedulers.lsf.settings import read_cluster_name, read_lsf_conf
 from jobwarden.system.users import own_name
 
@@ -23,6 +24,10 @@ _NEEDS: tuple[tuple[str, str, Literal["warn", "fail"], str], ...] = (
 
 
 def lsf_checks(client: Client, queue: Callable[[], Queue], *, cancelling: bool) -> list[Check]:
+    return [*_cluster(client, queue, cancelling), *eauth_checks(client, cancelling=cancelling)]
+
+
+def _cluster(client: Client, queue: Callable[[], Queue], cancelling: bool) -> list[Check]:
     try:
         jobs = counted(sum(job.live for job in queue().jobs), "live job")
         reading = Check("LSF", "ok", f"{read_cluster_name(client)} lists {jobs}")

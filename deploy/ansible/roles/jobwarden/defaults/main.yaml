@@ -19,7 +19,8 @@ jobwarden_evaluator_config: {}
 jobwarden_agent_secrets: {}
 jobwarden_evaluator_secrets: {}
 
-# Variables for both daemons, such as PATH, SLURM_CONF or LSF_ENVDIR.
+# Variables for both daemons, such as PATH, SLURM_CONF or LSF_ENVDIR. If LSF_SERVERDIR or PATH leads to a setuid eauth,
+# the daemons get systemd/lsf.conf as a drop-in.
 jobwarden_environment: {}
 
 # The evaluator's user, which is created if it does not exist. To cancel jobs it must be a Slurm operator, SlurmUser

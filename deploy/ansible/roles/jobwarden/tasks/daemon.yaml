@@ -67,6 +67,9 @@
     mode: "0644"
   notify: Restart the {{ jobwarden_daemon.name }}
 
+- name: Allow for LSF in the {{ jobwarden_daemon.name }}
+  ansible.builtin.import_tasks: lsf.yaml
+
 - name: Install the units of the {{ jobwarden_daemon.name }}
   ansible.builtin.copy:
     src: "{{ jobwarden_share }}/systemd/{{ item }}"
