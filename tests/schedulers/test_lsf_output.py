@@ -228,3 +228,8 @@ def test_checks_name_missing_rights_and_settings(monkeypatch):
         assert faults("lsfadmin") == {"LSF_LINUX_CGROUP_ACCT"}
         assert faults("root") == {"LSF_LINUX_CGROUP_ACCT", "right to see jobs", "right to cancel jobs"}
         assert lsf.nodes() == ["gpu01", "gpu03"]
+
+
+def test_a_hosts_full_name_is_its_address(canned):
+    canned.answer("bhosts", "HOST_NAME STATUS\ngpu01.example.org ok\ngpu02 ok\n")
+    assert adapter("lsf", canned.env).addresses() == {"gpu01": "gpu01.example.org"}

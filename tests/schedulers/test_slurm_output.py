@@ -236,6 +236,41 @@ def test_nonsense_is_an_error(canned, slurm, stdout, status):
     assert [check.status for check in slurm.checks(cancelling=True)] == ["fail"]
 
 
+def test_23_02_without_slurmdbd_is_named_with_its_fix(canned, slurm):
+    canned.answer("squeue", capture("23.02-no-slurmdbd"))
+    for question in (slurm.queue, lambda: slurm.lookup("12"), lambda: slurm.jobs_on("node1")):
+        with pytest.raises(SchedulerError, match=r"cannot reach slurmdbd.*23\.02.*Fix: start slurmdbd"):
+            question()
+
+
+@pytest.mark.parametrize(
+    ("version", "jobs", "storage", "sacctmgr_status", "status"),
+    [
+        ("23.02.8", True, "slurmdbd", 0, "fail"),
+        ("23.02.8", False, "none", 0, "fail"),
+        ("23.02.8", False, "slurmdbd", 1, "fail"),
+        ("23.02.8", False, "slurmdbd", 0, "ok"),
+        ("23.11.6", False, "none", 1, "ok"),
+    ],
+)
+def test_checks_name_slurmdbd_even_with_an_empty_queue(canned, slurm, version, jobs, storage, sacctmgr_status, status):
+    canned.answer("squeue", capture("23.02-no-slurmdbd") if jobs else {"jobs": []})
+    canned.answer("scontrol", f"slurm {version}")
+    canned.answer("scontrol", f"ClusterName = lab\nAccountingStorageType = accounting_storage/{storage}", when="config")
+    canned.answer("sacctmgr", status=sacctmgr_status)
+    check = slurm.checks(cancelling=False)[0]
+    assert check.status == status
+    assert ("slurmdbd" in check.detail and "23.11" in check.fix) == (status == "fail")
+
+
+def test_addresses_are_those_that_differ_from_the_name(canned, slurm):
+    canned.answer("sinfo", "n1 n1\nn2 10.0.0.2\nn2 10.0.0.2\nn3 fd00::3\nn4 n4-ib.example.org\nn5 (null)\nn6 a/b@c\n")
+    assert slurm.addresses() == {"n2": "10.0.0.2", "n3": "fd00::3", "n4": "n4-ib.example.org"}
+    canned.answer("sinfo", "")
+    with pytest.raises(SchedulerError):
+        slurm.addresses()
+
+
 def test_an_empty_queue_and_a_forgotten_job_are_not_errors(canned, slurm):
     canned.answer("squeue", {"jobs": [], "errors": []})
     canned.answer("squeue", stderr="slurm_load_jobs error: Invalid job id specified", status=1, when="--jobs=9")

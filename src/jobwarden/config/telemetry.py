@@ -54,6 +54,14 @@ class AgentsConfig(Section, frozen=True, kw_only=True):
             return self.url.replace("{node}", node)
         return f"{'https' if self.tls or self.ca_file else 'http'}://{node}:{self.port}/metrics"
 
+    def url_at(self, node: str, address: str) -> str | None:
+        """With the address in place of the node's name. None if `url` names some other host, such as {node}-ib."""
+        parts = urlsplit(self.url_of(node))
+        if parts.hostname != node.lower():
+            return None
+        host = f"[{address}]" if ":" in address else address
+        return parts._replace(netloc=host + parts.netloc[len(node) :]).geturl()
+
 
 class TelemetryConfig(Section, frozen=True, kw_only=True):
     prometheus: PrometheusConfig | None = None  # without it, the agents are scraped directly

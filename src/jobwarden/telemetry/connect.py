@@ -12,4 +12,4 @@ def connect(config: TelemetryConfig, cluster: str, addresses: Callable[[], dict[
     """Sends nothing yet. Raises UsageError if a secret or CA file cannot be read."""
     if config.prometheus:
         return PrometheusTelemetry(config.prometheus, cluster)
-    return DirectTelemetry(config.agents, cluster)
+    return DirectTelemetry(config.agents, cluster, addresses)

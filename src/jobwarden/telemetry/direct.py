@@ -9,9 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from jobwarden.config.telemetry import AgentsConfig
+from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.readings import Readings, merge_readings
 from jobwarden.model.text import counted, printable
 from jobwarden.model.units import MIB
+from jobwarden.telemetry.addresses import NodeAddresses
 from jobwarden.telemetry.base import AgentStatus, TelemetryError
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.exposition import parse_page
@@ -25,12 +27,13 @@ LARGEST_PAGE = 16 * MIB
 _AT_ONCE = 128  # in each of two pools, which keeps well within the usual 1,024 open files
 _TIMEOUTS_A_ROUND = 4
 _WAIT_FOR_SILENT = 0.25  # seconds
+_IDENTITY = frozenset({METRICS[Signal.AGENT_INFO].name})
 
 Result = TypeVar("Result")
 
 
 class DirectTelemetry:
-    def __init__(self, config: AgentsConfig, cluster: str) -> None:
+    def __init__(self, config: AgentsConfig, cluster: str, addresses: Callable[[], dict[str, str]] = dict) -> None:
         self._config, self._cluster = config, cluster
         self._client = Client(
             timeout=config.timeout, largest=LARGEST_PAGE, ca_file=config.ca_file, secret_file=config.token_file
@@ -39,6 +42,8 @@ class DirectTelemetry:
         self._pool = ThreadPoolExecutor(_AT_ONCE, "scrape")
         self._silent_pool = ThreadPoolExecutor(_AT_ONCE, "retry")
         self._silent: dict[str, Future[Any]] = {}  # with the latest attempt
+        self._addresses = NodeAddresses(addresses, config.timeout)
+        self._by_address: set[str] = set()  # the nodes that last answered there, and not under their names
 
     def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
         def read_node(node: str) -> Readings:
@@ -51,20 +56,46 @@ class DirectTelemetry:
         answers = self._ask_all(nodes, lambda node: agent_statuses(self._scrape(node, STATUS_NAMES)))
         return {node: statuses[node] for node, statuses in answers.items() if node in statuses}
 
-    def _scrape(self, node: str, names: frozenset[str]) -> Iterator[Series]:
-        """Only what the agent says of its own node: it has no say about another's jobs."""
+    def _scrape(self, node: str, names: frozenset[str]) -> list[Series]:
+        """Tries the way that worked last, which at first is the node's name, and then the others."""
         if not re.fullmatch(r"[\w.-]+", node):
             raise TelemetryError("not a host name")
-        accepted, stranger = False, None
-        for series in parse_page(self._client.get(self._config.url_of(node)), names):
+        failures: dict[str, TelemetryError] = {}
+        for url in self._urls(node):
+            if url and url not in failures:
+                try:
+                    found = self._scrape_url(url, node, names)
+                except TelemetryError as error:
+                    failures[url] = error
+                    continue
+                if url == self._config.url_of(node):
+                    self._by_address.discard(node)
+                else:
+                    self._by_address.add(node)
+                return found
+        raise TelemetryError("; ".join(map(str, failures.values())))
+
+    def _urls(self, node: str) -> Iterator[str | None]:
+        """Lazy, so that the scheduler is not asked as long as the names work."""
+        if node in self._by_address and (address := self._addresses.known(node)):
+            yield self._config.url_at(node, address)
+        yield self._config.url_of(node)
+        if self._config.url_at(node, node) and (address := self._addresses.current(node)):
+            yield self._config.url_at(node, address)
+
+    def _scrape_url(self, url: str, node: str, names: frozenset[str]) -> list[Series]:
+        """Only what the agent says of its own node: it has no say about another's jobs."""
+        accepted, stranger = [], None
+        # An agent with no job says who it is too, which shows when an address has passed to another node.
+        for series in parse_page(self._client.get(url), names | _IDENTITY):
             claim = series.metric.get("cluster"), series.metric.get("node")
             if claim == (self._cluster, node):
-                accepted = True
-                yield series
+                accepted.append(series)
             else:
                 stranger = claim
         if stranger and not accepted:
             raise TelemetryError(f"its agent says that it is node {stranger[1]} of cluster {stranger[0]}")
+        return [series for series in accepted if series.metric["__name__"] in names]
 
     def _ask_all(self, nodes: Collection[str], ask: Callable[[str], Result]) -> dict[str, Result]:
         deadline = time.monotonic() + _TIMEOUTS_A_ROUND * self._config.timeout

@@ -51,7 +51,7 @@ head_node() {
   mkdir "$LAB"/{etc,etc.work,state}
   mount -t overlay overlay -o "lowerdir=/etc,upperdir=$LAB/etc,workdir=$LAB/etc.work" /etc
   mount -t tmpfs tmpfs /run
-  printf '127.0.0.1 localhost head\n127.0.0.11 node1\n127.0.0.12 node2\n' >/etc/hosts
+  cat "$LAB/hosts" >/etc/hosts
   uid=41000
   for user in $(<"$LAB/users"); do useradd -l -M -d "$LAB/work" -u $((++uid)) "$user"; done
   cp "$LAB"/conf/* /etc/slurm/

@@ -26,6 +26,7 @@ class SlurmLab:
     own /run, and a node its own /sys/fs/cgroup and /dev/nvidia0-7.
 
     `slurm_conf` is a list of lines, each added or replacing the default with its key. `gres` is a node's Gres=.
+    With `node_addr`, the nodes' names do not resolve, and slurm.conf has their NodeAddr.
     """
 
     nodes = ("node1", "node2")
@@ -40,6 +41,7 @@ class SlurmLab:
         gres="gpu:h100:4",
         gres_conf=settings.GRES_CONF,
         cgroup_conf=settings.CGROUP_CONF,
+        node_addr=False,
     ):
         need(os.geteuid() == 0, "root, to start Slurm")
         need_code_that_others_can_run()
@@ -49,6 +51,7 @@ class SlurmLab:
         self._users = users
         self._files = {"gres.conf": gres_conf, "cgroup.conf": cgroup_conf}
         self._settings = {"accounting": accounting, "cpus": cpus, "gres": gres, "extra": slurm_conf}
+        self._node_addr = node_addr
         self._children = []
 
     def __enter__(self):
@@ -168,7 +171,8 @@ class SlurmLab:
         self.work.mkdir()
         self.work.chmod(0o1777)
         (self.dir / "users").write_text(" ".join(self._users))
-        files = self._files | {"slurm.conf": settings.slurm_conf(self.dir, **self._settings)}
+        (self.dir / "hosts").write_text(settings.hosts(self._node_addr))
+        files = self._files | {"slurm.conf": settings.slurm_conf(self.dir, node_addr=self._node_addr, **self._settings)}
         if self._settings["accounting"]:
             files["slurmdbd.conf"] = settings.slurmdbd_conf(self.dir)
         (self.dir / "conf").mkdir()

@@ -4,7 +4,11 @@ GRES_CONF = "Name=gpu Type=h100 File=/dev/nvidia[0-3]"
 CGROUP_CONF = "CgroupPlugin=cgroup/v1\nConstrainDevices=yes\nConstrainRAMSpace=yes"
 
 
-def slurm_conf(lab, *, accounting, cpus, gres, extra):
+def hosts(node_addr):
+    return "127.0.0.1 localhost head\n" + ("" if node_addr else "127.0.0.11 node1\n127.0.0.12 node2\n")
+
+
+def slurm_conf(lab, *, accounting, cpus, gres, extra, node_addr=False):
     settings = {
         "ClusterName": "lab",
         "SlurmctldHost": "head",
@@ -36,11 +40,12 @@ def slurm_conf(lab, *, accounting, cpus, gres, extra):
             "AccountingStorageTRES": "gres/gpu",
             "AccountingStoreFlags": "job_comment",
         }
+    nodes = [f"NodeName=node{n}{f' NodeAddr=127.0.0.1{n}' * node_addr} Port=682{n}" for n in (1, 2)]
     replaced = {line.partition("=")[0] for line in extra}
     return "\n".join(
         [
             *(f"{key}={value}" for key, value in settings.items() if key not in replaced),
-            *(f"NodeName=node{n} Port=682{n} CPUs={cpus} RealMemory=8000 Gres={gres}" for n in (1, 2)),
+            *(f"{node} CPUs={cpus} RealMemory=8000 Gres={gres}" for node in nodes),
             "PartitionName=gpu Nodes=ALL Default=YES MaxTime=1-00:00:00",
             "PartitionName=debug Nodes=ALL MaxTime=1:00:00",
             *extra,

@@ -67,17 +67,20 @@ class Lsf:
         raise SchedulerError("LSF has no admin comment to store a summary in")
 
     def nodes(self) -> list[str]:
-        _, header, table = self._client.text("bhosts", "-w", "-X").partition("HOST_NAME")
-        if not header:
-            raise SchedulerError("bhosts gave no list of hosts")
-        hosts = re.findall(r"^([\w.-]+) +(\S+)", table, re.MULTILINE)
-        return sorted({short_host(host) for host, status in hosts if status not in _DOWN})
+        return sorted({short_host(host) for host, status in self._hosts() if status not in _DOWN})
 
     def addresses(self) -> dict[str, str]:
-        return {}
+        return {short_host(host): host for host, _ in self._hosts() if short_host(host) != host}
 
     def checks(self, *, cancelling: bool) -> list[Check]:
         return lsf_checks(self._client, self.queue, cancelling=cancelling)
+
+    def _hosts(self) -> list[tuple[str, str]]:
+        """Each host's name, which may be qualified, and its status."""
+        _, header, table = self._client.text("bhosts", "-w", "-X").partition("HOST_NAME")
+        if not header:
+            raise SchedulerError("bhosts gave no list of hosts")
+        return re.findall(r"^([\w.-]+) +(\S+)", table, re.MULTILINE)
 
     def _list(self, *selection: str) -> Queue:
         rows = read_facts(self._bjobs(Facts, selection))

@@ -16,6 +16,7 @@ from jobwarden.schedulers.slurm.settings import read_settings, read_version
 from jobwarden.schedulers.slurm.squeue import Listing, read_listing
 
 _SQUEUE = ("squeue", "--all", "--local")
+_SINFO = ("sinfo", "--all", "--local", "--noheader", "--Node")
 _NUMBER = r"[1-9][0-9]{0,9}"
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
 _TIME_USED = re.compile(r"^([0-9]+) (?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)$", re.MULTILINE)
@@ -95,14 +96,17 @@ class Slurm:
             self._client.run("sacctmgr", "-i", "modify", "job", "where", *where, "set", f"AdminComment={summary}")
 
     def nodes(self) -> list[str]:
-        rows = self._client.text("sinfo", "--all", "--local", "--noheader", "--Node", "--format=%N %T").splitlines()
+        rows = self._client.text(*_SINFO, "--format=%N %T").splitlines()
         states = [re.fullmatch(r"([\w.-]+) ([a-z_]+\W*)", row) for row in rows]
         if not states or not all(states):
             raise SchedulerError("sinfo gave no list of nodes")
         return sorted({match[1] for match in states if match and _UP.fullmatch(match[2])})
 
     def addresses(self) -> dict[str, str]:
-        return {}
+        rows = self._client.text(*_SINFO, "--format=%N %o")
+        if not (pairs := re.findall(r"^([\w.-]+) ([\w.:-]+)$", rows, re.MULTILINE)):
+            raise SchedulerError("sinfo gave no addresses of nodes")
+        return {node: address for node, address in pairs if address != node}
 
     def checks(self, *, cancelling: bool) -> list[Check]:
         return slurm_checks(self._client, self.queue, cancelling=cancelling)
