@@ -2,10 +2,13 @@
 
 import pytest
 
-UNKNOWN_ERROR, NOT_SUPPORTED = 999, 3
+UNKNOWN_ERROR, INVALID_ARGUMENT, NOT_SUPPORTED = 999, 2, 3
 NO_UTILIZATION = {"nvmlDeviceGetSamples": NOT_SUPPORTED, "nvmlDeviceGetUtilizationRates": NOT_SUPPORTED}
+NEWER_ENGINES = ["nvmlDeviceGetJpgUtilization", "nvmlDeviceGetOfaUtilization"]
+NO_NEWER_BUFFERS = {"buffer8": INVALID_ARGUMENT, "buffer9": INVALID_ARGUMENT}
 OPTIONAL = [
     *(f"nvmlDeviceGet{name}" for name in ("Samples", "EncoderUtilization", "DecoderUtilization", "MigMode")),
+    *NEWER_ENGINES,
     "nvmlGpmQueryDeviceSupport",
 ]
 
@@ -107,6 +110,11 @@ def test_valid_samples_count_beside_invalid_ones(make_bench):
         {"encoder": 70},
         {"decoder": 70},
         {"encoder": 30, "decoder": 70},
+        {"jpeg": 70},
+        {"optical_flow": 70},
+        {"jpeg": 70, "errors": NO_NEWER_BUFFERS},
+        {"optical_flow": 70, "errors": NO_NEWER_BUFFERS},
+        *({"gpm": True, "profile": {engine: 70}} for engine in ("nvdec", "nvjpg", "nvofa", "nvofa1", "nvenc")),
         {"gpm": True, "profile": {"any": 70}},
         {"gpm": True, "profile": {"any": 0, "tensor": 70}},
     ],
@@ -131,10 +139,46 @@ def test_a_card_without_video_engines_can_be_seen_idle(make_bench):
     assert bench.time() == about(0, 1)
 
 
-def test_a_card_whose_decoder_cannot_be_read_is_never_seen_idle(make_bench):
-    bench = make_bench(utilization=5, decoder=999)
+@pytest.mark.parametrize(
+    "card",
+    [
+        {"decoder": 999},
+        {"jpeg": 999},
+        {"errors": {"buffer9": UNKNOWN_ERROR, "nvmlDeviceGetOfa": UNKNOWN_ERROR}},
+        {"gpm": True, "missing": NEWER_ENGINES, "errors": NO_NEWER_BUFFERS | {"metric40.": UNKNOWN_ERROR}},
+    ],
+    ids=str,
+)
+def test_a_card_with_an_engine_that_cannot_be_read_is_never_seen_idle(make_bench, card):
+    bench = make_bench(utilization=5, **card)
     bench.run(20)
     assert bench.time() == about(1, 1)
+
+
+def test_an_engine_that_has_answered_is_not_taken_for_absent(make_bench):
+    bench = make_bench()
+    bench.gpus.set(0, errors={"buffer8": NOT_SUPPORTED, "nvmlDeviceGetJpg": NOT_SUPPORTED})
+    bench.run(5)
+    assert bench.time() == (None, None)
+    bench.gpus.set(0, errors={})
+    bench.run(5)
+    assert bench.time() == about(0, 5)
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        {"missing": NEWER_ENGINES, "errors": NO_NEWER_BUFFERS},
+        {"missing": NEWER_ENGINES, "errors": NO_NEWER_BUFFERS, "gpm": True},
+        {"errors": dict.fromkeys([*NO_NEWER_BUFFERS, *NEWER_ENGINES], NOT_SUPPORTED)},
+        {"gpm": True, "errors": {"metric40.": UNKNOWN_ERROR}},
+    ],
+    ids=str,
+)
+def test_an_engine_that_is_absent_or_is_read_another_way_leaves_the_card_known(make_bench, card):
+    bench = make_bench(**card)
+    bench.run(10)
+    assert bench.time() == about(0, 10)
 
 
 def test_profiling_that_reads_0_on_a_busy_card_changes_nothing(make_bench):

@@ -10,7 +10,7 @@ from jobwarden.measure.gpu_counters import GpuCounters
 from jobwarden.model.metrics import Signal
 from jobwarden.probes.gpus import Device, GpuSample
 
-BUSY, OBSERVED = Signal.GPU_BUSY, Signal.GPU_OBSERVED
+BUSY, OBSERVED, VACANT = Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_VACANT
 seconds = st.floats(0, 3) | st.floats(0, 1e5)
 spans = st.tuples(st.floats(0, 1), seconds).map(lambda span: (span[0] * span[1], span[1]))
 ticks = st.lists(st.tuples(st.none() | spans, seconds), max_size=30)
@@ -89,3 +89,26 @@ def test_a_gpu_with_no_activity_signal_gets_no_busy_or_observed_counter():
     counters.add(None, 1)
     counters.add(GpuSample(Device("MIG-1", 0, 0), {Signal.GPU_POWER_CAPPED: 1.0}, {}, None), 1)
     assert counters.totals == {Signal.GPU_POWER_CAPPED: 1.0}
+
+
+@given(st.lists(st.tuples(st.none() | spans, st.booleans(), seconds), max_size=30))
+def test_vacant_time_is_never_made_up_and_fits_beside_busy_time_also_across_restarts(ticks):
+    counters, history, seen = GpuCounters(), [(0.0, 0.0, 0.0)], 0.0
+    for span, empty, elapsed in ticks:
+        counters = msgspec.json.decode(msgspec.json.encode(counters), type=GpuCounters)
+        vacant = span[1] - span[0] if span and empty else 0.0
+        counters.add(span and sample(*span, vacant=vacant), elapsed)
+        seen += vacant
+        history.append((*time_of(counters), counters.totals.get(VACANT, 0.0)))
+        assert (VACANT in counters.totals) == (OBSERVED in counters.totals)
+        assert history[-1][2] <= seen + 1e-6
+    for earlier, later in combinations(history, 2):
+        busy, observed, vacant = (after - before for before, after in zip(earlier, later, strict=True))
+        assert 0 <= vacant <= observed - busy
+
+
+def test_jitter_costs_no_vacant_time():
+    counters = GpuCounters()
+    for observed in [1.0, *[1.25, 0.75] * 5]:
+        counters.add(sample(0, observed, vacant=observed), 1)
+    assert counters.totals == {BUSY: 0, OBSERVED: 11, VACANT: 11}

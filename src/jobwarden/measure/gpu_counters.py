@@ -10,10 +10,11 @@ from jobwarden.probes.gpus import GpuSample
 
 _LONGEST_BACKLOG = 1.0  # seconds: the longest sample period of any card
 _GRID = 2**26  # steps a second. Sums of whole steps are exact for four years, so rounding cannot break the order.
+_TIMES = Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_VACANT
 
 
 class GpuCounters(Struct):
-    """Between any two ticks, 0 <= busy <= observed <= elapsed.
+    """Between any two ticks, busy and vacant are at least 0, and busy + vacant <= observed <= elapsed.
 
     The driver's samples do not line up with the ticks, so one tick may bring more time than has passed. The excess
     waits for a tick that brings less. Busy time never waits behind idle time, and idle time is dropped first.
@@ -22,6 +23,7 @@ class GpuCounters(Struct):
     totals: Values = field(default_factory=dict)
     busy_backlog: float = 0.0
     observed_backlog: float = 0.0
+    vacant_backlog: float = 0.0
 
     def add(self, sample: GpuSample | None, elapsed: float) -> None:
         """`elapsed` is the time since the tick before; for a new job, since it got the GPU."""
@@ -30,12 +32,15 @@ class GpuCounters(Struct):
         if not self.totals:
             growth = _last_part(growth, elapsed)
         for signal, amount in growth.items():
-            if signal is not Signal.GPU_BUSY and signal is not Signal.GPU_OBSERVED:
+            if signal not in _TIMES:
                 self.totals[signal] = self.totals.get(signal, 0.0) + amount
         if Signal.GPU_OBSERVED in growth or self.observed_backlog:
-            self._add_time(growth.get(Signal.GPU_BUSY, 0.0), growth.get(Signal.GPU_OBSERVED, 0.0), elapsed)
+            idle = self._add_time(growth.get(Signal.GPU_BUSY, 0.0), growth.get(Signal.GPU_OBSERVED, 0.0), elapsed)
+            if Signal.GPU_VACANT in growth or self.vacant_backlog:
+                self._add_vacant(growth.get(Signal.GPU_VACANT, 0.0), idle)
 
-    def _add_time(self, busy: float, observed: float, elapsed: float) -> None:
+    def _add_time(self, busy: float, observed: float, elapsed: float) -> float:
+        """Returns the seconds added that were observed and not busy."""
         observed_due = self.observed_backlog + math.ceil(observed * _GRID) / _GRID
         busy_due = self.busy_backlog + math.ceil(min(busy, observed) * _GRID) / _GRID
         observed = min(observed_due, math.floor(elapsed * _GRID) / _GRID)
@@ -44,6 +49,13 @@ class GpuCounters(Struct):
         self.totals[Signal.GPU_BUSY] = self.totals.get(Signal.GPU_BUSY, 0.0) + busy
         self.observed_backlog = min(observed_due - observed, _LONGEST_BACKLOG)
         self.busy_backlog = min(busy_due - busy, self.observed_backlog)
+        return observed - busy
+
+    def _add_vacant(self, vacant: float, idle: float) -> None:
+        due = self.vacant_backlog + math.ceil(vacant * _GRID) / _GRID
+        vacant = min(due, idle)
+        self.totals[Signal.GPU_VACANT] = self.totals.get(Signal.GPU_VACANT, 0.0) + vacant
+        self.vacant_backlog = min(due - vacant, self.observed_backlog - self.busy_backlog)
 
 
 def _last_part(growth: Values, seconds: float) -> Values:

@@ -6,11 +6,13 @@ from msgspec import Struct
 
 from jobwarden.model.readings import Values
 
+NOISE = 0.01  # a busy share under this is no sign of work
+
 
 class Device(Struct, frozen=True):
     """A whole card, or one MIG slice of a card. A card in MIG mode appears only as its slices."""
 
-    uuid: str
+    uuid: str  # a slice's starts with "MIG-"
     index: int  # NVML's index of the card
     minor: int | None  # N of the card's /dev/nvidiaN
     model: str = ""  # a slice's ends in its profile, such as "MIG 3g.20gb"

@@ -10,11 +10,13 @@ from tests.support.nvml.build import LIBRARY, library
 HANG = -1  # in place of an error code: the call blocks until the fault is taken away
 GPM_IDS = {"any": 1, "sm": 2, "occupancy": 3, "tensor": 5, "dram": 10, "fp64": 11, "fp32": 12, "fp16": 13}
 GPM_IDS |= {"pcie_tx": 20, "pcie_rx": 21, "nvdec": 30, "nvjpg": 40, "nvlink_rx": 60, "nvlink_tx": 61, "nvenc": 166}
+GPM_IDS |= {"nvofa": 50, "nvofa1": 51}
 _NOT_SUPPORTED, _GPU_IS_LOST = 3, 15
 _SLOTS_A_CARD = 8
 _PLAIN = (
     *("minor", "instance", "mig", "gpm", "memory", "memory_total", "memory_reserved", "power_limit", "temperature"),
     *("throttle", "period", "empty_buffer", "stamp_offset", "energy_since"),
+    *("compute_instance", "instance_size", "compute_size"),
 )
 
 
@@ -28,6 +30,8 @@ class Gpu:
     utilization: float = 0
     encoder: float = 0
     decoder: float = 0
+    jpeg: float = 0
+    optical_flow: float = 0
     memory: int = 0
     memory_total: int = 80 << 30
     memory_reserved: int = 512 << 20
@@ -47,18 +51,23 @@ class Gpu:
     stamp_offset: float = 0
     lost: bool = False
     hang: bool = False
-    errors: dict = field(default_factory=dict)  # NVML's code, by the start of a call's name
+    errors: dict = field(default_factory=dict)  # NVML's code, by the start of a call's name, "buffer8" or "metric40."
     mig: bool = False
     instance: int = 0
+    compute_instance: int = 0
+    instance_size: int = 1
+    compute_size: int = 1  # under instance_size where the GPU instance is divided
     history: dict = field(default_factory=dict)
 
     def record(self, now):
         busy = min(max(self.utilization, 0), 100)
         profile = dict.fromkeys(GPM_IDS, 0) | {"any": busy, "sm": busy * 0.8, "occupancy": busy * 0.4}
         profile |= {"tensor": busy * 0.3, "dram": busy * 0.3, "fp32": busy * 0.1, "nvdec": self.decoder}
+        profile |= {"nvjpg": self.jpeg, "nvofa": self.optical_flow}
         channels = {GPM_IDS[name]: value or 0 for name, value in (profile | self.profile).items()}
         power = 60 + 3 * busy if self.power is None else self.power
         channels |= {200: self.utilization, 201: self.encoder, 202: self.decoder, 203: power}
+        channels |= {204: self.jpeg, 205: self.optical_flow}
         for channel, value in channels.items():
             steps = self.history.setdefault(channel, [(0, value)])
             if steps[-1][1] != value:

@@ -50,7 +50,14 @@ int nvmlDeviceGetName(Handle handle, char *out, unsigned size) { ON_DEVICE; snpr
 int nvmlDeviceGetMigMode(Handle handle, unsigned *out, unsigned *pending) { ON_CARD; GIVE(*pending = d->mig); }
 int nvmlDeviceGetMaxMigDeviceCount(Handle handle, unsigned *out) { ON_CARD; GIVE(d->mig ? SLICES : 0); }
 int nvmlDeviceGetGpuInstanceId(Handle handle, unsigned *out) { ON_DEVICE; GIVE(d->instance); }
-int nvmlDeviceGetComputeInstanceId(Handle handle, unsigned *out) { ENTER(handle); GIVE(0); }
+int nvmlDeviceGetComputeInstanceId(Handle handle, unsigned *out) { ON_DEVICE; GIVE(d->compute_instance); }
+
+int nvmlDeviceGetAttributes_v2(Handle handle, unsigned out[8]) {
+    ON_DEVICE;
+    out[6] = d->instance_size;
+    out[7] = d->compute_size;
+    return is_slice(handle) ? OK : NOT_SUPPORTED;
+}
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *out) {
     if (index >= CARDS) return INVALID_ARGUMENT;
@@ -78,7 +85,10 @@ static long long newest(const Device *d) { return now() / d->period + 1e-4; }
 int nvmlDeviceGetSamples(Handle handle, int kind, u64 after, int *type, unsigned *count, Sample *out) {
     WITHOUT_MIG;
     int channel = kind == 1 ? UTILIZATION : kind == 3 ? ENCODER : kind == 4 ? DECODER : 0;
+    if (!channel) channel = kind == 8 ? JPEG : kind == 9 ? OPTICAL_FLOW : 0;
     if (!channel) return NOT_SUPPORTED;
+    char name[] = {'b', 'u', 'f', 'f', 'e', 'r', '0' + kind, 0};
+    if (fault(d, name)) return fault(d, name);
     *type = 1; /* unsigned int */
     unsigned found = 0;
     for (long long last = newest(d), number = last - RING + 1; number <= last && !d->empty_buffer; number++) {
@@ -101,6 +111,8 @@ int nvmlDeviceGetUtilizationRates(Handle handle, unsigned out[2]) {
     WITHOUT_MIG; *period = d->period * 1e6; GIVE(sample(d, channel, newest(d))); }
 VIDEO(nvmlDeviceGetEncoderUtilization, ENCODER)
 VIDEO(nvmlDeviceGetDecoderUtilization, DECODER)
+VIDEO(nvmlDeviceGetJpgUtilization, JPEG)
+VIDEO(nvmlDeviceGetOfaUtilization, OPTICAL_FLOW)
 
 /* Memory, power and heat */
 

@@ -11,7 +11,7 @@
 enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, NOT_FOUND = 6, INSUFFICIENT_SIZE, DRIVER_NOT_LOADED = 9,
        VERSION_MISMATCH = 18, ARGUMENT_VERSION_MISMATCH = 25 };
 /* Channels below UTILIZATION are GPM's metric ids. */
-enum { UTILIZATION = 200, ENCODER, DECODER, POWER, CHANNELS };
+enum { UTILIZATION = 200, ENCODER, DECODER, POWER, JPEG, OPTICAL_FLOW, CHANNELS };
 enum { SLICES = 7, CARDS = 16, SLOTS = CARDS * (1 + SLICES), PROCESSES = 256, FAULTS = 32, HANG = -1 };
 
 typedef struct { double at, value; } Step;
@@ -23,7 +23,7 @@ typedef struct { char kind; unsigned pid; unsigned long long memory; } Process;
 typedef struct {
     char uuid[96], model[96];
     double minor, instance, mig, gpm, memory, memory_total, memory_reserved, power_limit, temperature, throttle;
-    double period, empty_buffer, stamp_offset, energy_since;
+    double period, empty_buffer, stamp_offset, energy_since, compute_instance, instance_size, compute_size;
     Channel channels[CHANNELS];
     int fault_count, process_count;
     Fault faults[FAULTS];
@@ -71,7 +71,7 @@ static void read_line(const char *line, Device **current) {
     if (IS("model")) sscanf(rest, "%95[^\n]", d->model);
     FIELD(minor); FIELD(instance); FIELD(mig); FIELD(gpm); FIELD(memory); FIELD(memory_total); FIELD(memory_reserved);
     FIELD(power_limit); FIELD(temperature); FIELD(throttle); FIELD(period); FIELD(empty_buffer); FIELD(stamp_offset);
-    FIELD(energy_since);
+    FIELD(energy_since); FIELD(compute_instance); FIELD(instance_size); FIELD(compute_size);
     if (IS("fault") && d->fault_count < FAULTS) {
         Fault *fault = &d->faults[d->fault_count++];
         sscanf(rest, "%63s %d", fault->call, &fault->code);

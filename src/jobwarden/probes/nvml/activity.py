@@ -13,6 +13,7 @@ from jobwarden.probes.nvml.calls import Handle, if_present, if_readable
 _SHORTEST_PERIOD = 1 / 6
 _LONGEST_PERIOD = 1.0
 _LATE = 1.5  # periods; a longer wait for a sample is a hole in the record
+_JITTER = 0.02  # periods; while the mean gap is this near, the period is not learnt again
 
 
 class Span(Struct, frozen=True, gc=False):
@@ -42,17 +43,19 @@ class SampleBuffer:
             if self._cursor and not self._is_flowing(now):
                 self._follow_clock_step(handle)
             return None
-        stamps = [self._cursor, *(stamp for stamp, _ in samples)]
-        gaps = [(later - earlier) / 1e6 for earlier, later in pairwise(stamps)]
-        self._cursor, self._fed_at = stamps[-1], now
-        self._learn_period(gaps)
+        cursor = self._cursor
+        if abs((samples[-1][0] - cursor) / 1e6 / len(samples) - self.period) > _JITTER * self.period:
+            self._learn_period([cursor, *(stamp for stamp, _ in samples)])
+        period, longest = self.period, self.period * _LATE
         seconds = busy = 0.0
-        for gap, (_, percent) in zip(gaps, samples, strict=True):
+        for stamp, percent in samples:
+            gap, cursor = (stamp - cursor) / 1e6, stamp
             if percent <= 100:
-                covered = gap if gap <= self.period * _LATE else self.period
+                covered = gap if gap <= longest else period
                 seconds += covered
-                busy += covered * percent / 100
-        return Span(seconds, min(busy / seconds, 1.0)) if seconds else None
+                busy += covered * percent
+        self._cursor, self._fed_at = cursor, now
+        return Span(seconds, min(busy / 100 / seconds, 1.0)) if seconds else None
 
     def _is_flowing(self, now: float) -> bool:
         return now - self._fed_at <= self.period * _LATE
@@ -65,8 +68,8 @@ class SampleBuffer:
         _, samples = if_readable(pynvml.nvmlDeviceGetSamples, handle, self._kind, cursor) or (None, ())
         return sorted([(stamp, sample.sampleValue.uiVal) for sample in samples if (stamp := sample.timeStamp) > cursor])
 
-    def _learn_period(self, gaps: list[float]) -> None:
-        recent = self._recent_gaps
+    def _learn_period(self, stamps: list[int]) -> None:
+        recent, gaps = self._recent_gaps, ((later - earlier) / 1e6 for earlier, later in pairwise(stamps))
         recent.extend([gap for gap in gaps if _SHORTEST_PERIOD * 0.9 <= gap <= _LONGEST_PERIOD * 1.1])
         if len(recent) >= 3:
             self.period = sorted(recent)[len(recent) // 2]
@@ -77,22 +80,25 @@ class SampleBuffer:
             self._cursor = min(self._cursor, samples[-1][0])
 
 
-class VideoEngine:
-    """The encoder or the decoder. Their work does not show in the card's utilisation."""
+class Engine:
+    """A unit for video, JPEG or optical flow. Its work does not show in the card's utilisation."""
 
     def __init__(self, kind: int, current: Callable[[Handle], list[int]]) -> None:
+        self.has_answered = False
         self._buffer, self._current = SampleBuffer(kind), current
 
     def drain(self, handle: Handle, now: float, elapsed: float) -> Span | None:
         """None when the card has this engine but it could not be read."""
         if span := self._buffer.drain(handle, now):
+            self.has_answered = True
             return span
         try:
             current = if_present(self._current, handle)
         except pynvml.NVMLError:
             return None
         if current is None:
-            return Span(0.0, 0.0)
+            return None if self.has_answered else Span(0.0, 0.0)
+        self.has_answered = True
         percent, microseconds = current
         return snapshot(percent, min(elapsed, microseconds / 1e6))
 

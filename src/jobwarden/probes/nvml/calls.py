@@ -7,9 +7,7 @@ import pynvml
 
 Handle = Any
 
-_ABSENT = frozenset(
-    {pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_FOUND}
-)
+ABSENT = frozenset({pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_FOUND})
 _GONE = frozenset(
     {
         pynvml.NVML_ERROR_UNINITIALIZED,
@@ -36,6 +34,6 @@ def if_present(call: Callable[..., Any], *arguments: object) -> Any:
     try:
         return call(*arguments)
     except pynvml.NVMLError as error:
-        if error.value in _ABSENT:
+        if error.value in ABSENT:
             return None
         raise

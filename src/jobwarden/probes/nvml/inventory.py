@@ -11,13 +11,14 @@ class Found(Struct, frozen=True):
     device: Device
     handle: Handle
     card_handle: Handle
+    divided: bool = False  # a slice that may be only a part of its GPU instance
 
     def is_stale(self) -> bool:
         """A slice's handle dies with the slice, and may then come to mean another."""
         if self.device.card is None:
             return False
         try:
-            return bool(pynvml.nvmlDeviceGetUUID(self.handle) != self.device.uuid)
+            return _slice_uuid(self.device.card, self.handle) != self.device.uuid
         except pynvml.NVMLError:
             return True
 
@@ -46,18 +47,31 @@ def _devices_of_card(index: int) -> list[Found]:
         return [Found(card, handle, handle)]
     slots = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle))
     parts = (if_present(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot) for slot in slots)
-    return [Found(_slice(card, part), part, handle) for part in parts if part is not None]
+    return [Found(_slice(card, part), part, handle, _is_divided(part)) for part in parts if part is not None]
 
 
 def _slice(card: Device, handle: Handle) -> Device:
     return structs.replace(
         card,
-        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        uuid=_slice_uuid(card.uuid, handle),
         model=_model(handle),
         card=card.uuid,
         gpu_instance=pynvml.nvmlDeviceGetGpuInstanceId(handle),
         compute_instance=pynvml.nvmlDeviceGetComputeInstanceId(handle),
     )
+
+
+def _slice_uuid(card: str, handle: Handle) -> str:
+    """Always starts with "MIG-", by which the evaluator knows a slice. Otherwise the slice gets CUDA's older name."""
+    uuid: str = pynvml.nvmlDeviceGetUUID(handle)
+    if uuid.startswith("MIG-"):
+        return uuid
+    return f"MIG-{card}/{pynvml.nvmlDeviceGetGpuInstanceId(handle)}/{pynvml.nvmlDeviceGetComputeInstanceId(handle)}"
+
+
+def _is_divided(handle: Handle) -> bool:
+    sizes = if_readable(pynvml.nvmlDeviceGetAttributes, handle)
+    return sizes is None or sizes.computeInstanceSliceCount < sizes.gpuInstanceSliceCount
 
 
 def _model(handle: Handle) -> str:

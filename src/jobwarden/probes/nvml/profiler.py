@@ -11,7 +11,7 @@ from msgspec import Struct
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
 from jobwarden.probes.nvml.activity import Span, snapshot
-from jobwarden.probes.nvml.calls import if_readable
+from jobwarden.probes.nvml.calls import ABSENT, if_readable
 from jobwarden.probes.nvml.inventory import Found
 
 # NVML's metric ids, as numbers because older releases of pynvml lack some of the names.
@@ -31,16 +31,18 @@ _MIB_PER_SECOND = {
     60: Signal.GPU_NVLINK_RECEIVED,
     61: Signal.GPU_NVLINK_SENT,
 }
-_DECODERS = (*range(30, 38), *range(40, 48))  # video and JPEG
-_ENCODERS = range(166, 170)
+_FIRST_ENGINES = (*range(30, 38), *range(40, 48), 50)  # video decoders, JPEG decoders and optical flow
+_LATER_ENGINES = (51, *range(166, 170))  # optical flow and video encoders; asked apart, as a driver may not know them
+_NO_SUCH_METRIC = ABSENT | {pynvml.NVML_ERROR_INVALID_ARGUMENT}
 
 _SHORTEST_SPAN = 0.11  # NVML wants its snapshots more than 100 ms apart
 
 
 class Profile(Struct, frozen=True):
     any_activity: Span | None
-    work: list[Span]  # each unit's activity: evidence of work when high, and of nothing when low
+    busiest: Span | None  # of the units and engines: evidence of work when high, and of nothing when low
     growth: Values
+    engine_failed: bool = False  # an engine that the device has could not be read
 
 
 class _Request:
@@ -50,20 +52,30 @@ class _Request:
         self._request.numMetrics = len(self._slots)
         for metric, slot in self._slots.items():
             slot.metricId = metric
+        self._answered: set[int] = set()
 
     def between(self, earlier: Any, later: Any) -> dict[int, float]:
+        """NaN for a metric that fails. One that the device or the driver does not have is left out."""
         self._request.sample1, self._request.sample2 = earlier, later
-        if if_readable(pynvml.nvmlGpmMetricsGet, self._request) is None:
-            return {}
-        # The call succeeds even when a metric fails, and that metric then reads 0.
-        return {metric: slot.value for metric, slot in self._slots.items() if slot.nvmlReturn == pynvml.NVML_SUCCESS}
+        try:
+            pynvml.nvmlGpmMetricsGet(self._request)
+        except pynvml.NVMLError as error:
+            return dict.fromkeys(self._answered if error.value in _NO_SUCH_METRIC else self._slots, math.nan)
+        figures = {}
+        for metric, slot in self._slots.items():
+            # The call succeeds even when a metric fails, and that metric then reads 0.
+            if (status := slot.nvmlReturn) == pynvml.NVML_SUCCESS:
+                figures[metric] = slot.value
+                self._answered.add(metric)
+            elif status not in _NO_SUCH_METRIC or metric in self._answered:
+                figures[metric] = math.nan
+        return figures
 
 
 class Profiler:
-    def __init__(self, is_slice: bool) -> None:
-        self._requests = [_Request([_ANY_ACTIVITY, *_PERCENTAGES, *_MIB_PER_SECOND])]
-        if is_slice:  # it has no other sign of video work; asked apart, since a driver may not know these ids
-            self._requests += [_Request(_DECODERS), _Request(_ENCODERS)]
+    def __init__(self) -> None:
+        self._units = _Request([_ANY_ACTIVITY, *_PERCENTAGES, *_MIB_PER_SECOND])
+        self._engines = _Request(_FIRST_ENGINES), _Request(_LATER_ENGINES)
         self._earlier, self._later = pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()
         self._taken_at: float | None = None
         self._reported: set[Signal] = set()
@@ -73,7 +85,7 @@ class Profiler:
         support = if_readable(pynvml.nvmlGpmQueryDeviceSupport, found.card_handle)
         if support is None or not support.isSupportedDevice:
             return None
-        profiler: Profiler | None = if_readable(cls, found.device.card is not None)
+        profiler: Profiler | None = if_readable(cls)
         return profiler
 
     def close(self) -> None:
@@ -91,30 +103,30 @@ class Profiler:
         self._taken_at = now
         if since is None:
             return None
-        figures: dict[int, float] = {}
-        for request in self._requests:
-            figures |= request.between(self._earlier, self._later)
-        return self._profile(figures, now - since)
+        pair = self._earlier, self._later
+        engines = [percent for request in self._engines for percent in request.between(*pair).values()]
+        return self._profile(self._units.between(*pair), engines, now - since)
 
     def _take_snapshot(self, found: Found) -> Any:
         if found.device.card is None:
             return if_readable(pynvml.nvmlGpmSampleGet, found.handle, self._later)
         return if_readable(pynvml.nvmlGpmMigSampleGet, found.card_handle, found.device.gpu_instance, self._later)
 
-    def _profile(self, figures: dict[int, float], seconds: float) -> Profile:
-        growth, weighted, work = {}, {}, []
+    def _profile(self, figures: dict[int, float], engines: list[float], seconds: float) -> Profile:
+        growth, weighted = {}, {}
+        valid = [percent for percent in engines if 0 <= percent <= 100]
+        busiest = max(valid, default=0.0)
         any_activity = snapshot(figures.pop(_ANY_ACTIVITY, math.nan), seconds)
         for metric, figure in figures.items():
             if metric in _MIB_PER_SECOND:
                 if 0 <= figure < math.inf:
                     growth[_MIB_PER_SECOND[metric]] = figure * 2**20 * seconds
-            elif span := snapshot(figure, seconds):
-                work.append(span)
-                if metric in _PERCENTAGES:
-                    weighted[_PERCENTAGES[metric]] = span.share * seconds
+            elif 0 <= figure <= 100:
+                busiest = max(busiest, figure)
+                weighted[_PERCENTAGES[metric]] = figure / 100 * seconds
         # These counters share one denominator, so one that skipped a span would read as if its unit had been idle.
         self._reported.update(weighted)
         if weighted and len(weighted) == len(self._reported):
             growth |= weighted
             growth[Signal.GPU_PROFILED] = seconds
-        return Profile(any_activity, work, growth)
+        return Profile(any_activity, Span(seconds, busiest / 100), growth, len(valid) < len(engines))

@@ -4,23 +4,30 @@ import pynvml
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.probes.gpus import GpuSample
+from jobwarden.model.units import MIB
+from jobwarden.probes.gpus import NOISE, GpuSample
 from jobwarden.probes.nvml import gauges
-from jobwarden.probes.nvml.activity import SampleBuffer, Span, VideoEngine, highest, snapshot
+from jobwarden.probes.nvml.activity import Engine, SampleBuffer, Span, highest, snapshot
 from jobwarden.probes.nvml.calls import if_readable
 from jobwarden.probes.nvml.inventory import Found
 from jobwarden.probes.nvml.profiler import Profile, Profiler
 
-_LONGEST_ESTIMATE = 5.0  # seconds for which one look at power or throttling may stand
+_LONGEST_ESTIMATE = 5.0  # seconds for which one look at power, throttling or a process list may stand
+_EMPTY_SLICE = 256 * MIB  # the most memory that the driver is taken to use in a slice with no process
+_JPEG_SAMPLES, _OPTICAL_FLOW_SAMPLES = 8, 9  # older releases of pynvml lack their names
+_NO_PROFILE = Profile(None, None, {})
 
 
 class DeviceReader:
     def __init__(self, found: Found) -> None:
         self.found = found
         self._utilization = SampleBuffer(pynvml.NVML_GPU_UTILIZATION_SAMPLES)
-        self._video = (
-            VideoEngine(pynvml.NVML_ENC_UTILIZATION_SAMPLES, pynvml.nvmlDeviceGetEncoderUtilization),
-            VideoEngine(pynvml.NVML_DEC_UTILIZATION_SAMPLES, pynvml.nvmlDeviceGetDecoderUtilization),
+        self._jpeg = Engine(_JPEG_SAMPLES, pynvml.nvmlDeviceGetJpgUtilization)
+        self._engines = (
+            Engine(pynvml.NVML_ENC_UTILIZATION_SAMPLES, pynvml.nvmlDeviceGetEncoderUtilization),
+            Engine(pynvml.NVML_DEC_UTILIZATION_SAMPLES, pynvml.nvmlDeviceGetDecoderUtilization),
+            self._jpeg,
+            Engine(_OPTICAL_FLOW_SAMPLES, pynvml.nvmlDeviceGetOfaUtilization),
         )
         self._profiler: Profiler | None = None
         self._read_at: float | None = None
@@ -30,14 +37,17 @@ class DeviceReader:
         self._millijoules: int | None = None
         self._power_and_heat: Values = {}
         self._processes: dict[int, int | None] | None = None
+        self._was_empty = False  # of a slice, at the last read
 
     def read(self, now: float, survey: bool) -> GpuSample:
         """Slow figures are read on a survey, and repeated until the next. The first read only sets the cursors."""
         found = self.found
         if survey:
             self._power_and_heat = gauges.power_and_heat(found)
-            self._processes = gauges.processes(found.handle)
             self._profiler = self._profiler or Profiler.open(found)
+        if survey or self._was_empty:  # a slice counts as vacant only between two fresh, empty lists
+            self._processes = gauges.processes(found.handle)
+        levels = self._power_and_heat | gauges.memory(found.handle)
         since, self._read_at = self._read_at, now
         elapsed = 0.0 if since is None else now - since
         growth = gauges.throttled(found.card_handle, min(elapsed, _LONGEST_ESTIMATE))
@@ -45,9 +55,8 @@ class DeviceReader:
             self.glance(now)
             growth |= self._activity | self._energy(elapsed)
             self._activity = {}
-        elif profile := self._profile(now):
-            growth |= profile.growth | _busy_time(profile.any_activity, profile.work)
-        levels = self._power_and_heat | gauges.memory(found.handle)
+        elif self._profiler:
+            growth |= self._slice_activity(now, elapsed, levels.get(Signal.GPU_MEMORY))
         return GpuSample(found.device, {} if since is None else growth, levels, self._processes)
 
     def glance(self, now: float) -> None:
@@ -60,8 +69,22 @@ class DeviceReader:
         if self._profiler:
             self._profiler.close()
 
-    def _profile(self, now: float) -> Profile | None:
-        return self._profiler.drain(self.found, now) if self._profiler else None
+    def _profile(self, now: float) -> Profile:
+        return (self._profiler and self._profiler.drain(self.found, now)) or _NO_PROFILE
+
+    def _slice_activity(self, now: float, elapsed: float, memory: float | None) -> Values:
+        profile = self._profile(now)
+        work = [span for span in (profile.any_activity, profile.busiest) if span]
+        # Memory in use gives away a process that the list hides, as in another pid namespace.
+        empty = self._processes == {} and memory is not None and memory <= _EMPTY_SLICE
+        vacant = empty and self._was_empty and elapsed <= _LONGEST_ESTIMATE and all(s.share < NOISE for s in work)
+        self._was_empty = empty
+        # GPM measures the whole GPU instance, so it may water down the work of one compute instance.
+        shows_idle = vacant or not (profile.engine_failed or self.found.divided)
+        time = _busy_time(profile.any_activity if shows_idle else None, work)
+        if time:
+            time[Signal.GPU_VACANT] = time[Signal.GPU_OBSERVED] - time[Signal.GPU_BUSY] if vacant else 0.0
+        return profile.growth | time
 
     def _card_activity(self, now: float, elapsed: float) -> Values:
         handle = self.found.handle
@@ -69,16 +92,18 @@ class DeviceReader:
         coverage = self._utilization.drain(handle, now)
         if coverage is None and self._utilization.is_between_samples(now):
             return {}  # the next drain covers this time, for every signal
-        profile = self._profile(now) or Profile(None, [], {})
+        profile = self._profile(now)
         if coverage is None:
             coverage = self._current_utilization(elapsed)
             if coverage and profile.any_activity:  # backed by the snapshot, GPM speaks for the time around it
                 coverage = Span(profile.any_activity.seconds, coverage.share)
             else:
                 self.wants_glances = coverage is not None
-        video = [engine.drain(handle, now, elapsed) for engine in self._video]
-        work = [span for span in (coverage, profile.any_activity, *profile.work, *video) if span]
-        return profile.growth | _busy_time(coverage if all(video) else None, work)  # an unread engine may be at work
+        engines = [engine.drain(handle, now, elapsed) for engine in self._engines]
+        work = [span for span in (coverage, profile.any_activity, profile.busiest, *engines) if span]
+        # An unread engine may be at work. A driver that has no call for JPEG shows that engine through GPM alone.
+        all_read = all(engines) and (self._jpeg.has_answered or not profile.engine_failed)
+        return profile.growth | _busy_time(coverage if all_read else None, work)
 
     def _current_utilization(self, elapsed: float) -> Span | None:
         rates = if_readable(pynvml.nvmlDeviceGetUtilizationRates, self.found.handle)
