@@ -76,3 +76,37 @@ def test_a_job_at_work_on_a_gpu_that_it_was_not_given_is_not_judged_by_its_own()
         site.start()
         site.audit(cancelled=[idle], untouched=[stray])
         assert "outside its allocation" in site.verdict(stray)["reason"]
+
+
+def test_a_job_that_only_decodes_jpeg_or_computes_optical_flow_is_at_work():
+    with SlurmSite() as site:
+        jpeg, flow, idle = (site.submit("ana", load=2) for _ in range(3))
+        site.load(jpeg, 2, jpeg=95)
+        site.load(flow, 2, optical_flow=95)
+        site.start()
+        site.audit(cancelled=[idle], untouched=[jpeg, flow])
+        for job in (jpeg, flow):
+            assert site.wait_for_verdict(job, status="clear")["use"] == pytest.approx(0.95, abs=0.03)
+
+
+def test_work_in_no_job_spares_the_idle_jobs_of_its_node_also_after_it_has_ended():
+    with SlurmSite(nodes=("node1", "node2")) as site:
+        docker, elsewhere = site.submit("ana", load=0), site.submit("ben", "--nodelist=node2", "--gres=gpu:1", load=0)
+        pid = int(site.lab.run("sh", "-c", "sleep 3600 >/dev/null 2>&1 & echo $!").stdout)  # root's, and in no job
+        outside = {pid: 8 << 30}
+        site.gpus["node1"].set(7, utilization=90, pids=outside)
+        site.gpus["node2"].set(7, utilization=0, pids=outside)
+        site.start()
+        site.audit(cancelled=[elsewhere], untouched=[docker])
+        agent = site.agents["node1"]
+        logged = f"{site.gpus['node1'].uuids[7]} works outside every job, for process {pid} (uid 0)"
+        assert agent.log.count(logged) == 1
+
+        site.gpus["node1"].set(7, utilization=0, pids={})
+        agent.kill()
+        agent.start()
+        for _ in range(2):
+            site.outwait_deadline()
+        site.audit(cancelled=[elsewhere], untouched=[docker])
+        assert site.verdict(docker)["status"] == "unknown"
+        assert agent.metric("node_unowned_busy_gpus") == 1

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from jobwarden.agent.jobs import JobSource
 from jobwarden.agent.state import RunState
+from jobwarden.agent.unowned_work import LONGEST_EXIT, LONGEST_PAUSE, GpuUse, UnownedWork
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
+from jobwarden.probes.gpus import NOISE, Device, GpuDrain, GpuSample
 from jobwarden.schedulers.node import Grant, NodeFacts
 
 _NUMBERS_LIFETIME = 10
-_LONGEST_EXIT = 10  # for which a process that has ended may stay on a GPU's list
-_LONGEST_PAUSE = 600  # between the bursts of a GPU that still counts as at work
+_LONGEST_BLINK = 3  # seconds for which a GPU may go unobserved and not be taken to be at work
 
 
 class NodeGpus:
@@ -22,10 +22,11 @@ class NodeGpus:
         self.complete = False
         self.used_by: dict[str, set[str]] = {}  # UUIDs by job
         self.unchecked: set[str] = set()  # perhaps at work, for a process that cannot be named
-        self.outsiders: dict[str, set[int]] = {}  # on a GPU that may be at work, the uids of processes in no job
+        self.unowned = UnownedWork()
         self._owners: dict[int, str | None] = {}
         self._unseen: dict[int, float] = {}  # since when
-        self._last_work: dict[str, float] = {}
+        self._last_idle: dict[str, float] = {}
+        self._last_work: dict[str, float] = {}  # also when it may have worked unobserved
         self._numbers: dict[bool, dict[str, str]] = {}
         self._numbers_expire = 0.0
 
@@ -35,13 +36,16 @@ class NodeGpus:
         devices = ({} if self.complete else self.devices) | {uuid: one.device for uuid, one in self.samples.items()}
         if devices != self.devices or now >= self._numbers_expire:
             self.devices, self._numbers, self._numbers_expire = devices, {}, now + _NUMBERS_LIFETIME
-        self._last_work = {uuid: when for uuid, when in self._last_work.items() if uuid in devices}
-        self._last_work |= {uuid: now for uuid, sample in self.samples.items() if _may_be_at_work(sample)}
+        self._note_work(now)
         self._attribute_processes(now)
 
     def values(self, runs: Iterable[RunState]) -> Values:
         """The node's own signals."""
-        return {Signal.NODE_GPUS: len(self.devices)} if self.complete else {}
+        suspects = {uuid for run in runs for uuid in self.unowned.suspects(run)}
+        values: Values = {Signal.NODE_GPUS: len(self.devices)} if self.complete else {}
+        if self.complete or suspects:
+            values[Signal.NODE_UNOWNED_WORK] = len(suspects)
+        return values
 
     def identify(self, grant: Grant) -> dict[str, Device] | None:
         """The devices by the scheduler's numbers. None unless every one is proven."""
@@ -67,6 +71,15 @@ class NodeGpus:
             self._numbers[grant.shared] = self._facts.gpu_numbers(list(self.devices.values()), shared=grant.shared)
         return self.devices.get(self._numbers[grant.shared].get(number, ""))
 
+    def _note_work(self, now: float) -> None:
+        self._last_idle = {
+            uuid: now if _was_idle(sample) else self._last_idle.get(uuid, now) for uuid, sample in self.samples.items()
+        }
+        self._last_work = {uuid: when for uuid, when in self._last_work.items() if uuid in self.devices}
+        for uuid, sample in self.samples.items():
+            if _was_busy(sample) or now - self._last_idle[uuid] >= _LONGEST_BLINK:
+                self._last_work[uuid] = now
+
     def _attribute_processes(self, now: float) -> None:
         unseen_before = self._unseen
         self._owners, self._unseen, uids = {}, {}, {}
@@ -77,22 +90,31 @@ class NodeGpus:
                 self._owners[pid] = owner
             except OSError:
                 self._unseen[pid] = unseen_before.get(pid, now)
-        hidden = {pid for pid, since in self._unseen.items() if now - since > _LONGEST_EXIT}
-        self.used_by, self.unchecked, self.outsiders = {}, set(), {}
+        hidden = {pid for pid, since in self._unseen.items() if now - since > LONGEST_EXIT}
+        self.used_by, self.unchecked, uses = {}, set(), {}
         for uuid, sample in self.samples.items():
-            owners = {self._owners[pid] for pid in sample.processes or () if pid in self._owners}
-            for jobid in filter(None, owners):
+            processes = sample.processes or {}
+            jobids = {jobid for pid in processes if (jobid := self._owners.get(pid))}
+            for jobid in jobids:
                 self.used_by.setdefault(jobid, set()).add(uuid)
-            if now - self._last_work.get(uuid, -_LONGEST_PAUSE) >= _LONGEST_PAUSE:
-                continue  # whoever is on an idle GPU loses no work there
-            if sample.processes is None or not hidden.isdisjoint(sample.processes):
+            pause = now - self._last_work.get(uuid, float("-inf"))
+            if pause < LONGEST_PAUSE and (sample.processes is None or not hidden.isdisjoint(processes)):
                 self.unchecked.add(uuid)
-            if None in owners:
-                self.outsiders[uuid] = {uids[pid] for pid in sample.processes or () if pid in uids}
+            outsiders = {pid: uids[pid] for pid in processes if pid in uids}
+            uses[uuid] = GpuUse(_was_busy(sample), pause, bool(jobids), outsiders, processes)
+        self.unowned.update(uses, now)
 
 
-def _may_be_at_work(sample: GpuSample) -> bool:
-    return sample.growth.get(Signal.GPU_BUSY) != 0
+def _was_busy(sample: GpuSample) -> bool:
+    return sample.growth.get(Signal.GPU_BUSY, 0.0) >= NOISE * max(sample.growth.get(Signal.GPU_OBSERVED, 0.0), 1.0)
+
+
+def _was_idle(sample: GpuSample) -> bool:
+    """GPM may read 0 on a slice that works, so only a slice with no process is known to be idle."""
+    growth = sample.growth
+    if sample.device.card:
+        return growth.get(Signal.GPU_VACANT, 0.0) > 0
+    return not _was_busy(sample) and growth.get(Signal.GPU_OBSERVED, 0.0) > growth.get(Signal.GPU_BUSY, 0.0)
 
 
 def _old_slice_name(device: Device) -> str:

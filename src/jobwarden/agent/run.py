@@ -44,6 +44,8 @@ class Run:
             self._map(gpus, now)
         for uuid, held in (state.held or {}).items():
             held.counters.add(gpus.samples.get(uuid), min(since_last_tick, now - state.born))
+        if state.held:
+            gpus.unowned.add_run(state)
 
     def reading(self, node: str, gpus: NodeGpus) -> Reading:
         values, state = self._values(), self.state
@@ -86,9 +88,7 @@ class Run:
         if not held:
             return Mapping.PROVEN
         # The job could be at work on any busy GPU whose processes cannot be told from its own.
-        # What it starts through ssh is in no cgroup, and sees every GPU.
-        uid = self.state.grant.uid if self.state.grant and self.probe else None
-        suspect = gpus.unchecked | {uuid for uuid, uids in gpus.outsiders.items() if uid is None or uid in uids}
+        suspect = gpus.unchecked | gpus.unowned.suspects(self.state)
         return Mapping.PROVEN if suspect.issubset(held) else Mapping.UNPROVEN
 
     def _is_empty(self) -> bool:
@@ -121,6 +121,8 @@ class Run:
     def _gpu_reading(self, uuid: str, held: HeldGpu, gpus: NodeGpus) -> GpuReading:
         shared = bool(self.state.grant and self.state.grant.shared)
         values = dict(held.counters.totals)
+        if held.sliced and Signal.GPU_OBSERVED in values:
+            values.setdefault(Signal.GPU_VACANT, 0.0)  # state from an earlier release has none
         if sample := gpus.samples.get(uuid):
             values |= sample.levels
             if shared:
