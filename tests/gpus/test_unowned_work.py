@@ -3,6 +3,7 @@
 import pwd
 
 import pytest
+from msgspec.structs import replace
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.units import GIB, MIB
@@ -161,6 +162,19 @@ def test_work_that_goes_on_after_its_job_is_nobodys(node):
     node.tick(3)
     node.finish(2)
     assert state(node.tick(15)) == IN_DOUBT
+
+
+@pytest.mark.parametrize(("memory", "rest", "expected"), [(0, 0, CALM), (GIB, 0, IN_DOUBT), (0, 15, IN_DOUBT)])
+def test_a_gpu_that_a_job_leaves_reading_busy_is_excused_only_while_nothing_is_on_it(node, memory, rest, expected):
+    sample = node.gpus._sample
+    node.gpus._sample = lambda device: replace(sample(device), levels={Signal.GPU_MEMORY: memory})
+    use(node, "GPU-1", 1, {})
+    node.tick(3)
+    node.finish(2)
+    use(node, "GPU-1", 0, {})
+    node.tick(rest)
+    use(node, "GPU-1", 1, {})
+    assert state(node.tick(40)) == expected
 
 
 def test_work_that_a_new_job_explains_within_seconds_is_forgotten(node, caplog):

@@ -7,7 +7,7 @@ from jobwarden.agent.state import RunState
 from jobwarden.agent.unowned_work import LONGEST_EXIT, LONGEST_PAUSE, GpuUse, UnownedWork
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.probes.gpus import NOISE, Device, GpuDrain, GpuSample
+from jobwarden.probes.gpus import NOISE, Device, GpuDrain, GpuSample, is_empty
 from jobwarden.schedulers.node import Grant, NodeFacts
 
 _NUMBERS_LIFETIME = 10
@@ -101,7 +101,8 @@ class NodeGpus:
             if pause < LONGEST_PAUSE and (sample.processes is None or not hidden.isdisjoint(processes)):
                 self.unchecked.add(uuid)
             outsiders = {pid: uids[pid] for pid in processes if pid in uids}
-            uses[uuid] = GpuUse(_was_busy(sample), pause, bool(jobids), outsiders, processes)
+            empty = is_empty(sample.processes, sample.levels)
+            uses[uuid] = GpuUse(_was_busy(sample), pause, empty, bool(jobids), outsiders, processes)
         self.unowned.update(uses, now)
 
 

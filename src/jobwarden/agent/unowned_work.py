@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 LONGEST_EXIT = 10  # seconds for which a process that has ended may stay on a GPU's list, or a new one be missing
 LONGEST_PAUSE = 600  # seconds between the bursts of a GPU that still counts as at work
+_SHORTEST_REST = 2  # seconds without work that part a job's last work from what comes after
 _DAEMON_MEMORY = 80 * MIB  # a process with less is taken to only hold the GPU open, as Xorg and an MPS server do
 
 
@@ -19,6 +20,7 @@ class GpuUse(Struct, frozen=True, gc=False):
 
     busy: bool
     pause: float  # seconds since it last worked, or may have
+    empty: bool  # it has no process, and no memory in use
     has_job_process: bool
     outsiders: dict[int, int]  # the uid of each process that is in no job, by pid
     memory: dict[int, int | None]  # by pid
@@ -38,12 +40,14 @@ class UnownedWork:
         self._runs: list[RunState] = []
         self._held_at: dict[str, dict[int | None, float]] = {}  # by UUID and uid, when that user's job last held it
         self._explained_at: dict[str, float] = {}  # when the GPU last had a process that accounts for its work
+        self._unrested: set[str] = set()  # GPUs that have read busy ever since a job held them
         self._work: dict[str, _Work] = {}
         self._logged: set[str] = set()
 
     def update(self, uses: dict[str, GpuUse], now: float) -> None:
         self._remember()  # of the tick before, for which all holders are known by now
         self._now, self._runs = now, []
+        self._unrested &= {uuid for uuid, use in uses.items() if use.pause < _SHORTEST_REST}
         self._work = {uuid: work for uuid, use in uses.items() if (work := self._find_work(uuid, use))}
         self._explained_at = {uuid: when for uuid, when in self._explained_at.items() if now - when < LONGEST_EXIT}
         self._held_at = {
@@ -56,6 +60,7 @@ class UnownedWork:
         self._runs.append(run)
         for uuid in run.held or ():
             self._held_at.setdefault(uuid, {})[_uid(run)] = self._now
+            self._unrested.add(uuid)
 
     def suspects(self, run: RunState) -> set[str]:
         """The GPUs that the run does not hold, and that have lately done work that may be the run's."""
@@ -75,7 +80,8 @@ class UnownedWork:
             return None
         if (earlier := self._work.get(uuid)) and not earlier.certain:
             return _Work(earlier.since, earlier.outsiders | use.outsiders, now - earlier.since >= LONGEST_EXIT)
-        if use.busy and uuid not in self._explained_at:
+        stuck = use.empty and uuid in self._unrested  # a job has left it reading busy, with nothing on it
+        if use.busy and not stuck and uuid not in self._explained_at:
             return _Work(now, use.outsiders, certain=False)
         return None
 

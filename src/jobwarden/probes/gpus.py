@@ -1,12 +1,16 @@
 """What the agent and `run` ask of a node's GPUs."""
 
+import math
 from typing import Protocol
 
 from msgspec import Struct
 
+from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
+from jobwarden.model.units import MIB
 
 NOISE = 0.01  # a busy share under this is no sign of work
+_EMPTY_MEMORY = 256 * MIB  # the most that the driver is taken to use on a device with no process
 
 
 class Device(Struct, frozen=True):
@@ -28,6 +32,11 @@ class GpuSample(Struct, frozen=True):
     growth: Values  # of each counter, since the drain before
     levels: Values  # each gauge, for the whole device
     processes: dict[int, int | None] | None  # GPU memory by pid; None when the list could not be read
+
+
+def is_empty(processes: dict[int, int | None] | None, levels: Values) -> bool:
+    """Whether a device has no process. Memory in use gives away one that the list hides."""
+    return processes == {} and levels.get(Signal.GPU_MEMORY, math.inf) <= _EMPTY_MEMORY
 
 
 class GpuDrain(Struct, frozen=True):

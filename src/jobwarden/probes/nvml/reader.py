@@ -4,8 +4,7 @@ import pynvml
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.model.units import MIB
-from jobwarden.probes.gpus import NOISE, GpuSample
+from jobwarden.probes.gpus import NOISE, GpuSample, is_empty
 from jobwarden.probes.nvml import gauges
 from jobwarden.probes.nvml.activity import Engine, SampleBuffer, Span, highest, snapshot
 from jobwarden.probes.nvml.calls import if_readable
@@ -13,7 +12,6 @@ from jobwarden.probes.nvml.inventory import Found
 from jobwarden.probes.nvml.profiler import Profile, Profiler
 
 _LONGEST_ESTIMATE = 5.0  # seconds for which one look at power, throttling or a process list may stand
-_EMPTY_SLICE = 256 * MIB  # the most memory that the driver is taken to use in a slice with no process
 _JPEG_SAMPLES, _OPTICAL_FLOW_SAMPLES = 8, 9  # older releases of pynvml lack their names
 _NO_PROFILE = Profile(None, None, {})
 
@@ -56,7 +54,7 @@ class DeviceReader:
             growth |= self._activity | self._energy(elapsed)
             self._activity = {}
         elif self._profiler:
-            growth |= self._slice_activity(now, elapsed, levels.get(Signal.GPU_MEMORY))
+            growth |= self._slice_activity(now, elapsed, is_empty(self._processes, levels))
         return GpuSample(found.device, {} if since is None else growth, levels, self._processes)
 
     def glance(self, now: float) -> None:
@@ -72,11 +70,9 @@ class DeviceReader:
     def _profile(self, now: float) -> Profile:
         return (self._profiler and self._profiler.drain(self.found, now)) or _NO_PROFILE
 
-    def _slice_activity(self, now: float, elapsed: float, memory: float | None) -> Values:
+    def _slice_activity(self, now: float, elapsed: float, empty: bool) -> Values:
         profile = self._profile(now)
         work = [span for span in (profile.any_activity, profile.busiest) if span]
-        # Memory in use gives away a process that the list hides, as in another pid namespace.
-        empty = self._processes == {} and memory is not None and memory <= _EMPTY_SLICE
         vacant = empty and self._was_empty and elapsed <= _LONGEST_ESTIMATE and all(s.share < NOISE for s in work)
         self._was_empty = empty
         # GPM measures the whole GPU instance, so it may water down the work of one compute instance.
