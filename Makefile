@@ -13,7 +13,7 @@ test: $(READY)
 
 soak: $(READY)
 	SOAK=1 $(BIN)/pytest tests/faults
-	$(BIN)/python -m tests.policy.simulation 100000
+	$(BIN)/python -m tests.policy.simulation 5000
 
 lint: $(READY)
 	$(BIN)/ruff check

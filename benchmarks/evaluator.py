@@ -62,8 +62,12 @@ class Central:
         gc.set_threshold(100_000)  # as `jobwarden evaluator` does
         # Slurm's adapter and Prometheus take the time from the host, so they are told ours.
         ask = Client.ask
+
+        def ask_at_our_time(client, url, params):
+            return ask(client, url, params | {"time": self._now})._replace(date=self._now)
+
         mock.patch("time.time", self.wall).start()
-        mock.patch.object(Client, "ask", lambda to, url, params: ask(to, url, params | {"time": self._now})).start()
+        mock.patch.object(Client, "ask", ask_at_our_time).start()
         config = load(directory / "evaluator.yaml", EvaluatorConfig)
         wiring = Wiring(
             config=config,

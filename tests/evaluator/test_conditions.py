@@ -146,15 +146,15 @@ def test_3_the_deadline_has_not_come(world):
     assert world.verdict(job).deadline == world.mails[0][3][0].action.verdict.deadline == world.clock.wall() + 60
 
 
-def test_3_a_gap_stops_the_clock_and_keeps_the_warning(world):
+@pytest.mark.parametrize(("gap", "warned", "cancelled"), [("5m", [60], 120), ("30m", [60, 180], 240)])
+def test_3_a_gap_in_which_the_job_may_have_worked_ends_the_warning(world, gap, warned, cancelled):
     job = world.submit(0)
     world.run("90m")
     job.loads = [None]
-    world.run("30m")
+    world.run(gap)
     job.loads = [0]
     world.run("3h")
-    # Unknown from the sixth minute of the gap until only five of its minutes are left in the window.
-    assert (len(world.mailed("warn")), world.cancelled) == (1, [(200, "1")])
+    assert ([minute for minute, _ in world.mailed("warn")], world.cancelled) == (warned, [(cancelled, "1")])
 
 
 def test_3_clear_ends_the_warning(world):
@@ -195,7 +195,7 @@ def test_3_an_evaluator_away_for_longer_than_the_window(world):
     world.advance(2 * 3600)
     world.restart()
     world.run("2h")
-    assert world.cancelled == [(291, "1")]
+    assert (world.mailed("warn")[1:], world.cancelled) == ([(231, ["1"])], [(291, "1")])
 
 
 @pytest.mark.parametrize("step", [-86400, 86400, 10 * 365 * 86400])
@@ -248,7 +248,7 @@ def test_4_a_job_that_has_just_woken_up(world, awake, asleep):
     assert (world.minute, world.cancelled, world.verdict(job).obstacle) == (120, [], Obstacle.WOKE_UP)
 
 
-def test_4_readings_that_aged_while_the_scheduler_was_slow(world):
+def test_4_a_job_that_woke_up_while_the_scheduler_was_slow(world):
     job = world.submit(0)
 
     def stall():
@@ -340,8 +340,8 @@ def test_8_the_hourly_limit_counts_an_array_once_and_survives_a_restart(make_wor
 
 def outage(world, users, others=0):
     jobs = [world.submit(0.9, user=user) for user in users]
-    for _ in range(others):
-        world.submit(0.9)
+    for number in range(others):
+        world.submit(0.9, user=f"other{number}")
     world.run("30m")
     for job in jobs:
         job.loads = [0]
@@ -391,7 +391,7 @@ def test_8_an_outage_that_began_while_the_evaluator_was_away(world):
     assert [kind for _, kind, _, _ in world.mails] == ["hold"]
 
 
-@pytest.mark.parametrize(("users", "others"), [("aabc", 0), ("aaabb", 0), ("aabbc", 5)])
+@pytest.mark.parametrize(("users", "others"), [("aabc", 0), ("aaabb", 0), ("aabbc", 3)])
 def test_8_too_few_for_a_hold(world, users, others):
     outage(world, users, others)
     world.run("3h")

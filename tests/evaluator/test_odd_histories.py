@@ -112,7 +112,7 @@ def test_a_hold_ends_with_its_last_job(world):
 
 
 def test_a_hold_covers_the_jobs_that_the_outage_reaches_later(world):
-    later = [world.submit(0.9, user=user) for user in "defg"]
+    later = [world.submit(0.9, user=user) for user in "ddee"]
     first = outage(world)
     set_loads(later, 0)
     world.run("20m")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from jobwarden.evaluator.runs import EARLIER_RUNS
 from jobwarden.model.job import Allocation, State
 from tests.support.world import Crash
 
@@ -147,15 +148,14 @@ def test_a_job_keeps_its_gpus_in_the_ledger_when_the_scheduler_forgets_them(worl
     assert [(run.job.gpu_count, run.job.unlisted_gpus) for run in world.ledger.runs_where("1")] == [(2, False)]
 
 
-@pytest.mark.parametrize("slow", ["read", "lookup"])
-def test_a_cycle_that_is_too_slow_cancels_nothing_and_says_so(world, slow):
-    job = world.submit(0)
-    world.run("119m")
-    world.hooks[slow] = lambda: world.clock.advance(61)
+def test_a_job_id_with_a_long_past_costs_no_more_than_any_other(world):
+    job = world.submit(1, restarts=None, submitted=1.0)
+    for _ in range(60):
+        world.run("1m")
+        job.change(started=world.clock.wall())
+    loaded = []
+    runs_where = world.ledger.runs_where
+    world.ledger.runs_where = lambda *query: (loaded.append(run) or run for run in runs_where(*query))
     world.run("1m")
-    verdict = world.verdict(job)
-    assert (world.cancelled, verdict.step, verdict.obstacle, verdict.warned) == ([], None, "stale", True)
-    assert verdict.reason.endswith("took too long to act on its readings")
-    job.advance(61)
-    world.run("3m")
-    assert len(world.cancelled) == 1
+    assert len(loaded) == EARLIER_RUNS
+    assert [record.run for record in runs_where("1")] == list(range(61))

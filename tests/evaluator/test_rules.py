@@ -200,7 +200,7 @@ def test_an_array_of_5000_idle_tasks_costs_one_warning_at_a_time(make_world):
     world = make_world(IDLE_RULE | {"over": "20m", "cancel_after": "1h"}, interval="10m")
     for wave in range(5):
         for task in range(1000):
-            world.submit(0, jobid=f"1_{wave * 1000 + task}", array="1")
+            world.submit(0, jobid=f"1_{wave * 1000 + task}", array="1", prefix=f"rack{wave}-{task}-")
         world.run("10m")
     world.run("30m")
     assert [(minute, len(jobids)) for minute, jobids in world.mailed("warn")] == [(20, 1000), (80, 4000)]
@@ -216,3 +216,12 @@ def test_repeat_warnings_back_off(make_world):
         job.loads = [1]
         world.run("2m")
     assert [minute for minute, _ in world.mailed("warn")] == [10, 30, 70, 150, 310]
+
+
+def test_never_used_needs_the_time_before_the_agents_clock_began(make_world):
+    world = make_world(IDLE_RULE | {"only_if": "never_used"})
+    late, prompt = world.submit(0), world.submit(0)
+    late.change(elapsed=11 * 60.0)  # five minutes are allowed for a slow start, and six for a gap
+    prompt.change(elapsed=10.9 * 60)
+    world.run("4h")
+    assert (world.cancelled, world.verdict(late).status) == ([(120, "2")], Status.UNKNOWN)

@@ -104,3 +104,25 @@ def test_a_busy_node_counts_before_its_turn_has_told_its_cpus(make_world, restar
     world.run("80m")
     assert world.mails == []
     assert {record.verdicts[0].status for record in world.ledger.live_runs()} == {"clear"}
+
+
+def test_a_crash_does_not_forget_that_a_warning_ended(world):
+    jobs = [on_own_node(world, 0, user=f"user{number % 2}") for number in range(20)]
+    world.run("70m")
+    world.reload(IDLE_RULE | {"exempt": [{"partitions": ["gpu"]}]})
+    world.run("1m")
+    world.restart()
+    assert [world.verdict(fake).warned for fake in jobs] == [False] * 20
+
+
+def test_a_crash_does_not_forget_an_extension_or_a_suspension(make_world):
+    world = make_world(IDLE_RULE | {"max_extension": "4h"})
+    jobs = [on_own_node(world, 0, user=f"user{number % 2}") for number in range(20)]
+    world.run("30m")
+    for fake in jobs[:10]:
+        fake.change(comment="jobwarden:idle-ok=2h")
+    for fake in jobs[10:]:
+        fake.change(last_suspend=1.0)
+    world.run("1m")
+    cases = [record.case for record in world.ledger.live_runs()]
+    assert [(bool(case.grants), case.last_suspend) for case in cases] == [(True, None)] * 10 + [(False, 1.0)] * 10

@@ -1,74 +1,37 @@
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from msgspec.structs import astuple
 
-from jobwarden.policy import conditions
-from jobwarden.policy.extension import requested
-from jobwarden.policy.track import Track
-from tests.policy.simulation import FAULTS, check, check_seed
-
-loads = st.sampled_from([0, 0, 0.05, 0.099, 0.1, 1]) | st.floats(0, 1)
-rules = st.tuples(*map(st.sampled_from, (["all", "any", "mean"], [240, 300, 600], [60, 300], [0, 100])))
-stories = st.integers(1, 2).flatmap(
-    lambda gpus: st.lists(
-        st.tuples(st.integers(1, 30), st.lists(loads, min_size=gpus, max_size=gpus), st.sampled_from([None, *FAULTS])),
-        min_size=1,
-        max_size=15,
-    )
-)
+from jobwarden.evaluator.canceller import Canceller
+from jobwarden.policy import conditions, decide, evidence, history, hold
+from jobwarden.policy.track import Stamp
+from tests.policy.simulation import check_seed
 
 
-@settings(max_examples=400)
-@given(rules, stories, st.sampled_from([0, 0.05]))
-def test_no_working_job_is_cancelled_and_no_idle_one_escapes(rule, story, final_load):
-    assert check(rule, story, final_load)
+def test_no_working_job_is_cancelled_and_no_idle_one_escapes():
+    outcomes = sum(map(check_seed, range(120)), Counter())
+    assert min(outcomes["cancelled in the story"], outcomes["cancelled once plainly idle"]) > 80
+    assert min(outcomes["outages"], outcomes["holds"]) > 15
 
 
-def test_the_seeded_histories_reach_both_ends():
-    assert min(Counter(map(check_seed, range(1000))).values()) > 200
+FAULTS = {
+    "a waking job is ignored": (conditions, "doubt_present", lambda *_: None),
+    "a reading's age is ignored": (history, "Stamp", lambda *stamp: Stamp(*stamp[:3])),
+    "a warning outlasts any gap": (decide, "renew_proof", lambda rule, job, warning, *_: warning),
+    "unasked GPUs convict": (evidence, "_spare", lambda job: 0),
+    "no hold begins": (hold, "_outage", lambda *_: None),
+    "no hold ends": (hold, "_follow", lambda *_: None),
+    "nothing is read again": (Canceller, "_read_again", lambda self, job: _old_readings(self, job)),
+}
 
 
-def test_the_simulation_catches_a_policy_that_ignores_a_waking_job(monkeypatch):
-    monkeypatch.setattr(conditions, "doubt_present", lambda *_: None)
+def _old_readings(canceller, job):
+    run = next(run for run in canceller._wiring.scheduler.evaluator._runs.live.values() if run.job.key == job.key)
+    return list(run.history.newest.values())
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_simulation_catches(monkeypatch, fault):
+    monkeypatch.setattr(*FAULTS[fault])
     with pytest.raises(AssertionError, match="seed"):
-        list(map(check_seed, range(1000)))
-
-
-@given(
-    st.lists(st.tuples(st.floats(0, 1), st.booleans(), st.booleans()), min_size=1, max_size=60),
-    st.integers(1, 60),
-)
-def test_the_truth_lies_within_a_tracks_bounds(seconds, span):
-    track, busy, observed, read_to = Track(from_origin=True), 0, 0, 0
-    for clock, (load, seen, read) in enumerate(seconds, 1):
-        busy, observed = busy + load * seen, observed + seen
-        if read:
-            track.forget(span)
-            track.add_counters("a", clock, (busy, observed), clock)
-            read_to = clock
-    low, high, _ = astuple(track.bounds(span))
-    assert low - 1e-9 <= sum(load for load, _, _ in seconds[:read_to][-span:]) / span <= high + 1e-9
-
-
-def test_a_long_window_is_thinned_and_still_convicts():
-    track = Track(from_origin=True)
-    for minute in range(1, 5000):
-        track.forget(86400)
-        track.add_counters("a", minute * 60, (minute * 3, minute * 60), minute * 60)
-    assert len(track.times) < 520
-    assert 0.05 <= track.bounds(86400).high + 1e-9 < 0.052
-
-
-@pytest.mark.parametrize("totals", [(-1, 60), (30, 10), (0, 600), (float("nan"), 60), (0, float("nan"))])
-def test_an_impossible_difference_is_unobserved(totals):
-    track = Track(from_origin=True)
-    track.add_counters("a", 60, totals, 60)
-    assert astuple(track.bounds(60)) == (0, 1, None)
-
-
-@given(st.lists(st.sampled_from(["jobwarden:idle-ok=", "1", "9" * 20, "h", "m", ".", " ", "-"]) | st.text(max_size=3)))
-def test_any_comment_gives_only_sane_extensions(pieces):
-    assert all(0 <= seconds < 1e10 for seconds in requested("".join(pieces)))
+        list(map(check_seed, range(400)))

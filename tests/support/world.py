@@ -1,5 +1,7 @@
 """The real evaluator and ledger on a fake clock, in a cluster that exists only in memory."""
 
+from collections import deque
+
 from msgspec.structs import replace
 
 from jobwarden.config.evaluator import EvaluatorConfig
@@ -32,6 +34,8 @@ class FakeJob:
         self.cpu_load, self.memory, self.gpu_memory = 1.0, 8 * GIB, 40 * GIB
         self.mapping, self.silent_nodes, self.index_shift = Mapping.PROVEN, set(), 0
         self.idle_nodes = set()  # where it uses no CPU
+        self.node_values = {}
+        self.sliced, self.has_process, self.false_zero = False, True, False  # MIG, whose GPM may read 0 under load
         self.epoch, self.clock = 0, 0.0
         self.lose_state()
 
@@ -41,6 +45,7 @@ class FakeJob:
     def lose_state(self):
         self.epoch += 1
         self.cpu, self.busy, self.observed = 0.0, [0.0] * len(self.loads), [0.0] * len(self.loads)
+        self.vacant = [0.0] * len(self.loads)
 
     def requeue(self, wall):
         self.change(restarts=self.job.restarts + 1, started=wall, elapsed=0.0)
@@ -54,8 +59,9 @@ class FakeJob:
         self.cpu += 4 * self.cpu_load * seconds * running
         for gpu, load in enumerate(self.loads):
             if load is not None:
-                self.busy[gpu] += load * seconds * running
+                self.busy[gpu] += 0 if self.false_zero else load * seconds * running
                 self.observed[gpu] += seconds
+                self.vacant[gpu] += 0 if self.has_process or load else seconds
 
     def readings(self):
         values = {Signal.CPU: self.cpu, Signal.CPUS: 4, Signal.MEMORY: self.memory, Signal.MEMORY_LIMIT: 16 * GIB}
@@ -64,7 +70,7 @@ class FakeJob:
                 held.node,
                 str(self.epoch),
                 self.clock,
-                values | ({Signal.CPU: 0.0} if held.node in self.idle_nodes else {}),
+                values | self.node_values | ({Signal.CPU: 0.0} if held.node in self.idle_nodes else {}),
                 tuple(self._gpu(int(index)) for index in held.gpus),
                 self.mapping,
                 self.job.restarts,
@@ -76,11 +82,14 @@ class FakeJob:
     def _gpu(self, index):
         values = {Signal.GPU_BUSY: self.busy[index], Signal.GPU_OBSERVED: self.observed[index]}
         values |= {Signal.GPU_MEMORY: self.gpu_memory, Signal.GPU_MEMORY_TOTAL: 80 * GIB}
-        return GpuReading(f"GPU-{self.job.raw_id}-{index}", str(index + self.index_shift), values)
+        if self.sliced:
+            values[Signal.GPU_VACANT] = self.vacant[index]
+        uuid = f"{'MIG' if self.sliced else 'GPU'}-{self.job.raw_id}-{index}"
+        return GpuReading(uuid, str(index + self.index_shift), values)
 
 
-def fake_job(raw_id, wall, loads, nodes=1, **fields):
-    held = [Allocation(f"node{n + 1}", 4, tuple(map(str, range(n, len(loads), nodes)))) for n in range(nodes)]
+def fake_job(raw_id, wall, loads, nodes=1, prefix="node", **fields):
+    held = [Allocation(f"{prefix}{n + 1}", 4, tuple(map(str, range(n, len(loads), nodes)))) for n in range(nodes)]
     facts = {"jobid": raw_id, "user": "ana", "partition": "gpu", "restarts": 0, "interactive": False} | fields
     return FakeJob(
         Job(raw_id=raw_id, state=State.RUNNING, started=wall, elapsed=0.0, nodes=tuple(held), **facts), loads
@@ -104,6 +113,7 @@ class World:
         self.jobs, self.mails, self.posts, self.cancelled, self.held = [], [], [], [], []
         self.down, self.hooks, self.waiting, self.calls = set(), {}, frozenset(), []
         self.settings = {"mode": "enforce", "rules": list(rules or [IDLE_RULE]), "state_dir": str(state_dir)} | config
+        self.lag, self._scrapes = None, deque(maxlen=100)  # with a lag, readings come through a store
         self.began, self.ledger = self.clock.uptime, None
         self.restart()
 
@@ -127,6 +137,8 @@ class World:
         for fake in self.jobs:
             if fake.job.live:
                 fake.advance(seconds)
+        if self.lag is not None:
+            self._scrapes.append((self.clock.uptime, self._scrape()))
 
     def run(self, duration):
         for _ in range(round(parse_duration(duration) / self.evaluator.interval)):
@@ -176,11 +188,27 @@ class World:
         self.held.append(job.array)
 
     def read(self, nodes, detailed):
+        began = self.clock.uptime
         self._call("read", TelemetryError)
+        taken, scrape = self.newest_stored() if self.lag is not None else (self.clock.uptime, self._scrape(nodes))
         return {
-            fake.job.raw_id: [one if one.node in detailed else _without_details(one) for one in fake.readings()]
+            raw_id: [
+                replace(one if one.node in detailed else _without_details(one), age=began - taken)
+                for one in readings
+                if one.node in nodes
+            ]
+            for raw_id, readings in scrape.items()
+        }
+
+    def newest_stored(self):
+        """When the newest scrape that the store shows was taken, and its readings."""
+        return next((each for each in reversed(self._scrapes) if each[0] <= self.clock.uptime - self.lag), (0, {}))
+
+    def _scrape(self, nodes=None):
+        return {
+            fake.job.raw_id: fake.readings()
             for fake in self.jobs
-            if fake.job.live
+            if fake.job.live and (nodes is None or fake.job.nodes[0].node in nodes)
         }
 
     def mail_owner(self, notices):

@@ -132,12 +132,17 @@ def test_tables_fit_a_screen_and_keep_names_as_text(cluster):
 
 def test_explain_gives_the_verdict_its_evidence_and_the_actions(served):
     verdict = breach(deadline=1_900_000_000.0, extension_left=4 * HOUR)
-    served.act(served.add("1", verdicts=[verdict], comment="jobwarden:idle-ok=2"), Kind.WARN, 600, verdict=verdict)
+    served.act(served.add("1", verdicts=[verdict], comment="jobwarden:idle-ok=soon"), Kind.WARN, 600, verdict=verdict)
     served.set_status(at=served.now - HOUR, pause="root: maintenance")
     text = " ".join(served.cli("explain", "1").stdout.split())
     for expected in (
         *("idle-gpu: breach", RULE_TEXT, "gpu01 GPU 0: 0% (0% to 2%", "its deadline has not come (deadline)"),
-        *("Sun 17 Mar 2030 17:46:40 UTC", "may add 4h", "UTC warning", "extension that cannot be read"),
+        *(
+            "Sun 17 Mar 2030 17:46:40 UTC",
+            "may add 4h",
+            "UTC warning",
+            "`jobwarden:idle-ok=soon`, which cannot be read",
+        ),
         *("paused: root: maintenance", "finished a cycle 1h ago"),
     ):
         assert expected in text

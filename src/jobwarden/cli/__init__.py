@@ -6,7 +6,7 @@ from jobwarden.system.signals import catch_reloads
 
 COMMANDS = (
     *("demo", "report", "jobs", "explain", "extend", "run"),
-    *("agent", "evaluator", "pause", "resume", "gpus", "check", "doctor", "replay", "digest"),
+    *("agent", "evaluator", "pause", "resume", "gpus", "status", "check", "doctor", "replay", "digest"),
 )
 
 

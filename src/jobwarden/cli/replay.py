@@ -63,7 +63,7 @@ def command(
         has_ledger = (config.state_path / FILE_NAME).exists()
         ledger = stack.enter_context(read_ledger(config.state_path)) if has_ledger else None
         past = find_past(config, ledger, since, source, step or config.interval)
-        replays = [Replay(rules, past.step, config.limits.cancels_per_hour) for rules in policies]
+        replays = [Replay(rules, past.step, config) for rules in policies]
         resolution = f"{counted(past.count, 'cycle')} at a resolution of {format_duration(past.step)}"
         click.echo(f"From {past.source} since {format_time(past.start)}: {resolution}.", err=as_json)
         with click.progressbar(past.cycles, past.count, label="Replaying", file=sys.stderr) as cycles:

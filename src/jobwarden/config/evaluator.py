@@ -49,6 +49,7 @@ class EvaluatorConfig(Section, frozen=True, kw_only=True):
     retention: Retention = field(default_factory=Retention)
     diagnosis: DiagnosisSettings = field(default_factory=DiagnosisSettings)
     jobstats: JobstatsConfig = field(default_factory=JobstatsConfig)
+    trusted_hardware: tuple[Literal["mig"], ...] = ()
     rules: Annotated[tuple[Rule, ...], Meta(max_length=100)] = ()
 
     def __post_init__(self) -> None:
@@ -73,4 +74,4 @@ class EvaluatorConfig(Section, frozen=True, kw_only=True):
         return Path(self.state_dir)
 
     def policy(self) -> Policy:
-        return Policy(self.rules, self.mode, self.interval, self.limits.cancels_per_hour)
+        return Policy(self.rules, self.mode, self.interval, self.limits.cancels_per_hour, self.trusted_hardware)

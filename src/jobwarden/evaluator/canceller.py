@@ -1,33 +1,42 @@
-"""The only caller of `Scheduler.cancel`: ask again, decide again, write the intent, act, read the outcome back."""
+"""The only caller of `Scheduler.cancel`: ask and read again, decide again, write the intent, act, read the outcome."""
 
 import logging
 from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec.structs import replace
 
 from jobwarden.evaluator.array_hold import count_toward_hold
 from jobwarden.evaluator.journal import Journal
-from jobwarden.evaluator.pause import read_switch
+from jobwarden.evaluator.pause import Switch, read_switch
 from jobwarden.evaluator.runs import Run
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job, State
-from jobwarden.model.text import counted
+from jobwarden.model.readings import Reading
 from jobwarden.model.units import MINUTE
 from jobwarden.model.verdict import Obstacle, Step, Verdict
-from jobwarden.policy.evidence import Doubt, freshness
+from jobwarden.policy.evidence import OLDEST_FOR_CANCELLING
+from jobwarden.policy.history import readings_of
+from jobwarden.policy.parts import Doubt
 from jobwarden.policy.situation import Situation
 from jobwarden.schedulers.base import SchedulerError
+from jobwarden.telemetry.base import TelemetryError
 
 log = logging.getLogger(__name__)
 
 ACCEPTED = "the scheduler took the request"
 LONGEST_DYING = 10 * MINUTE
+TIME_A_CYCLE = MINUTE  # the jobs that are left come first in the next
+LEAST_TIME_TO_ACT = 10  # seconds that the scheduler gets, however old the reading already is
 
 
 class Canceller:
-    def __init__(self, situation: Situation, wiring: Wiring, journal: Journal) -> None:
-        self._situation, self._wiring, self._journal = situation, wiring, journal
+    def __init__(self, situation: Situation, switch: Switch, wiring: Wiring, journal: Journal) -> None:
+        """`switch` is the admin's, as it stood when the jobs were judged."""
+        self._situation, self._switch, self._wiring, self._journal = situation, switch, wiring, journal
         self._open: dict[int | None, Action] = {}  # by run: the cancellations whose outcome is not known yet
-        self._too_late: set[Run] = set()
 
     def settle_intents(self) -> None:
         """Finds the outcome of what earlier cycles began, also if they crashed."""
@@ -43,54 +52,83 @@ class Canceller:
             self._journal.commit()
 
     def cancel_due(self, runs: Iterable[Run]) -> None:
-        for run in runs:
-            if run.due(Step.CANCEL) and (verdict := self._confirmed(run)):
-                self._cancel(run, verdict)
-        if self._too_late:
-            log.warning("this cycle has taken too long to cancel %s", counted(len(self._too_late), "job"))
-            self._journal.commit(self._too_late)
+        """One job that cannot be checked or cancelled holds up no other."""
+        time, health = self._journal.time, self._journal.health
+        due = sorted((run for run in runs if run.due(Step.CANCEL)), key=lambda run: run.checked)
+        stop = time.tick() + TIME_A_CYCLE
+        for run in due:
+            if time.tick() > stop:
+                _withhold(run, Obstacle.RETRY, "this cycle's time for cancelling is used up")
+                continue
+            run.checked = time.tick()
+            try:
+                self._confirm_and_cancel(run)
+            except SchedulerError as error:
+                health.failed("scheduler", error)
+                _withhold(run, Obstacle.NOT_RUNNING, "the scheduler could not be asked again")
+            except TelemetryError as error:
+                health.failed("telemetry", error)
+                _withhold(run, Obstacle.STALE, "its nodes could not be read again")
+        if due:
+            self._journal.commit(due)
 
-    def _confirmed(self, run: Run) -> Verdict | None:
+    def _confirm_and_cancel(self, run: Run) -> None:
         run.judge(self._situation)  # the jobs before it may have used up the hourly limit
-        if not any(self._may_act(run, verdict) for verdict in run.due(Step.CANCEL)):
-            return None
+        if not run.due(Step.CANCEL) or self._admin_stepped_in():
+            return
         job = self._wiring.scheduler.lookup(run.job.jobid)
         if job is None or not job.live or _identity(job) != _identity(run.job):
             log.info("job %s is spared: the scheduler no longer shows the same run", run.job.jobid)
-            return None
-        for grant in run.observe(job, [], self._situation):
-            self._journal.note_extension(run, grant)
-        run.judge(self._situation)
-        if not (due := run.due(Step.CANCEL)):
-            self._journal.commit([run])
-        return due[0] if due else None
-
-    def _may_act(self, run: Run, verdict: Verdict) -> bool:
-        """No admin has paused, and the readings have not aged, since the cycle began."""
-        policy, time = self._situation.policy, self._journal.time
-        if time.tick() - self._situation.now > min(freshness(policy.rules[verdict.rule], policy.interval), MINUTE):
-            run.withhold(verdict, Doubt(Obstacle.STALE, "the evaluator's cycle took too long to act on its readings"))
-            self._too_late.add(run)
-            return False
-        return not read_switch(self._wiring.config.state_path).stops(time.wall())
-
-    def _cancel(self, run: Run, verdict: Verdict) -> None:
-        journal, scheduler, rule = self._journal, self._wiring.scheduler, self._situation.policy.rules[verdict.rule]
-        if not self._may_act(run, verdict):
+            _withhold(run, Obstacle.NOT_RUNNING, "the scheduler no longer shows the same run")
             return
+        asked = self._journal.time.tick()
+        readings = self._read_again(job)
+        if silent := sorted({held.node for held in job.nodes if held.gpus} - {reading.node for reading in readings}):
+            _withhold(run, Obstacle.STALE, f"{silent[0]} gave no reading when it was read again")
+            return
+        for grant in run.observe(job, readings, replace(self._situation, now=asked)):
+            self._journal.note_extension(run, grant)
+        situation = self._now()
+        run.judge(situation)
+        for verdict in run.due(Step.ALL_CLEAR):
+            self._journal.note_all_clear(run, situation.policy.rules[verdict.rule], verdict)
+        if (due := run.due(Step.CANCEL)) and not self._admin_stepped_in():
+            self._cancel(run, due[0], situation, taken_at=asked - max(reading.age for reading in readings))
+
+    def _read_again(self, job: Job) -> list[Reading]:
+        found = self._wiring.telemetry.read([held.node for held in job.nodes], ())
+        return readings_of(job, found.get(job.raw_id, []))
+
+    def _now(self) -> Situation:
+        now, wall = self._journal.time.tick(), self._journal.time.wall()
+        return replace(self._situation, now=now, wall=wall, local=datetime.fromtimestamp(wall))
+
+    def _admin_stepped_in(self) -> bool:
+        """Since the jobs were judged. A pause that has ended again counts too: it restarts the breach clocks."""
+        switch = read_switch(self._wiring.config.state_path, self._switch.at)
+        return switch != self._switch
+
+    def _cancel(self, run: Run, verdict: Verdict, situation: Situation, taken_at: float) -> None:
+        journal, scheduler, rule = self._journal, self._wiring.scheduler, situation.policy.rules[verdict.rule]
         action = self._open.get(run.id) or journal.action_on(run, rule, verdict, Outcome.INTENDED)
-        run.try_cancelling(rule, self._situation)
+        run.try_cancelling(rule, situation)
         journal.note(action)
         journal.commit([run])
         try:
-            scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}", 120)
+            within = max(taken_at + OLDEST_FOR_CANCELLING, situation.now + LEAST_TIME_TO_ACT) - journal.time.tick()
+            scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}", within)
             action.detail = ACCEPTED
         except SchedulerError as error:
             action.detail = action.detail or str(error)
             journal.health.failed("scheduler", error)
         journal.note(action)
         journal.commit()
-        if (job := scheduler.lookup(run.job.jobid)) and job.key == run.job.key:
+        try:
+            job = scheduler.lookup(run.job.jobid)
+        except SchedulerError as error:
+            journal.health.failed("scheduler", error)  # the next cycle finds the outcome
+            return
+        if job and job.key == run.job.key:
             self._settle(action, job, wanted=True)
         else:
             # A cancelled run stays listed for a while. One that is gone at once was requeued, or never hit.
@@ -114,6 +152,11 @@ class Canceller:
         self._journal.note(action, mail=action.outcome is Outcome.DONE, post=True)
         if action.outcome is Outcome.DONE:
             count_toward_hold(action, job, self._situation, self._wiring.scheduler, self._journal)
+
+
+def _withhold(run: Run, obstacle: Obstacle, reason: str) -> None:
+    for verdict in run.due(Step.CANCEL):
+        run.withhold(verdict, Doubt(obstacle, reason, Exclusion.NOT_CONFIRMED))
 
 
 def _identity(job: Job) -> object:

@@ -12,12 +12,16 @@ from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping, Readings
 from jobwarden.model.text import counted, listed
+from jobwarden.model.units import format_duration
+from jobwarden.policy.evidence import oldest_for_cancelling
 from jobwarden.schedulers.base import Scheduler, SchedulerError
 from jobwarden.system.files import check_state_dir
 from jobwarden.telemetry.base import AgentStatus, TelemetryError
 from jobwarden.telemetry.connect import connect
+from jobwarden.telemetry.prometheus import PrometheusTelemetry
 
 _SETTLED_AFTER = 15  # seconds in which an agent has normally mapped a new job
+_LARGEST_SKEW = 10
 
 
 def fleet_checks(config: EvaluatorConfig, scheduler: Scheduler) -> Iterator[Check]:
@@ -26,19 +30,15 @@ def fleet_checks(config: EvaluatorConfig, scheduler: Scheduler) -> Iterator[Chec
         cluster, nodes, jobs = scheduler.cluster(), scheduler.nodes(), scheduler.queue().jobs
         telemetry = connect(config.telemetry, cluster, scheduler.addresses)
         agents, readings = telemetry.agents(nodes), telemetry.read(nodes, ())
+        if prometheus and isinstance(telemetry, PrometheusTelemetry):
+            yield _series(telemetry, prometheus.url, cluster, found=bool(agents))
+            yield from _delay(telemetry, readings, config)
     except SchedulerError as error:
         yield Check("agents", "fail", f"cannot list the nodes: {error}", "mend the scheduler first")
         return
     except TelemetryError as error:
         yield Check("Prometheus" if prometheus else "agents", "fail", str(error), "check the `telemetry:` section")
         return
-    if prometheus and agents:
-        yield Check("Prometheus", "ok", f'{prometheus.url} has agents\' series with cluster="{cluster}"')
-    elif prometheus:
-        detail = f"{prometheus.url} has no agent's series with cluster=\"{cluster}\" and a node's name as `node`"
-        yield Check(
-            "Prometheus", "fail", detail, "scrape port 9821 with `honor_labels: true`, as deploy/prometheus does"
-        )
     yield from _agents(nodes, agents)
     yield _enforceable(jobs, readings)
 
@@ -57,6 +57,34 @@ def state_checks(config: EvaluatorConfig) -> Iterator[Check]:
             yield Check("ledger", "fail", str(error), "restore it from a backup, or move it away to begin anew")
     if (switch := read_switch(state_dir)).stops(time.time()):
         yield Check("pause", "warn", f"warnings and cancelling are {switch}", "jobwarden resume")
+
+
+def _series(store: PrometheusTelemetry, url: str, cluster: str, *, found: bool) -> Check:
+    if found:
+        return Check("Prometheus", "ok", f'{url} has agents\' series with cluster="{cluster}"')
+    if (labels := store.clusters()) and cluster not in labels:
+        others = listed([f'"{label}"' for label in sorted(labels)])
+        detail = f'in {url} the agents\' series have cluster={others}, not "{cluster}"'
+        fix = (
+            "an external label named `cluster` (as in Thanos), or a target's label without `honor_labels: true`,"
+            " replaces the agents' own. Rename that label, or set `scheduler.cluster` to its value here and for agents"
+        )
+        return Check("Prometheus", "fail", detail, fix)
+    detail = f"{url} has no agent's series with cluster=\"{cluster}\" and a node's name as `node`"
+    return Check("Prometheus", "fail", detail, "scrape port 9821 with `honor_labels: true`, as deploy/prometheus does")
+
+
+def _delay(store: PrometheusTelemetry, readings: Readings, config: EvaluatorConfig) -> Iterator[Check]:
+    if abs(skew := store.clock() - time.time()) > _LARGEST_SKEW:
+        detail = f"it is {format_duration(abs(skew))} {'ahead of' if skew > 0 else 'behind'} this host's"
+        yield Check("the store's clock", "warn", detail, "run NTP on both, since a reading's age is taken from it")
+    rules = [rule for rule in config.rules if rule.cancel_after]
+    if rules and (ages := [reading.age for found in readings.values() for reading in found]):
+        name, age = "age of readings", min(ages)
+        limit = min(oldest_for_cancelling(rule, config.interval) for rule in rules)
+        detail = f"the newest is {format_duration(age)} old, and cancelling needs {format_duration(limit)} or less"
+        fix = "scrape more often, or query a store that takes samples in sooner"
+        yield Check(name, "ok" if age <= limit else "warn", detail, fix)
 
 
 def _agents(nodes: list[str], agents: dict[str, AgentStatus]) -> Iterator[Check]:

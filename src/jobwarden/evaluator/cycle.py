@@ -15,13 +15,16 @@ from jobwarden.evaluator.turns import Turn, turn_of
 from jobwarden.evaluator.warner import warn_owners
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.database import LedgerError, ledger_errors
-from jobwarden.ledger.records import EvaluatorStatus, Frame
+from jobwarden.ledger.records import EvaluatorHealth, EvaluatorStatus, Frame
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Kind, Outcome
 from jobwarden.model.readings import Readings
 from jobwarden.model.text import counted
+from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Status, Step
 from jobwarden.notify.base import DeliveryError
+from jobwarden.policy.case import Hold
+from jobwarden.policy.coverage import coverage_of
 from jobwarden.policy.describe import describe_test
 from jobwarden.policy.hold import release
 from jobwarden.policy.review import rehearse, review
@@ -40,9 +43,11 @@ class Evaluator:
         with ledger_errors(ledger.state_dir):
             self._journal = Journal(ledger, clock, health)
             self._switch = ledger.mark("switch", Switch) or Switch()
+            self._saved_health = ledger.health()
             self._runs = Runs(ledger)
             self._runs.restore_history(self._policy.windows)
         self._outbox = Outbox(self._journal)
+        self._coverage = self._saved_health.coverage
         self._cycles = count()
         self._rebooted = self._journal.time.lost_count  # until a frame says so
 
@@ -56,7 +61,7 @@ class Evaluator:
         self._health.configured(self._policy)
 
     def tick(self) -> None:
-        for stage in (self._cycle, self._tell):
+        for stage in (self._cycle, self._tell, self._save_health):
             try:
                 with ledger_errors(self._ledger.state_dir):
                     stage()
@@ -95,14 +100,12 @@ class Evaluator:
         self._rebooted = False
 
         runs = self._runs.live.values()
-        canceller = Canceller(situation, wiring, journal)
+        canceller = Canceller(situation, switch, wiring, journal)
         canceller.settle_intents()
-        try:
-            canceller.cancel_due(runs)
-        except SchedulerError as error:
-            self._health.failed("scheduler", error)
+        canceller.cancel_due(runs)
         warn_owners(runs, situation, wiring, journal)
-        self._health.cycle_ended(runs, situation, journal.time.tick() - began)
+        self._coverage = coverage_of(runs, situation.policy)
+        self._health.cycle_ended(runs, self._coverage, situation, journal.time.tick() - began)
         log.info("%s", self._summary(situation))
 
     def _tell(self) -> None:
@@ -110,6 +113,14 @@ class Evaluator:
         self._outbox.send(self._wiring)
         for follow_up in self._wiring.follow_ups:
             follow_up.send_due(self._journal.time.wall())
+
+    def _save_health(self) -> None:
+        """For `status`, also when the cycle has failed."""
+        health = EvaluatorHealth(self._coverage, self._health.failing())
+        if health != self._saved_health:
+            with self._ledger.transaction():
+                self._ledger.set_mark("health", health)
+            self._saved_health = health
 
     def _read(self, turn: Turn) -> Readings:
         """With no readings the jobs are still followed, and soon count as unknown."""
@@ -130,22 +141,31 @@ class Evaluator:
             journal.cluster.stopped, self._switch = situation.now, switch
         if resumed:
             release(situation)
+        told = hold.told if hold else None
         review(runs, situation)
-        if journal.cluster.hold is not hold:
-            real = policy.mode != "observe"
-            if hold:
-                cause = "an admin resumed" if resumed else "the jobs that went quiet have recovered or ended"
-                journal.note_event(Kind.HOLD_END, cause, mail=real, post=real)
-            if journal.cluster.hold:
-                journal.note_event(Kind.HOLD, journal.cluster.hold.reason, mail=real, post=real)
+        self._note_hold(hold, told, resumed, situation)
         for run in runs:
             for verdict in run.due(Step.ALL_CLEAR):
-                journal.note(
-                    journal.action_on(run, policy.rules[verdict.rule], verdict, Outcome.DONE), mail=True, post=True
-                )
+                journal.note_all_clear(run, policy.rules[verdict.rule], verdict)
         for subject, verdict in rehearse(runs, situation):  # last, since it may judge a run again
             journal.note(journal.action_on(subject, policy.rules[verdict.rule], verdict, Outcome.REHEARSED))
         return resumed
+
+    def _note_hold(self, before: Hold | None, told: float | None, resumed: bool, situation: Situation) -> None:
+        """`told` is when the admins had last been told of the hold `before`."""
+        hold = situation.cluster.hold
+
+        def note(kind: Kind, about: Hold, detail: str) -> None:
+            tell = situation.policy.mode != "observe" and not about.minor
+            self._journal.note_event(kind, detail, mail=tell, post=tell)
+
+        if before and hold is not before:
+            note(Kind.HOLD_END, before, "an admin resumed" if resumed else "jobs work again, or the quiet ones ended")
+        if hold and hold is not before:
+            note(Kind.HOLD, hold, hold.reason)
+        elif hold and hold.told != told:
+            lasted = format_duration(situation.now - hold.began)
+            note(Kind.HOLD, hold, f"the hold has lasted at least {lasted}; it began when {hold.reason}")
 
     def _record(self, frame: Frame, turn: Turn, situation: Situation) -> None:
         ledger, wiring, hold = self._ledger, self._wiring, situation.cluster.hold

@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from jobwarden import __version__
 from jobwarden.model import evaluator_metrics as metrics
 from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.coverage import Coverage, Exclusion
 from jobwarden.model.evaluator_metrics import EvaluatorMetric
 from jobwarden.model.units import MINUTE
 from jobwarden.model.verdict import Status
@@ -44,6 +45,9 @@ class Health:
         self._set(metrics.SOURCE_UP, (source,), 0)
         self._add(metrics.ERRORS, (source,))
 
+    def failing(self) -> list[str]:
+        return sorted(source for (source,), up in self._samples[metrics.SOURCE_UP].items() if not up)
+
     def acted(self, action: Action) -> None:
         self._add(metrics.ACTIONS, (action.kind, action.outcome))
 
@@ -52,15 +56,19 @@ class Health:
         self._set(metrics.INTERVAL, (), policy.interval)
         self.worked("config")
 
-    def cycle_ended(self, subjects: Collection[Subject], situation: Situation, duration: float) -> None:
+    def cycle_ended(
+        self, subjects: Collection[Subject], coverage: Coverage, situation: Situation, duration: float
+    ) -> None:
         rules = situation.policy.rules
         verdicts = [verdict for subject in subjects for verdict in subject.verdicts]
         statuses = Counter((verdict.rule, verdict.status) for verdict in verdicts)
         warned = Counter(verdict.rule for verdict in verdicts if verdict.warned and not verdict.rehearsal)
         shown = [status for status in Status if status is not Status.UNMATCHED]
-        held, unobserved = _count_gpus(subjects, situation.now - max(3 * situation.policy.interval, 1.5 * MINUTE))
+        held, unobserved = _count_gpus(subjects, situation.now - max(3 * situation.policy.interval, 3 * MINUTE))
         self._samples[metrics.VERDICTS] = {(rule, status): statuses[rule, status] for rule in rules for status in shown}
         self._samples[metrics.WARNED] = {(rule,): warned[rule] for rule in rules}
+        excluded = {each.reason: each.gpus for each in coverage.excluded}
+        self._samples[metrics.UNENFORCEABLE_GPUS] = {(reason,): excluded.get(reason, 0) for reason in Exclusion}
         for metric, value in (
             (metrics.JOBS, len(subjects)),
             (metrics.GPUS, held),

@@ -57,6 +57,9 @@ class Journal:
         if post:
             self.news.append(action)
 
+    def note_all_clear(self, subject: Subject, rule: Rule, verdict: Verdict) -> None:
+        self.note(self.action_on(subject, rule, verdict, Outcome.DONE), mail=True, post=True)
+
     def note_extension(self, subject: Subject, grant: Grant) -> None:
         action = Action(at=self.time.wall(), kind=Kind.EXTENSION, outcome=Outcome.DONE)
         action.run_id, action.jobid, action.user = subject.id, subject.job.jobid, subject.job.user

@@ -14,7 +14,7 @@ from jobwarden.model.job import Job, RunKey, State
 from jobwarden.model.metrics import METRICS
 from jobwarden.model.readings import Reading, Readings, Values
 from jobwarden.model.usage import Usage
-from jobwarden.policy.case import Case
+from jobwarden.policy.case import NEVER, Case
 from jobwarden.policy.extension import Grant
 from jobwarden.policy.history import CAPACITIES, Windows, readings_of
 from jobwarden.policy.situation import Situation
@@ -22,16 +22,18 @@ from jobwarden.policy.subject import Subject
 from jobwarden.report.totals import totals
 
 RESTORED_FRAMES = 60  # counters lose nothing when frames are skipped
+EARLIER_RUNS = 20  # looked at for a new run; a scrontab job keeps its id through every one
 
 _FOR_POLICY = frozenset([signal for signal, metric in METRICS.items() if metric.use == "policy"]) | {*CAPACITIES}
 
 
 class Run(Subject):
-    __slots__ = ("_saved_peak", "_saved_quiet", "judged", "number", "usage")
+    __slots__ = ("_saved_peak", "_saved_quiet", "checked", "judged", "number", "usage")
 
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record.id, record.job, record.case)
         self.number, self.usage, self.verdicts, self.judged = record.run, record.usage, record.verdicts, record.judged
+        self.checked = NEVER  # when the canceller last took it up
         self.note_saved()
 
     def note_saved(self) -> None:
@@ -136,7 +138,8 @@ class Runs:
                 return None
             self.just_ended.pop(run.id, None)
         else:
-            number = sum(job.submitted is not None and run.job.submitted == job.submitted for run in earlier)
+            same_job = [run for run in earlier if job.submitted is not None and run.job.submitted == job.submitted]
+            number = same_job[-1].number + 1 if same_job else 0
             self._last_id += 1
             run = Run(RunRecord(self._last_id, job.restarts or number, job, Usage(step=float(interval)), Case()))
             if run.number and earlier and earlier[-1].job.state is State.ENDED:
@@ -146,7 +149,7 @@ class Runs:
         return run
 
     def _earlier(self, job: Job) -> Iterator[Run]:
-        for record in self._ledger.runs_where("raw_id = ?", [job.raw_id]):
+        for record in self._ledger.latest_runs(job.raw_id, EARLIER_RUNS):
             yield self.just_ended.get(record.id) or Run(record)
 
     def _end(self, run: Run, job: Job) -> None:

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from msgspec.structs import replace
-
 from jobwarden.evaluator.journal import Journal
 from jobwarden.evaluator.pause import read_switch
 from jobwarden.evaluator.runs import Run
@@ -68,7 +66,8 @@ def _intend(
             outcome, detail = Outcome.FAILED, str(result)
             journal.health.failed("mail", result)
             if isinstance(result, TemporaryError):
-                _retry_by(due, situation.now + max(RETRY_WITHIN, WAIT_A_JOB * len(due)))
+                for run, verdict in due:
+                    run.warn_again_by(verdict.rule, situation.now + max(RETRY_WITHIN, WAIT_A_JOB * len(due)))
         else:
             outcome, detail = Outcome.DONE, f"mailed to {result}"
             journal.health.worked("mail")
@@ -82,9 +81,3 @@ def _intend(
 
     notices = [wiring.notice(run.record(), action) for run, action in zip(runs, actions, strict=True)]
     return Mail(partial(wiring.notifier.mail_owner, notices), done, failures)
-
-
-def _retry_by(due: list[tuple[Run, Verdict]], latest: float) -> None:
-    for run, verdict in due:
-        standing = run.case.standings[verdict.rule]
-        run.case.standings[verdict.rule] = replace(standing, warn_from=min(standing.warn_from, latest))

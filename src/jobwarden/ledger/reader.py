@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from jobwarden.ledger.database import ledger_errors, open_for_reading
-from jobwarden.ledger.records import EvaluatorStatus, Frame, RunRecord
+from jobwarden.ledger.records import EvaluatorHealth, EvaluatorStatus, Frame, RunRecord
 from jobwarden.ledger.schema import STILL_LIVE
 from jobwarden.model.action import Action
 from jobwarden.model.job import Job
@@ -45,6 +45,10 @@ class Reader:
     def run(self, run_id: int) -> RunRecord | None:
         return next(self.runs_where("id = ?", [run_id]), None)
 
+    def latest_runs(self, raw_id: str, count: int) -> Iterator[RunRecord]:
+        """Oldest first."""
+        return self.runs_where("id IN (SELECT id FROM runs WHERE raw_id = ? ORDER BY id DESC LIMIT ?)", [raw_id, count])
+
     def live_runs(self) -> Iterator[RunRecord]:
         return self.runs_where("ended = ?", [STILL_LIVE])
 
@@ -71,6 +75,9 @@ class Reader:
 
     def status(self) -> EvaluatorStatus | None:
         return self.mark("status", EvaluatorStatus)
+
+    def health(self) -> EvaluatorHealth:
+        return self.mark("health", EvaluatorHealth) or EvaluatorHealth()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from jobwarden.model.coverage import Coverage
 from jobwarden.model.job import Job, State
 from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Mode
@@ -54,3 +55,10 @@ class EvaluatorStatus(Struct, frozen=True):
     rules: dict[str, str] = {}  # what each forbids, in plain words
     pause: str | None = None  # who paused, why and until when
     hold: str | None = None
+
+
+class EvaluatorHealth(Struct, frozen=True):
+    """The mark named "health"."""
+
+    coverage: Coverage | None = None  # as of the last cycle that ran to its end
+    failing: list[str] = []  # the sources that failed when last used

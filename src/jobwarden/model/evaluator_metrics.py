@@ -29,6 +29,9 @@ VERDICTS = _metric("verdicts", "Live jobs by rule and status: breach, clear, unk
 WARNED = _metric("warned_jobs", "Jobs under a warning.", "rule")
 GPUS = _metric("allocated_gpus", "GPUs that live jobs hold; a shared one counts once.")
 UNOBSERVED_GPUS = _metric("unobserved_gpus", "Allocated GPUs with no fresh, proven reading of their activity.")
+UNENFORCEABLE_GPUS = _metric(
+    "unenforceable_gpus", "Allocated GPUs whose job would not be cancelled however long it sat idle.", "reason"
+)
 ACTIONS = _metric(
     "actions_total", "Actions by kind (warn, cancel, all_clear and others) and outcome.", "kind", "outcome"
 )

@@ -41,6 +41,7 @@ class Reading(Struct, frozen=True, array_like=True, gc=False):
     gpus: tuple[GpuReading, ...] = ()
     mapping: Mapping = Mapping.UNPROVEN
     restarts: int | None = None
+    age: float = 0.0  # seconds, by its store's clock, when the read began; under 0 if it was taken during the read
 
 
 Readings = dict[str, list[Reading]]  # by raw job id, one a node

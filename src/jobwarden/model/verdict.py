@@ -20,7 +20,7 @@ class Step(StrEnum):
 
 
 class Obstacle(StrEnum):
-    """The condition that keeps a job from being cancelled."""
+    """The condition that keeps a job from being cancelled. Released clients refuse any other value."""
 
     MODE = "mode"
     PAUSED = "paused"
@@ -65,3 +65,4 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     deadline: float | None = None  # the earliest cancellation, in Unix seconds
     extended_until: float | None = None
     extension_left: float | None = None  # seconds that the owner may still add; None if the rule allows none
+    exclusion: str | None = None  # an Exclusion: why this rule would not cancel the job however long it sat idle

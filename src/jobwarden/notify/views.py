@@ -12,6 +12,7 @@ from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
 from jobwarden.model.verdict import Verdict
 from jobwarden.notify.base import DeliveryError, Notice
+from jobwarden.report.explain import owner_notes
 
 SUGGESTED_EXTENSION = 8 * HOUR  # a night's sleep
 
@@ -40,6 +41,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     release: str
     finding: Finding | None
     link: str
+    notes: list[str] = []  # of a warning: an extension that cannot be read, GPUs held through --exclusive
 
 
 class Hours(Struct, frozen=True, kw_only=True):
@@ -129,6 +131,7 @@ def job_view(notice: Notice, zone: tzinfo | None) -> JobView:
         release=f"scontrol release {shlex.quote(array)}" if array else "",
         finding=finding_view(notice.finding) if notice.finding else None,
         link=notice.link or "",
+        notes=owner_notes(job) if warning else [],
     )
 
 

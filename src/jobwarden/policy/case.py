@@ -3,6 +3,7 @@
 from collections import Counter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobwarden.model.job import Job, State
 from jobwarden.model.units import MINUTE
@@ -19,6 +20,8 @@ class Warned(Struct, frozen=True):
     judged: float  # when the job was last judged
     in_breach: float = 0.0  # seconds proven since the warning
     counted_to: float | None = None  # None while that clock is stopped
+    proven: float | None = None  # when fresh readings last showed the job in breach
+    high: float = 0.0  # the most that it had used of the window then
 
 
 class Standing(Struct, frozen=True, omit_defaults=True):
@@ -31,6 +34,10 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     cancel_from: float = NEVER
     attempts: int = 0  # at the step that is due, so far without success
     no_deadline: bool = False  # the warning said that the job would not be cancelled
+    lapsed: bool = False  # the last warning ended in doubt, so its owner still gets an all-clear if the job works
+
+    def without_warning(self, *, lapsed: bool = False) -> "Standing":
+        return replace(self, warning=None, lapsed=lapsed, attempts=0 if self.warning else self.attempts)
 
 
 class Case(Struct, omit_defaults=True):
@@ -62,10 +69,15 @@ class Case(Struct, omit_defaults=True):
         return grants
 
 
-class Hold(Struct, frozen=True):
+class Hold(Struct):
     rule: str
-    runs: set[int]  # grows while the outage spreads
+    runs: set[int]  # those that went quiet; grows while the outage spreads
     reason: str
+    began: float = NEVER
+    owners: set[str] = set()  # of those runs
+    unaffected: set[int] = set()  # runs that have worked throughout, and so show no recovery
+    minor: bool = False  # it follows another hold and has lasted under a window: no mail, and no clock starts again
+    told: float | None = None  # when the admins were last told
 
 
 class Pace(Struct, omit_defaults=True):
@@ -84,6 +96,7 @@ class ClusterCase(Struct, omit_defaults=True):
     released: float = NEVER  # when a hold last ended; jobs that were quiet before cannot start another
     lapsed: Hold | None = None  # ended since its jobs left the queue, and is back if they are
     recovered: float = NEVER  # when a hold last ended because its jobs went back to work
+    hold_ended: float = NEVER  # when a hold last ended by itself
 
     @classmethod
     def new(cls) -> "ClusterCase":

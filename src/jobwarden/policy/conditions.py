@@ -1,11 +1,13 @@
 """What must hold, beyond a breach, before an owner is warned or a job is cancelled."""
 
+from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import HOUR, format_duration
 from jobwarden.model.verdict import Obstacle
 from jobwarden.policy.case import NEVER, Standing, Warned
-from jobwarden.policy.evidence import Doubt, Part, doubt_present
+from jobwarden.policy.evidence import doubt_present
+from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu
 from jobwarden.policy.situation import Situation
 
 
@@ -30,13 +32,11 @@ def against_cancelling(
         return Doubt(Obstacle.MODE, "the rule only warns")
     if not policy.cancels(rule):
         return Doubt(Obstacle.MODE, "the mode is warn")
-    if job.protected:
-        return Doubt(Obstacle.PROTECTED, f"it is never cancelled: {job.protected}")
-    if doubt := _against_acting(extended, situation):
+    if doubt := protection(job) or _against_acting(extended, situation):
         return doubt
     if (wait := rule.cancel_after - warning.in_breach) > 0:
-        return Doubt(Obstacle.DEADLINE, f"its deadline is {format_duration(wait)} in breach away")
-    if doubt := doubt_present(rule, parts, warning.gpus, now, policy.interval):
+        return Doubt(Obstacle.DEADLINE, f"it can be cancelled after {format_duration(wait)} more of this")
+    if doubt := doubt_present(rule, job, parts, warning.gpus, situation):
         return doubt
     if rule.cancel_only_if_waiting and job.partition not in situation.waiting:
         return Doubt(Obstacle.NO_DEMAND, "no job is waiting for GPUs in its partition")
@@ -44,9 +44,20 @@ def against_cancelling(
         return Doubt(Obstacle.HOURS, f"the rule cancels only in the hours {rule.cancel_hours}")
     lately = {group for group, tick in situation.pace(rule).cancels.items() if now - tick < HOUR}
     if len(lately | {limit_key(job)}) > policy.cancels_per_hour:
-        return Doubt(Obstacle.LIMIT, f"the limit of {policy.cancels_per_hour} cancellations an hour is reached")
+        reason = f"the limit of {policy.cancels_per_hour} cancellations an hour is reached"
+        return Doubt(Obstacle.LIMIT, reason, Exclusion.HOURLY_LIMIT)
     if standing.cancel_from > now:
         return Doubt(Obstacle.RETRY, "the scheduler was asked to cancel it, and is not asked again yet")
+    return None
+
+
+def protection(job: Job) -> Doubt | None:
+    """Why the job can only be warned."""
+    if job.protected:
+        return Doubt(Obstacle.PROTECTED, f"it is never cancelled: {job.protected}", Exclusion.PROTECTED)
+    if asked_for_no_gpu(job):
+        reason = "it is never cancelled: it asked for no GPU, and holds them only through --exclusive"
+        return Doubt(Obstacle.PROTECTED, reason, Exclusion.EXCLUSIVE)
     return None
 
 

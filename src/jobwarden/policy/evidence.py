@@ -1,33 +1,20 @@
 """Whether a job's readings prove it under a rule's threshold, over it, or neither."""
 
+from collections.abc import Sequence
 from statistics import fmean
 
 from msgspec import Struct
 
+from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job
-from jobwarden.model.readings import Mapping
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import MINUTE, format_duration, format_percent
 from jobwarden.model.verdict import Measurement, Obstacle, Status
-from jobwarden.policy.history import History
-from jobwarden.policy.track import LONGEST_LAG, Track
+from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale
+from jobwarden.policy.situation import Situation
+from jobwarden.policy.track import LONGEST_LAG, MARGIN, Track
 
-MARGIN = 1e-9  # so that rounding cannot put a job at exactly the threshold under it
-
-
-class Part(Struct, frozen=True, gc=False):
-    """A GPU or a node that a rule looks at."""
-
-    node: str
-    gpu: str | None
-    number: str | None
-    track: Track
-    weight: float = 1.0
-
-
-class Doubt(Struct, frozen=True, gc=False):
-    obstacle: Obstacle
-    reason: str
+OLDEST_FOR_CANCELLING = 2 * MINUTE  # a scrape a minute, and as much delay in the store
 
 
 class Evidence(Struct, frozen=True, gc=False):
@@ -36,69 +23,46 @@ class Evidence(Struct, frozen=True, gc=False):
     use: float | None = None
     measurements: tuple[Measurement, ...] = ()
     accused: tuple[str, ...] = ()
+    high: float = 1.0  # the job's share if all unobserved time was busy
 
 
-def parts_of(rule: Rule, job: Job, history: History, fresh_since: float) -> list[Part] | Doubt:
-    """Everything that the scheduler allocated, with fresh readings, or the reason why that cannot be had."""
-    if rule.on_gpus and job.unlisted_gpus:
-        return Doubt(Obstacle.UNACCOUNTED, "the scheduler does not say which GPUs the job holds")
-    parts = []
-    for allocation in job.nodes:
-        node, reading = allocation.node, history.newest.get(allocation.node)
-        if rule.on_gpus and not allocation.gpus:
-            if reading and reading.mapping is Mapping.STRAY:
-                return _stray(node)
-            if not (reading and reading.gpus):
-                continue
-        if reading is None:
-            return Doubt(Obstacle.UNACCOUNTED, f"there is no reading from {node}")
-        if not rule.on_gpus:
-            wanted: list[tuple[str | None, str | None]] = [(None, None)]
-        elif reading.mapping is Mapping.STRAY:
-            return _stray(node)
-        elif reading.mapping is not Mapping.PROVEN:
-            return Doubt(Obstacle.UNACCOUNTED, f"the mapping from job to GPU is not proven on {node}")
-        elif sorted(gpu.index for gpu in reading.gpus) != sorted(allocation.gpus):
-            return Doubt(Obstacle.UNACCOUNTED, f"the GPUs measured on {node} are not those the scheduler allocated")
-        else:
-            wanted = [(gpu.gpu, gpu.index) for gpu in reading.gpus]
-        for gpu, number in wanted:
-            track = history.tracks.get((rule.metric, gpu or node))
-            if track is None or track.read_at < fresh_since:
-                return Doubt(Obstacle.STALE, f"the readings from {node} are stale")
-            weight = history.capacities.get((rule.metric, node)) if rule.metric == "cpu_utilization" else 1
-            if weight is None:
-                return Doubt(Obstacle.UNACCOUNTED, f"the number of the job's CPUs on {node} is not known yet")
-            parts.append(Part(node, gpu, number, track, weight))
-    if len(parts) > 1 and len({part.track for part in parts}) < len(parts):
-        return Doubt(Obstacle.UNACCOUNTED, "two of the job's GPUs report the same UUID")
-    return parts or Doubt(Obstacle.UNACCOUNTED, "the scheduler does not say where the job runs")
+def under(rule: Rule, share: float) -> bool:
+    """Rounding cannot put a job at exactly the threshold under it."""
+    return share < rule.below - MARGIN
 
 
-def freshness(rule: Rule, interval: float) -> float:
-    """For how long a reading that has not advanced still speaks for the present."""
-    return max(3 * interval, min(rule.over / 4, 3 * MINUTE))
+def job_share(rule: Rule, job: Job, shares: Sequence[float]) -> float:
+    """The one figure that the rule compares with its threshold. GPUs that the job did not ask for do not lower it."""
+    if rule.gpus == "all":
+        return max(shares)
+    asked_for = sorted(shares)[min(_spare(job), len(shares) - 1) :]
+    return asked_for[0] if rule.gpus == "any" else fmean(asked_for)
 
 
-def weigh(rule: Rule, parts: list[Part], warned_of: tuple[str, ...]) -> Evidence:
+def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...]) -> Evidence:
     """Over the rule's window. `warned_of` are the GPUs that a standing warning names."""
-    measurements = tuple(_measure(rule, part, rule.over) for part in parts)
-    judged, weights = measurements, [part.weight for part in parts]
+    judged = measurements = tuple(_measure(rule, part, rule.over) for part in parts)
     if rule.gpus == "any":
-        judged = tuple(m for m in measurements if m.gpu in warned_of) or measurements
-        idle = tuple(m for m in judged if m.high < rule.below - MARGIN)
-        # A warning follows the GPUs that it named, and drops one only when that one is proven busy.
-        judged = (tuple(m for m in judged if m.low < rule.below - MARGIN) if warned_of else idle) or judged
-    low, high, use = _combine(rule, judged, weights)
-    if high < rule.below - MARGIN:
-        status, side = Status.BREACH, "under"
-    elif low >= rule.below - MARGIN:
-        status, side = Status.CLEAR, "not under"
+        judged = _suspects(rule, measurements, warned_of, _spare(job))
+    low, high, use = _combine(rule, job, judged, [part.weight for part in parts])
+    if under(rule, high):
+        status, side = Status.BREACH, f"under {rule.below}"
+    elif not under(rule, low):
+        status, side = Status.CLEAR, f"not under {rule.below}"
+    elif any(part.untrusted for part in parts):
+        reason = "a MIG slice can read as idle while it works, so it counts as idle only while it has no process"
+        return Evidence(Status.UNKNOWN, reason)
     else:
         status, side = Status.UNKNOWN, f"but gaps in the data leave {format_percent(low)} to {format_percent(high)}:"
-        side += " neither side of"
-    reason = f"use was {format_percent(use)} over {rule.over}, {side} {rule.below}"
-    return Evidence(status, reason, use, measurements, tuple(sorted(m.gpu for m in judged if m.gpu)))
+        side += f" neither side of {rule.below}"
+    reason = f"use was {format_percent(use)} over {rule.over}, {side}"
+    return Evidence(status, reason, use, measurements, tuple(sorted(m.gpu for m in judged if m.gpu)), high)
+
+
+def share_bounds(rule: Rule, job: Job, parts: list[Part], span: float) -> tuple[float, float]:
+    """The least and the most that these GPUs can have been used in the last `span` seconds."""
+    low, high, _ = _combine(rule, job, tuple(_measure(rule, part, span) for part in parts))
+    return low, high
 
 
 def doubt_never_used(rule: Rule, job: Job, parts: list[Part]) -> str | None:
@@ -109,31 +73,58 @@ def doubt_never_used(rule: Rule, job: Job, parts: list[Part]) -> str | None:
     return None
 
 
-def doubt_present(rule: Rule, parts: list[Part], accused: tuple[str, ...], now: float, interval: float) -> Doubt | None:
+def oldest_for_cancelling(rule: Rule, interval: float) -> float:
+    return min(freshness(rule, interval), rule.over, OLDEST_FOR_CANCELLING)
+
+
+def doubt_present(
+    rule: Rule, job: Job, parts: list[Part], accused: tuple[str, ...], situation: Situation
+) -> Doubt | None:
     """Cancelling needs proof that the job is idle now, and not only that it was."""
+    now, interval = situation.now, situation.policy.interval
     for part in parts:
         track = part.track
-        overdue = now - track.read_at + track.late > 0.9 * max(interval, min(rule.over / 4, MINUTE))
-        if overdue or track.last_step > max(3 * interval, 2.5 * MINUTE):
-            return Doubt(Obstacle.STALE, f"two fresh readings from {part.node} are needed")
+        stands_still = now - track.arrived_at > 0.9 * max(interval, min(rule.over / 4, MINUTE))
+        if stands_still or now - track.taken_at > oldest_for_cancelling(rule, interval):
+            return stale(part.node, track, now)
         if not track.observing:
-            return Doubt(Obstacle.UNACCOUNTED, f"GPU {part.number} on {part.node} is unobserved")
+            return Doubt(Obstacle.UNACCOUNTED, f"GPU {part.number} on {part.node} is unobserved", Exclusion.UNOBSERVED)
     judged = [part for part in parts if part.gpu in accused]
-    quarter = [_measure(rule, p, recent_span(rule.over / 4, p.track, interval)) for p in judged]
-    last_step = [_measure(rule, p, p.track.last_step) for p in judged]
-    for label, measurements in (
-        (f"the last {format_duration(rule.over / 4)}", quarter),
-        ("the last reading", last_step),
-    ):
-        _, high, _ = _combine(rule, tuple(measurements), [1.0] * len(judged))
-        if high >= rule.below - MARGIN:
-            return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {label} allows {format_percent(high)}")
+    quarter = [part.track.bounds(recent_span(rule.over / 4, part.track, interval)).high for part in judged]
+    last_step = [_undiluted_last_step(part.track, interval) for part in judged]
+    for label, highs in ((f"the last {format_duration(rule.over / 4)}", quarter), ("the last reading", last_step)):
+        high = max(highs) if rule.gpus == "any" else job_share(rule, job, highs)
+        if not under(rule, high):
+            return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {label} allows {format_percent(min(high, 1))}")
     return None
 
 
 def recent_span(span: float, track: Track, interval: float) -> float:
     """Nothing can be proven of a span that is shorter than the usual step between two readings."""
     return max(span, min(track.last_step, 3 * interval))
+
+
+def _undiluted_last_step(track: Track, interval: float) -> float:
+    """The most that the last step allows. All the work of an unusually long one may have come at its end."""
+    step = track.last_step
+    return track.bounds(step).high * max(step / max(3 * interval, 2.5 * MINUTE), 1)
+
+
+def _spare(job: Job) -> int:
+    """How many GPUs may idle without blame. A job that asked for none is judged whole, and only warned."""
+    return 0 if asked_for_no_gpu(job) else job.unasked_gpus
+
+
+def _suspects(
+    rule: Rule, measurements: tuple[Measurement, ...], warned_of: tuple[str, ...], spare: int
+) -> tuple[Measurement, ...]:
+    """Under `gpus: any`, the idle GPUs. A warning follows those that it named, and drops one once it is proven busy."""
+    named = tuple(m for m in measurements if m.gpu in warned_of)
+    if len(named) > spare:
+        pool, idle = named, tuple(m for m in named if under(rule, m.low))
+    else:
+        pool, idle = measurements, tuple(m for m in measurements if under(rule, m.high))
+    return idle if len(idle) > spare else pool
 
 
 def _measure(rule: Rule, part: Part, span: float) -> Measurement:
@@ -146,15 +137,16 @@ def _measure(rule: Rule, part: Part, span: float) -> Measurement:
     return Measurement(part.node, part.gpu, part.number, use, low, high)
 
 
-def _combine(rule: Rule, judged: tuple[Measurement, ...], weights: list[float]) -> tuple[float, float, float | None]:
+def _combine(
+    rule: Rule, job: Job, judged: tuple[Measurement, ...], weights: Sequence[float] = ()
+) -> tuple[float, float, float | None]:
+    """The job's least share, its most, and its use over the time observed. `weights` are each node's CPUs."""
     if len(judged) == 1:
         return judged[0].low, judged[0].high, judged[0].use
     lows, highs, uses = [m.low for m in judged], [m.high for m in judged], [m.use for m in judged if m.use is not None]
     known = len(uses) == len(judged)
-    if rule.gpus == "mean" or rule.metric == "cpu_utilization":
+    if rule.metric == "cpu_utilization":
         return fmean(lows, weights), fmean(highs, weights), fmean(uses, weights) if known else None
-    return (min if rule.gpus == "any" else max)(lows), max(highs), max(uses) if known else None
-
-
-def _stray(node: str) -> Doubt:
-    return Doubt(Obstacle.UNACCOUNTED, f"a process of the job ran on a GPU outside its allocation on {node}")
+    if rule.gpus == "any":  # every GPU that is accused must be idle
+        return job_share(rule, job, lows), max(highs), max(uses) if known else None
+    return job_share(rule, job, lows), job_share(rule, job, highs), job_share(rule, job, uses) if known else None

@@ -1,18 +1,37 @@
-"""When many jobs go quiet together, as in a file-system outage, the fault is not their owners'."""
+"""When many owners' jobs go quiet together, as in a file-system outage, the fault is not theirs."""
 
-import math
+from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
 from jobwarden.model.job import State
 from jobwarden.model.rule import Rule
-from jobwarden.model.units import MINUTE
-from jobwarden.policy.case import Hold
-from jobwarden.policy.evidence import recent_span
+from jobwarden.model.units import DAY, MINUTE
+from jobwarden.policy.case import NEVER, Hold
+from jobwarden.policy.evidence import job_share, recent_span
+from jobwarden.policy.parts import asked_for_no_gpu
+from jobwarden.policy.selection import exemption_for, matches
 from jobwarden.policy.situation import Situation
 from jobwarden.policy.subject import Subject
 
 FEWEST_JOBS = 5
-FEWEST_USERS = 3
+FEWEST_OWNERS = 3
+REPEAT_WITHIN = 2 * DAY  # so that a nightly pause counts as a repeat
+REMIND_EVERY = DAY
+
+
+class _Vote(NamedTuple):
+    """Each owner counts once, by most of their jobs. A tie is quiet."""
+
+    quiet: set[str]
+    working: set[str]
+
+    @classmethod
+    def of(cls, quiet: list[Subject], working: list[Subject]) -> "_Vote":
+        balance = Counter(subject.job.user for subject in working)
+        balance.subtract(subject.job.user for subject in quiet)
+        at_work = {owner for owner, jobs in balance.items() if jobs > 0}
+        return cls(balance.keys() - at_work, at_work)
 
 
 def update_hold(subjects: Collection[Subject], situation: Situation) -> None:
@@ -23,60 +42,141 @@ def update_hold(subjects: Collection[Subject], situation: Situation) -> None:
         for subject in subjects:
             _note_activity(rule, subject, situation)
     if hold := cluster.hold or cluster.lapsed:
-        _follow(hold, [rule.name for rule in rules], subjects, situation)
+        _follow(hold, rules, subjects, situation)
     for rule in rules:
         if outage := _outage(rule, subjects, situation):
-            cluster.hold = cluster.hold or outage
-            cluster.hold.runs.update(outage.runs)
+            cluster.hold, cluster.lapsed = cluster.hold or outage, None
+            cluster.hold.runs |= outage.runs
+            cluster.hold.owners |= outage.owners
+    if hold := cluster.hold:
+        window = min(rule.over for rule in rules)
+        hold.minor &= situation.now - hold.began < window
+        if not hold.minor and (hold.told is None or situation.now - hold.told >= REMIND_EVERY):
+            hold.told = situation.now
 
 
 def release(situation: Situation) -> None:
-    """Ends any hold, and starts every breach clock again."""
+    """An admin's `resume`: ends any hold, and starts every breach clock again."""
     cluster = situation.cluster
     cluster.hold, cluster.released, cluster.stopped = None, situation.now, situation.now
     cluster.lapsed = None
 
 
 def _note_activity(rule: Rule, subject: Subject, situation: Situation) -> None:
-    """Looks at a span much shorter than the window, so that a hold begins before the first warning would."""
-    tracks = [track for (metric, _), track in subject.history.tracks.items() if metric == rule.metric]
-    if subject.job.state is not State.RUNNING or not any(track.read_at == situation.now for track in tracks):
-        return
-    span, quiet_since = min(rule.over / 4, 5 * MINUTE), subject.case.quiet_since
-    bounds = [track.bounds(recent_span(span, track, situation.policy.interval)) for track in tracks]
-    if all(each.high < rule.below for each in bounds):
-        if quiet_since.get(rule.name, 0) is None:
+    quiet_since = subject.case.quiet_since
+    match _is_busy(rule, subject, situation, read_since=situation.now):
+        case True:
+            quiet_since[rule.name] = None
+        case False if quiet_since.get(rule.name, NEVER) is None:
             quiet_since[rule.name] = situation.now
-    elif any(each.low >= rule.below for each in bounds):
-        quiet_since[rule.name] = None
+
+
+def _is_busy(rule: Rule, subject: Subject, situation: Situation, read_since: float = NEVER) -> bool | None:
+    """Looks at a span much shorter than the window, so that a hold begins before the first warning would."""
+    job = subject.job
+    tracks = [track for (metric, _), track in subject.history.tracks.items() if metric == rule.metric]
+    if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks):
+        return None
+    span = min(rule.over / 4, 5 * MINUTE)
+    bounds = [track.bounds(recent_span(span, track, situation.policy.interval)) for track in tracks]
+    if job_share(rule, job, [each.low for each in bounds]) >= rule.below:
+        return True
+    return False if job_share(rule, job, [each.high for each in bounds]) < rule.below else None
+
+
+def _covers(rule: Rule, subject: Subject, situation: Situation) -> bool:
+    return matches(rule, subject.job) and not _is_exempt(rule, subject, situation)
+
+
+def _is_exempt(rule: Rule, subject: Subject, situation: Situation) -> bool:
+    return exemption_for(rule, subject.job, situation.local.date()) is not None
 
 
 def _outage(rule: Rule, subjects: Collection[Subject], situation: Situation) -> Hold | None:
-    lately = max(situation.now - rule.over, situation.cluster.released)
-    busy, quiet = 0, []
+    """Jobs outside the rule's `match` can bear an outage out, but only those that it covers begin a hold."""
+    cluster, now = situation.cluster, situation.now
+    lately = max(now - rule.over, cluster.released)
+    quiet, busy = [], []
     for subject in subjects:
-        since = subject.case.quiet_since.get(rule.name, -math.inf)
+        since = subject.case.quiet_since.get(rule.name, NEVER)
         if since is None:
-            busy += 1
+            busy.append(subject)
         elif since >= lately:
             quiet.append(subject)
-    users = {subject.job.user for subject in quiet}
-    if len(quiet) <= busy or len(quiet) < FEWEST_JOBS or len(users) < FEWEST_USERS:
+    if len(quiet) < FEWEST_JOBS:
         return None
-    reason = f"{len(quiet)} of {len(quiet) + busy} recently busy jobs, of {len(users)} users, went quiet together"
-    return Hold(rule.name, {subject.id for subject in quiet}, reason)
+    quiet, busy = ([each for each in group if not _is_exempt(rule, each, situation)] for group in (quiet, busy))
+    own_quiet, own_busy = ([each for each in group if matches(rule, each.job)] for group in (quiet, busy))
+    for jobs, vote in ((own_quiet, _Vote.of(own_quiet, own_busy)), (quiet, _Vote.of(quiet, busy))):
+        if len(vote.quiet) <= len(vote.working):
+            return None
+        if len(jobs) >= FEWEST_JOBS and len(vote.quiet) >= FEWEST_OWNERS:
+            owners = f"{len(vote.quiet)} of the {len(vote.quiet) + len(vote.working)} owners who were lately at work"
+            return Hold(
+                rule.name,
+                {subject.id for subject in own_quiet},
+                f"{len(jobs)} jobs of {owners} went quiet together",
+                began=now,
+                owners={subject.job.user for subject in own_quiet},
+                unaffected={subject.id for subject in busy},
+                minor=now - cluster.hold_ended < REPEAT_WITHIN,
+            )
+    return None
 
 
-def _follow(hold: Hold, rules: list[str], subjects: Collection[Subject], situation: Situation) -> None:
-    """Ends a hold whose jobs have recovered or left. One wrong answer of the scheduler must not end it for good."""
+def _follow(hold: Hold, rules: list[Rule], subjects: Collection[Subject], situation: Situation) -> None:
+    """Ends a hold once the cluster is seen to work, and sets it aside while no job shows the outage."""
     cluster = situation.cluster
-    rule = hold.rule if hold.rule in rules or not rules else rules[0]
-    held = [subject.case.quiet_since.get(rule, 0) for subject in subjects if subject.id in hold.runs]
-    if held and 2 * held.count(None) <= len(held):
-        cluster.hold, cluster.lapsed = hold, None
-    elif held or cluster.hold:
-        release(situation)
-        if held:
+    if not rules:
+        _end(hold, situation)
+        cluster.lapsed = hold
+        return
+    if hold.began == NEVER:  # saved by a release that did not keep it
+        hold.began = hold.told = situation.now
+    rule = next((rule for rule in rules if rule.name == hold.rule), rules[0])
+    stopped, never_began, working = _witnesses(hold, rule, rules, subjects, situation)
+    vote = _Vote.of(stopped + never_began, working)
+    outnumbered = (len(vote.working), len(working)) > (len(vote.quiet), len(stopped) + len(never_began))
+    if outnumbered or 2 * len(vote.working & hold.owners) > len(hold.owners) > 0:
+        if cluster.hold and not hold.minor:
             cluster.recovered = situation.now
-        else:
-            cluster.lapsed = hold
+        _end(hold, situation)
+        cluster.lapsed = None
+    elif stopped or len(vote.quiet) >= FEWEST_OWNERS:
+        cluster.hold, cluster.lapsed = hold, None
+    else:
+        _end(hold, situation)
+        cluster.lapsed = hold  # its jobs may only be missing from one answer of the scheduler
+
+
+def _witnesses(
+    hold: Hold, rule: Rule, rules: list[Rule], subjects: Collection[Subject], situation: Situation
+) -> tuple[list[Subject], list[Subject], list[Subject]]:
+    """The jobs that stopped working, those that started in the hold and never worked, and those that began to work.
+
+    Adds to the hold the jobs that have stopped since it began.
+    """
+    stopped, never_began, working, lasted = [], [], [], situation.now - hold.began
+    for subject in subjects:
+        job, since = subject.job, subject.case.quiet_since.get(rule.name, NEVER)
+        if asked_for_no_gpu(job) or not any(_covers(each, subject, situation) for each in rules):
+            continue
+        if since is None:
+            if subject.id not in hold.unaffected:
+                working.append(subject)
+        elif subject.id in hold.runs or (situation.cluster.hold and since >= hold.began):
+            stopped.append(subject)
+            hold.runs.add(subject.id)
+            hold.owners.add(job.user)
+            hold.unaffected.discard(subject.id)
+        elif since == NEVER and job.elapsed < lasted and _is_busy(rule, subject, situation) is False:
+            never_began.append(subject)
+    return stopped, never_began, working
+
+
+def _end(hold: Hold, situation: Situation) -> None:
+    cluster = situation.cluster
+    if cluster.hold:
+        cluster.hold, cluster.released, cluster.hold_ended = None, situation.now, situation.now
+        if not hold.minor:
+            cluster.stopped = situation.now

@@ -13,7 +13,7 @@ def review(subjects: Collection[Subject], situation: Situation) -> None:
     """Leaves each subject with its verdicts."""
     cluster, now = situation.cluster, situation.now
     update_hold(subjects, situation)
-    if situation.paused or cluster.hold:
+    if situation.paused or (cluster.hold and not cluster.hold.minor):
         cluster.stopped = now
     for pace in (cluster.pace, cluster.rehearsal_pace):
         pace.cancels = {key: tick for key, tick in pace.cancels.items() if now - tick < HOUR}

@@ -10,7 +10,10 @@ from jobwarden.policy.case import ClusterCase, Pace
 
 
 class Policy:
-    def __init__(self, rules: Sequence[Rule], mode: Mode, interval: float, cancels_per_hour: int) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], mode: Mode, interval: float, cancels_per_hour: int, trusted_hardware: Sequence[str]
+    ) -> None:
+        self.trusted_hardware = trusted_hardware
         self.rules = {rule.name: rule for rule in rules}
         self.mode = mode
         self.interval = interval
@@ -18,6 +21,9 @@ class Policy:
         self.modes: dict[str, Mode] = {rule.name: min(mode, rule.mode or mode, key=MODES.index) for rule in rules}
         self.terms = {rule.name: rule.terms(self.modes[rule.name]) for rule in rules}
         self.windows: dict[RuleMetric, float] = {r.metric: r.over for r in sorted(rules, key=lambda r: r.over)}
+        # Those that cancel, or will once the file's mode is enforce.
+        held_back = ("warn",) if mode == "observe" else ("warn", "observe")
+        self.cancelling_rules = {rule.name for rule in rules if rule.cancel_after and rule.mode not in held_back}
 
     def rehearses(self, rule: Rule) -> bool:
         """In observe mode a rule plays out in the ledger as if it were enforced."""

@@ -10,9 +10,9 @@ from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
 from jobwarden.policy.case import Case, Standing, Warned
 from jobwarden.policy.conditions import array_key, limit_key
 from jobwarden.policy.decide import decide
-from jobwarden.policy.evidence import Doubt
 from jobwarden.policy.extension import Grant
 from jobwarden.policy.history import History
+from jobwarden.policy.parts import Doubt
 from jobwarden.policy.situation import Situation
 
 
@@ -44,7 +44,8 @@ class Subject:
 
     def withhold(self, verdict: Verdict, doubt: Doubt) -> None:
         """The step that is due is not taken in this cycle."""
-        kept = replace(verdict, step=None, obstacle=doubt.obstacle, reason=f"{verdict.reason}; {doubt.reason}")
+        reason = f"{verdict.reason}; {doubt.reason}"
+        kept = replace(verdict, step=None, obstacle=doubt.obstacle, reason=reason, exclusion=doubt.exclusion)
         self.verdicts = [kept if each is verdict else each for each in self.verdicts]
 
     def try_warning(self, rule: Rule, situation: Situation) -> int:
@@ -54,12 +55,18 @@ class Subject:
         self.case.standings[rule.name] = replace(standing, attempts=standing.attempts + 1, warn_from=retry)
         return standing.attempts + 1
 
+    def warn_again_by(self, rule: str, latest: float) -> None:
+        """Shortens the wait after an attempt that failed for a passing reason."""
+        standing = self.case.standings[rule]
+        self.case.standings[rule] = replace(standing, warn_from=min(standing.warn_from, latest))
+
     def warned(self, rule: Rule, verdict: Verdict, accepted: float, situation: Situation) -> None:
         """The mail server took the warning at the tick `accepted`."""
         standing = self._standing(rule, situation)
+        high = max((each.high for each in verdict.evidence if each.gpu in verdict.accused), default=0.0)
         self.case.standings[rule.name] = Standing(
             standing.terms,
-            Warned(verdict.accused, judged=accepted, counted_to=accepted),
+            Warned(verdict.accused, judged=accepted, counted_to=accepted, proven=situation.now, high=high),
             warnings=standing.warnings + 1,
             warn_from=accepted + _backoff(2 * rule.over, standing.warnings, DAY),
             no_deadline=verdict.deadline is None,

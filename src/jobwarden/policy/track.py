@@ -2,6 +2,8 @@
 
 from array import array
 from bisect import bisect_right
+from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -11,6 +13,7 @@ from jobwarden.model.units import DAY, MINUTE
 LONGEST_LAG = 5 * MINUTE  # how much older than its arrival a reading may be
 LONGEST_GAP = 1000 * DAY  # so that a nonsensical clock cannot swallow the digits of later steps
 FINE_POINTS = 256
+MARGIN = 1e-9  # for rounding
 
 
 class Bounds(Struct, frozen=True, gc=False):
@@ -19,23 +22,32 @@ class Bounds(Struct, frozen=True, gc=False):
     use: float | None
 
 
-class Track:
-    """Times are on the agent's clock, stitched over epochs. `tick` is the evaluator's."""
+class Stamp(NamedTuple):
+    """When a reading was taken."""
 
-    __slots__ = ("_clock", "_epoch", "_totals", "busy", "idle", "late", "peak", "read_at", "times")
+    epoch: str
+    clock: float  # the agent's
+    tick: float  # the evaluator's, when it asked for the reading
+    age: float = 0.0  # how old the reading was by then; under 0 if it was taken later
+
+
+class Track:
+    """Times are on the agent's clock, stitched over epochs."""
+
+    __slots__ = ("_clock", "_epoch", "_totals", "busy", "idle", "peak", "read_at", "taken_at", "times")
 
     def __init__(self, *, from_origin: bool) -> None:
         self.times, self.busy, self.idle = array("d", [0]), array("d", [0]), array("d", [0])
-        self.read_at = float("-inf")  # the tick at which a reading last advanced
-        self.late = 0.0  # how old that reading was by then, at the least
+        self.read_at = -inf  # the tick at which a reading last advanced
+        self.taken_at = -inf  # the tick at which that reading was taken, at the latest
         self.peak = 0.0  # the highest busy share between two readings
         self._epoch: str | None = None
         self._clock = 0.0
         self._totals: tuple[float, float] | None = (0.0, 0.0) if from_origin else None
 
-    def add_counters(self, epoch: str, clock: float, totals: tuple[float, float] | None, tick: float) -> None:
+    def add_counters(self, stamp: Stamp, totals: tuple[float, float] | None) -> None:
         """`totals` are seconds busy and seconds observed, or None where they are unknown."""
-        if (elapsed := self._advance(epoch, clock, tick)) is None:
+        if (elapsed := self._advance(stamp)) is None:
             return
         busy = observed = 0.0
         if totals and self._totals:
@@ -45,17 +57,17 @@ class Track:
         self._totals = totals
         self._append(elapsed, busy, observed)
 
-    def add_busy_seconds(self, epoch: str, clock: float, busy: float | None, tick: float) -> None:
+    def add_busy_seconds(self, stamp: Stamp, busy: float | None) -> None:
         """For CPU time, which has no unobserved part and may pass 100%."""
-        if (elapsed := self._advance(epoch, clock, tick)) is None:
+        if (elapsed := self._advance(stamp)) is None:
             return
         growth = busy - self._totals[0] if busy is not None and self._totals else -1
         self._totals = None if busy is None else (busy, 0)
         self._append(elapsed, max(growth, 0), elapsed if growth >= 0 else 0)
 
-    def add_level(self, epoch: str, clock: float, share: float | None, tick: float) -> None:
+    def add_level(self, stamp: Stamp, share: float | None) -> None:
         """For memory. The higher of two neighbouring readings stands for the time between them."""
-        if (elapsed := self._advance(epoch, clock, tick)) is None:
+        if (elapsed := self._advance(stamp)) is None:
             return
         if share is not None and self._totals and elapsed <= LONGEST_LAG:
             self._append(elapsed, max(share, self._totals[0]) * elapsed, elapsed)
@@ -84,6 +96,11 @@ class Track:
         return max(((busy[i] - busy[i - 1]) / (times[i] - times[i - 1]) for i in steps), default=0.0)
 
     @property
+    def arrived_at(self) -> float:
+        """Later than `read_at` if the cycle was still reading when the reading was taken."""
+        return max(self.read_at, self.taken_at)
+
+    @property
     def age(self) -> float:
         return self.times[-1]
 
@@ -92,9 +109,18 @@ class Track:
         return self.times[-1] - self.times[-2] if len(self.times) > 1 else 0.0
 
     @property
+    def is_first_step(self) -> bool:
+        """Whether the last step reaches back to the start of the job."""
+        return len(self.times) < 2 or self.times[-2] == 0
+
+    @property
+    def last_observed(self) -> float:
+        """The seconds of the last step that were observed."""
+        return self.busy[-1] - self.busy[-2] + self.idle[-1] - self.idle[-2] if len(self.times) > 1 else 0.0
+
+    @property
     def observing(self) -> bool:
-        """Whether any of the last step was observed."""
-        return len(self.times) > 1 and self.busy[-1] + self.idle[-1] > self.busy[-2] + self.idle[-2]
+        return self.last_observed > MARGIN
 
     @property
     def unobserved(self) -> float:
@@ -111,16 +137,20 @@ class Track:
             kept = [0, *coarse.values(), *range(len(times) - FINE_POINTS, len(times))]
             self.times, self.busy, self.idle = (array("d", (a[i] for i in kept)) for a in (times, self.busy, self.idle))
 
-    def _advance(self, epoch: str, clock: float, tick: float) -> float | None:
+    def _advance(self, stamp: Stamp) -> float | None:
         """The length of the step to this reading, or None if it is not newer than the last."""
+        epoch, clock, tick, age = stamp
         elapsed, waited = min(clock - self._clock, LONGEST_GAP), tick - self.read_at
-        if self._epoch is not None and (epoch != self._epoch or not -LONGEST_LAG < elapsed < waited + LONGEST_LAG):
+        apart = max(waited, tick - age - self.taken_at)  # the most by which the two readings were taken apart
+        plausible = -age - LONGEST_LAG < elapsed < apart + LONGEST_LAG
+        if self._epoch is not None and (epoch != self._epoch or not plausible):
             # Nothing can be subtracted. The longer guess at the gap keeps older readings out of the window.
             self._totals = None
-            elapsed = max(waited, elapsed)
+            elapsed = max(apart, elapsed)
         if not elapsed > ROUNDING:
             return None
-        self.late = waited - elapsed if waited > elapsed and self._epoch is not None else 0.0
+        # A reading that has advanced by less than the time since the one before is old, whatever its store says.
+        self.taken_at = min(tick - age, inf if self._epoch is None else self.arrived_at + elapsed)
         self._epoch, self._clock, self.read_at = epoch, clock, tick
         return elapsed
 

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from jobwarden.ledger.records import EvaluatorStatus, RunRecord
 from jobwarden.model.action import Action, Kind, Outcome
-from jobwarden.model.job import LIVE_STATES, State
+from jobwarden.model.job import LIVE_STATES, Job, State
 from jobwarden.model.rule import Mode
-from jobwarden.model.text import printable
+from jobwarden.model.text import counted, printable
 from jobwarden.model.units import format_duration, format_percent, format_time
 from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict
-from jobwarden.policy.extension import TOKEN, requested
+from jobwarden.policy.extension import TOKEN, unreadable
+from jobwarden.policy.parts import asked_for_no_gpu
 
 WIDTH = 80
 MOST_MEASUREMENTS = 8
@@ -42,12 +43,12 @@ _OBSTACLES = {
     Obstacle.NOT_RUNNING: "it has not plainly run for a whole window",
     Obstacle.EXEMPT: "it is exempt",
     Obstacle.EXTENDED: "its owner has asked for time",
-    Obstacle.PROTECTED: "cancelling its id would touch more than this job",
+    Obstacle.PROTECTED: "such a job is only warned",
     Obstacle.LIMIT: "the hourly limit on cancelling is reached",
     Obstacle.HOLD: "warnings and cancelling are on hold",
     Obstacle.NO_DEMAND: "no job waits for its GPUs",
     Obstacle.HOURS: "it is outside the rule's hours",
-    Obstacle.RETRY: "the scheduler was just asked to cancel it",
+    Obstacle.RETRY: "cancelling it is tried again later",
 }
 
 
@@ -76,8 +77,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
 def build_explanation(record: RunRecord, actions: list[Action], status: EvaluatorStatus, now: float) -> Explanation:
     job = record.job
     notes = list(status_notes(status, now)) if job.live else []
-    if job.live and job.comment.lower().count(TOKEN.rstrip("=")) > len(requested(job.comment)):
-        notes.append(f"The job's comment has an extension that cannot be read, and is ignored. Write it as {TOKEN}2h.")
+    notes += owner_notes(job) if job.live else []
     return Explanation(
         cluster=status.cluster,
         scheduler=status.scheduler,
@@ -95,6 +95,26 @@ def build_explanation(record: RunRecord, actions: list[Action], status: Evaluato
         extensions=record.case.requests,
         notes=notes,
     )
+
+
+def owner_notes(job: Job) -> list[str]:
+    """What the owner may not expect, for a warning and for `explain`."""
+    notes = []
+    if tokens := unreadable(job.comment):
+        written = ", ".join(f"`{token}`" for token in tokens)
+        notes.append(f"The job's comment has {written}, which cannot be read and gives no time. Write it as {TOKEN}2h.")
+    if asked_for_no_gpu(job):
+        notes.append(
+            f"The job asked for no GPU, but --exclusive, its own or its partition's, gave it all {job.gpu_count} of"
+            " its nodes, and nobody else can use them. Leave --exclusive out, or use nodes without GPUs."
+        )
+    elif job.unasked_gpus:
+        asked = job.gpu_count - job.unasked_gpus
+        notes.append(
+            f"The job asked for {counted(asked, 'GPU')} and holds {job.gpu_count} through --exclusive."
+            f" It is judged by its busiest {asked}."
+        )
+    return notes
 
 
 def status_notes(status: EvaluatorStatus, now: float) -> Iterator[str]:
@@ -162,27 +182,27 @@ def render_explanation(explanation: Explanation) -> str:
 def _lines(explanation: Explanation) -> Iterator[str]:
     name = f" ({printable(explanation.name, 40)})" if explanation.name else ""
     run = f", run {explanation.run}" if explanation.run else ""
-    yield from _wrap(f"Job {explanation.jobid}{name} of {explanation.user}{run}: {explanation.state}")
+    yield from wrap(f"Job {explanation.jobid}{name} of {explanation.user}{run}: {explanation.state}")
     if explanation.judged:
         judged = "Judged" if explanation.live else "Last judged"
         yield f"{judged} {format_time(explanation.judged)}; the mode is {explanation.mode}."
     for note in explanation.notes:
-        yield from _wrap(note)
+        yield from wrap(note)
     if not explanation.verdicts:
         yield "No rule has judged this job."
     for verdict in explanation.verdicts:
         yield f"\n{printable(verdict.rule)}: {verdict.status}"
         for label, text in verdict_facts(verdict, explanation):
-            yield from _wrap(text, f"  {label:<10} ")
+            yield from wrap(text, f"  {label:<10} ")
         for number, text in enumerate(evidence_lines(verdict)):
-            yield from _wrap(text, f"  {'' if number else 'Evidence':<10} ")
+            yield from wrap(text, f"  {'' if number else 'Evidence':<10} ")
     yield "\nActions" if explanation.actions else "\nNo action has been taken."
     for action in explanation.actions:
         yield f"  {format_time(action.at)}  {action_title(action)}"
-        yield from _wrap(action_detail(action), "    ")
+        yield from wrap(action_detail(action), "    ")
 
 
-def _wrap(text: str, lead: str = "") -> list[str]:
+def wrap(text: str, lead: str = "") -> list[str]:
     return textwrap.wrap(
         printable(text, 2000), WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
     )

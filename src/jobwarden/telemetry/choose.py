@@ -4,13 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import combinations
 
+from msgspec.structs import replace
+
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import ROUNDING, Reading, Readings
 from jobwarden.telemetry.tracks import Ambiguous, Scrape, Track, newest_scrape, values_at
 
 
-def choose_readings(tracks: Iterable[Track]) -> tuple[Readings, set[str]]:
-    """The readings, and the nodes on which some were left out as contradictory."""
+def choose_readings(tracks: Iterable[Track], began: float = 0.0, answered: float = 0.0) -> tuple[Readings, set[str]]:
+    """The readings, and the nodes on which some were left out as contradictory.
+
+    The read `began`, and was `answered`, at these times of the samples' clock.
+    """
     jobs: dict[tuple[str, str], list[Track]] = defaultdict(list)
     instances: dict[str, set[str]] = defaultdict(set)
     node_tracks: dict[tuple[str, ...], Track] = {}
@@ -27,7 +32,7 @@ def choose_readings(tracks: Iterable[Track]) -> tuple[Readings, set[str]]:
             if scrape := _choose(candidates, instances[node]):
                 if node_track := node_tracks.get(scrape.track.source):
                     scrape.reading.values.update(values_at(node_track, scrape.time)[0][""])
-                readings.setdefault(jobid, []).append(scrape.reading)
+                readings.setdefault(jobid, []).append(replace(scrape.reading, age=began - min(scrape.time, answered)))
         except Ambiguous:
             disputed.add(node)
     return readings, disputed

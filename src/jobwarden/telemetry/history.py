@@ -39,7 +39,7 @@ def history(config: PrometheusConfig, cluster: str, start: float, end: float, st
     together = floor(_LOOKBACKS_A_QUERY * config.lookback / step) if step < config.lookback else 1
     for first in range(0, count, together):
         walls = [start + step * number for number in range(first, min(first + together, count))]
-        chunk = list(api.select(_NAMES, span=walls[-1] - walls[0] + config.lookback, end=walls[-1]))
+        chunk = list(api.select(_NAMES, span=walls[-1] - walls[0] + config.lookback, end=walls[-1]).series)
         for wall in walls:
             yield _snapshot(list(_between(chunk, wall - config.lookback, wall)), cluster, wall)
 
@@ -57,5 +57,5 @@ def _snapshot(found: list[Series], cluster: str, wall: float) -> Snapshot:
     for series in sorted(infos, key=lambda info: (bool(info.metric.get("user")), info.values[-1].time)):
         label = series.metric.get
         owners[label("jobid", "")] = label("user", ""), label("account", ""), label("partition", "")
-    readings, _ = choose_readings(sort_into_tracks(found, cluster))
+    readings, _ = choose_readings(sort_into_tracks(found, cluster), wall, wall)
     return Snapshot(wall, readings, {jobid: owners.get(jobid, ("", "", "")) for jobid in readings})

@@ -1,18 +1,20 @@
 """Readings from Prometheus: one query a cycle, or up to 50 when only some nodes are read in detail."""
 
 import logging
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from math import ceil
 from typing import NamedTuple
 
 from jobwarden.config.telemetry import PrometheusConfig
+from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.readings import Readings, merge_readings
 from jobwarden.model.text import printable
 from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.choose import choose_readings
-from jobwarden.telemetry.query import QueryApi
-from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, Series, agent_statuses
+from jobwarden.telemetry.query import QueryApi, Selection
+from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, agent_statuses
 from jobwarden.telemetry.tracks import sort_into_tracks
 
 log = logging.getLogger(__name__)
@@ -31,13 +33,14 @@ class PrometheusTelemetry:
     def __init__(self, config: PrometheusConfig, cluster: str) -> None:
         self._api = QueryApi(config, cluster)
         self._cluster, self._lookback = cluster, config.lookback
-        self._disputed_for: dict[str, int] = {}  # cycles in a row, by node
+        self._disputed_for: dict[str, int] = {}  # reads in a row, by node
 
     def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
-        parts = _parts(frozenset(nodes), frozenset(detailed))
+        began, parts = time.monotonic(), _parts(frozenset(nodes), frozenset(detailed))
 
-        def select(part: _Part) -> Iterator[Series]:
-            return self._api.select(part.names, part.nodes if len(parts) > 1 else (), self._lookback)
+        def select(part: _Part) -> Selection:
+            whole_cluster = len(parts) == 1 and part.names is DETAILED_NAMES
+            return self._api.select(part.names, () if whole_cluster else part.nodes, self._lookback)
 
         found: list[Readings] = []
         disputed: set[str] = set()
@@ -45,24 +48,32 @@ class PrometheusTelemetry:
         try:
             # The server works on the next parts while we decode this one.
             for part, reply in zip(parts, pool.map(select, parts), strict=True):
-                readings, contradicted = choose_readings(
-                    track for track in sort_into_tracks(reply, self._cluster) if track.node in part.nodes
-                )
+                tracks = (track for track in sort_into_tracks(reply.series, self._cluster) if track.node in part.nodes)
+                readings, contradicted = choose_readings(tracks, reply.answered - (reply.asked - began), reply.answered)
                 found.append(readings)
                 disputed |= contradicted
         finally:
             pool.shutdown(cancel_futures=True)
-        self._note_disputes(disputed)
+        self._note_disputes(nodes, disputed)
         return merge_readings(found)
 
     def agents(self, nodes: Collection[str]) -> dict[str, AgentStatus]:
-        statuses = agent_statuses(self._api.select(STATUS_NAMES))
+        statuses = agent_statuses(self._api.select(STATUS_NAMES).series)
         return {node: statuses[node] for node in nodes if node in statuses}
 
-    def _note_disputes(self, nodes: set[str]) -> None:
+    def clusters(self) -> set[str]:
+        """The `cluster` labels of all agents in the store."""
+        return self._api.cluster_labels(METRICS[Signal.AGENT_INFO].name)
+
+    def clock(self) -> float:
+        """The store's time, in whole Unix seconds."""
+        return self._api.select(STATUS_NAMES, ["-"]).answered
+
+    def _note_disputes(self, asked: Collection[str], nodes: set[str]) -> None:
         """Replicas differ for a moment whenever a job's labels change, which is not worth a line."""
-        self._disputed_for = {node: self._disputed_for.get(node, 0) + 1 for node in sorted(nodes)}
-        if lasting := [node for node, cycles in self._disputed_for.items() if cycles == 2]:
+        counts = {node: self._disputed_for.get(node, 0) + 1 for node in sorted(nodes)}
+        self._disputed_for = {node: count for node, count in self._disputed_for.items() if node not in asked} | counts
+        if lasting := [node for node, count in counts.items() if count == 2]:
             log.warning("series contradict each other, and are ignored, on %s", printable(", ".join(lasting)))
 
 

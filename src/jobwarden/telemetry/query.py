@@ -1,8 +1,10 @@
 """The query API of Prometheus, VictoriaMetrics, Thanos and Mimir. Anything short of a whole answer fails."""
 
 import re
+import time
 from collections.abc import Collection, Iterator
 from math import ceil
+from typing import NamedTuple
 
 import msgspec
 
@@ -35,6 +37,12 @@ class _Reply(msgspec.Struct, rename="camel"):
 _decode_series = msgspec.json.Decoder(Series).decode
 
 
+class Selection(NamedTuple):
+    series: Iterator[Series]
+    answered: float  # by the store's clock
+    asked: float  # by this host's monotonic clock
+
+
 class QueryApi:
     def __init__(self, config: PrometheusConfig, cluster: str) -> None:
         self._url = config.url.rstrip("/") + "/api/v1/query"
@@ -51,14 +59,24 @@ class QueryApi:
 
     def select(
         self, names: Collection[str], nodes: Collection[str] = (), span: float | None = None, end: float | None = None
-    ) -> Iterator[Series]:
+    ) -> Selection:
         """The raw samples of `span` seconds, or else the current values. By default of every node, and as of now."""
         matchers = [f"__name__=~{_any_of(names)}", f"cluster={_quoted(self._cluster)}"]
         if nodes:
             matchers.append(f"node=~{_any_of(nodes)}")
         query = "{" + ",".join(matchers) + "}" + (f"[{ceil(span)}s]" if span else "")
         params = self._options | {"query": query} | ({} if end is None else {"time": f"{end:.3f}"})
-        return self._decode(self._client.ask(self._url, params), "matrix" if span else "vector")
+        return self._ask(params, "matrix" if span else "vector")
+
+    def cluster_labels(self, name: str) -> set[str]:
+        """The values of `cluster` on the series with this name."""
+        found = self._ask(self._options | {"query": f"count by (cluster) ({name})"}, "vector")
+        return {series.metric.get("cluster", "") for series in found.series}
+
+    def _ask(self, params: dict[str, str], result_type: str) -> Selection:
+        asked = time.monotonic()
+        reply = self._client.ask(self._url, params)
+        return Selection(self._decode(reply.body, result_type), reply.date, asked)
 
     def _decode(self, body: bytearray, result_type: str) -> Iterator[Series]:
         try:

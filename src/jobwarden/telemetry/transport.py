@@ -8,7 +8,8 @@ import ssl
 import time
 from collections.abc import Mapping
 from contextlib import closing
-from typing import Any
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import requests
@@ -23,6 +24,11 @@ from jobwarden.system.files import read_secret
 from jobwarden.telemetry.base import TelemetryError
 
 _LONGEST_QUERY_STRING = 4000  # proxies commonly refuse a request line of 8 kB
+
+
+class Reply(NamedTuple):
+    body: bytearray
+    date: float  # by the server's clock, in whole seconds; by this host's if the server does not say
 
 
 class Client:
@@ -48,15 +54,15 @@ class Client:
                 raise UsageError(f"cannot use the CA file {ca_file}: {error.strerror}") from error
 
     def get(self, url: str) -> bytearray:
-        return self._send(requests.Request("GET", url))
+        return self._send(requests.Request("GET", url)).body
 
-    def ask(self, url: str, params: dict[str, str]) -> bytearray:
+    def ask(self, url: str, params: dict[str, str]) -> Reply:
         """Parameters that are too long for the URL go in a POST."""
         if len(urlencode(params)) > _LONGEST_QUERY_STRING:
             return self._send(requests.Request("POST", url, data=params))
         return self._send(requests.Request("GET", url, params=params))
 
-    def _send(self, request: requests.Request) -> bytearray:
+    def _send(self, request: requests.Request) -> Reply:
         timeout: Any = urllib3.Timeout(total=self._timeout)
         try:
             request.headers = self._headers | self._authorization()
@@ -65,8 +71,9 @@ class Client:
                 closing(_Adapter()) as adapter,
                 adapter.send(request.prepare(), stream=True, timeout=timeout, verify=self._ca_file or True) as response,
             ):
-                return self._body(request.url, response)
-        except (OSError, ValueError, urllib3.exceptions.HTTPError, UsageError) as error:
+                date = parsedate_tz(response.headers.get("Date", ""))
+                return Reply(self._body(request.url, response), mktime_tz(date) if date else time.time())
+        except (OSError, ValueError, OverflowError, urllib3.exceptions.HTTPError, UsageError) as error:
             raise TelemetryError(f"{request.url}: {self._cause(error)}") from error
 
     def _authorization(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 from flask import Blueprint, Response, request
+from msgspec.structs import replace
 from werkzeug.exceptions import BadRequest, Forbidden
 
 from jobwarden.ledger.queries import group_jobs, list_jobs
@@ -14,6 +15,7 @@ from jobwarden.ledger.records import RunRecord
 from jobwarden.model.listing import MOST_ROWS, GroupBy, Selection
 from jobwarden.model.units import DAY
 from jobwarden.report.js1 import js1
+from jobwarden.report.status import build_status
 from jobwarden.web.access import site, viewer
 from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job
 
@@ -56,6 +58,15 @@ def jobstats_summary() -> Response:
 def explain() -> Response:
     with read_ledger(site().config.state_path) as ledger:
         return _json(explanation_of(ledger, runs_of_one_job(ledger, _query(JobQuery).job)))
+
+
+@api.get("/status")
+def status() -> Response:
+    with read_ledger(site().config.state_path) as ledger:
+        found = build_status(evaluator_status(ledger), ledger.health(), time.time())
+    if not viewer().sees_all:
+        found = replace(found, excluded=[replace(each, examples=[], nodes=[]) for each in found.excluded])
+    return _json(found)
 
 
 @api.get("/jobs")

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Reading
@@ -43,8 +44,8 @@ class Fate(Struct, kw_only=True):
 
 
 class Replay:
-    def __init__(self, rules: Iterable[Rule], interval: float, cancels_per_hour: int) -> None:
-        self.policy = Policy(list(rules), "observe", interval, cancels_per_hour)
+    def __init__(self, rules: Iterable[Rule], interval: float, config: EvaluatorConfig) -> None:
+        self.policy = Policy(list(rules), "observe", interval, config.limits.cancels_per_hour, config.trusted_hardware)
         self.fates: dict[int, Fate] = {}
         self._cluster = ClusterCase.new()
         self._subjects: dict[int, Subject] = {}

@@ -1,0 +1,95 @@
+"""Matches what the scheduler allocated to a job with the readings that speak of it."""
+
+from msgspec import Struct
+
+from jobwarden.model.coverage import Exclusion
+from jobwarden.model.job import Job
+from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Mapping, Reading
+from jobwarden.model.rule import Rule
+from jobwarden.model.units import MINUTE, format_duration
+from jobwarden.model.verdict import Obstacle
+from jobwarden.policy.history import History
+from jobwarden.policy.situation import Situation
+from jobwarden.policy.track import Track
+
+
+class Part(Struct, frozen=True, gc=False):
+    """A GPU or a node that a rule looks at."""
+
+    node: str
+    gpu: str | None
+    number: str | None
+    track: Track
+    weight: float = 1.0
+    untrusted: bool = False  # a MIG slice that counts as idle only while it has no process
+
+
+class Doubt(Struct, frozen=True, gc=False):
+    obstacle: Obstacle
+    reason: str
+    exclusion: Exclusion | None = None  # set where waiting may not end it
+
+
+def asked_for_no_gpu(job: Job) -> bool:
+    return 0 < job.gpu_count <= job.unasked_gpus
+
+
+def freshness(rule: Rule, interval: float) -> float:
+    """The age up to which a reading is judged."""
+    return max(3 * interval, min(rule.over / 4, 3 * MINUTE))
+
+
+def parts_of(rule: Rule, job: Job, history: History, situation: Situation) -> list[Part] | Doubt:
+    """Everything that the scheduler allocated, with fresh readings, or the reason why that cannot be had."""
+    if rule.on_gpus and job.unlisted_gpus:
+        return _unproven("the scheduler does not say which GPUs the job holds")
+    oldest = freshness(rule, situation.policy.interval)
+    distrust = rule.metric == "gpu_utilization" and "mig" not in situation.policy.trusted_hardware
+    parts = []
+    for allocation in job.nodes:
+        node, reading = allocation.node, history.newest.get(allocation.node)
+        if rule.on_gpus and not allocation.gpus:
+            if not (reading and (reading.gpus or reading.mapping is Mapping.STRAY)):
+                continue
+        elif reading is None:
+            exclusion = Exclusion.NO_READINGS if job.elapsed > oldest else Exclusion.JUST_STARTED
+            return Doubt(Obstacle.UNACCOUNTED, f"there is no reading from {node}", exclusion)
+        if rule.on_gpus and (doubt := _doubt_mapping(reading, allocation.gpus)):
+            return doubt
+        for gpu, number in [(gpu.gpu, gpu.index) for gpu in reading.gpus] if rule.on_gpus else [(None, None)]:
+            untrusted = distrust and gpu in history.untrusted
+            track = history.untrusted[gpu] if gpu and untrusted else history.tracks.get((rule.metric, gpu or node))
+            if track is None or situation.now - track.taken_at > oldest:
+                return stale(node, track, situation.now)
+            weight = history.capacities.get((rule.metric, node)) if rule.metric == "cpu_utilization" else 1
+            if weight is None:
+                return Doubt(Obstacle.UNACCOUNTED, f"the number of the job's CPUs on {node} is not known yet")
+            parts.append(Part(node, gpu, number, track, weight, untrusted))
+    if len(parts) > 1 and len({part.track for part in parts}) < len(parts):
+        return _unproven("two of the job's GPUs report the same UUID")
+    return parts or _unproven("the scheduler does not say where the job runs")
+
+
+def stale(node: str, track: Track | None, now: float) -> Doubt:
+    age = f": the newest is {format_duration(now - track.taken_at)} old" if track and track.age else ""
+    return Doubt(Obstacle.STALE, f"the readings from {node} are stale{age}", Exclusion.OLD_READINGS)
+
+
+def _doubt_mapping(reading: Reading, allocated: tuple[str, ...]) -> Doubt | None:
+    node = reading.node
+    if reading.mapping is Mapping.STRAY:
+        reason = f"a process of the job ran on a GPU outside its allocation on {node}"
+        return Doubt(Obstacle.UNACCOUNTED, reason, Exclusion.STRAY_PROCESS)
+    if reading.mapping is not Mapping.PROVEN:
+        if reading.gpus and reading.values.get(Signal.NODE_UNOWNED_WORK):
+            reason = f"a GPU on {node} works for a process that is in no job, and that work may be this job's"
+            return Doubt(Obstacle.UNACCOUNTED, reason, Exclusion.UNOWNED_WORK)
+        return _unproven(f"the mapping from job to GPU is not proven on {node}")
+    if sorted(gpu.index for gpu in reading.gpus) != sorted(allocated):
+        return _unproven(f"the GPUs measured on {node} are not those the scheduler allocated")
+    return None
+
+
+def _unproven(reason: str) -> Doubt:
+    return Doubt(Obstacle.UNACCOUNTED, reason, Exclusion.UNPROVEN_MAPPING)

@@ -1,0 +1,53 @@
+"""A warning stands only while the job is proven to have stayed in breach since. Its clock runs toward the deadline."""
+
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from jobwarden.model.job import Job
+from jobwarden.model.rule import Rule
+from jobwarden.model.verdict import Status
+from jobwarden.policy.case import Case, Warned
+from jobwarden.policy.evidence import Evidence, share_bounds, under
+from jobwarden.policy.parts import Part, freshness
+from jobwarden.policy.situation import Situation
+
+
+class Ending(Enum):
+    WORKED = auto()  # in a gap, and seen only now
+    LAPSED = auto()  # the job may have worked, so a cancellation needs a new warning
+
+
+def renew_proof(
+    rule: Rule, job: Job, warning: Warned, parts: list[Part], window: Evidence, situation: Situation
+) -> Warned | Ending:
+    """Checks every window since the last proof, given fresh readings and their newest window."""
+    interval = situation.policy.interval
+    proven = warning.judged if warning.proven is None else warning.proven
+    # A reboot can hide time from the evaluator's clock, but not from the agent's.
+    steps = (part.track.last_step for part in parts if part.track.read_at > proven and not part.track.is_first_step)
+    gap = max(situation.now - proven, max(steps, default=0))
+    if gap > freshness(rule, interval):
+        low, high = share_bounds(rule, job, [part for part in parts if part.gpu in warning.gpus] or parts, gap)
+        if not under(rule, low * min(gap / rule.over, 1)):
+            return Ending.WORKED
+        if gap > rule.over or not under(rule, warning.high + high * gap / rule.over):
+            return Ending.LAPSED
+    if window.status is not Status.BREACH:
+        return Ending.LAPSED
+    return replace(warning, proven=situation.now, high=window.high)
+
+
+def run_clock(warning: Warned, taken_at: float | None, case: Case, situation: Situation) -> Warned:
+    """Counts the time in breach up to the readings taken at that tick, or stops the clock if it is None."""
+    now, in_breach, counted_to = situation.now, warning.in_breach, warning.counted_to
+    if warning.judged <= max(case.unsettled, situation.cluster.stopped):
+        in_breach, counted_to = 0.0, None
+    if taken_at is None:
+        counted_to = None
+    elif counted_to is None:
+        counted_to = now
+    elif taken_at > counted_to:
+        in_breach, counted_to = in_breach + taken_at - counted_to, taken_at
+    proven = warning.judged if warning.proven is None else warning.proven
+    return Warned(warning.gpus, now, in_breach, counted_to, proven, warning.high)
