@@ -12,12 +12,14 @@ state_dir: /var/lib/jobwarden-agent
 #  cluster: alpha     # the `cluster` label; default: what the scheduler calls it
 #  timeout: 30s       # for one of the scheduler's commands
 
-# This node's name in the scheduler. Default: the short host name.
+# This node's name in the scheduler.
+# Default: what slurmd's options and slurm.conf call this host; on LSF, its short name.
 #node: gpu01
 
 # How often to ask the scheduler for jobs that hold GPUs here and have started nothing.
-# Nothing is asked while every GPU belongs to a job that has a cgroup.
-poll_interval: 60s
+# Nothing is asked under PrologFlags=Contain, or while every GPU belongs to a job that has a cgroup.
+# Default: a second for each GPU node in slurm.conf, at least 60s and at most 10m.
+#poll_interval: 60s
 
 # What the scheduler's GPU number N means. A job whose GPUs are not proven is neither warned nor cancelled.
 #   auto                    only what the prolog's UUIDs, gres.conf or agreeing numbers prove

@@ -103,6 +103,7 @@ def test_cpu_time_is_unknown_once_a_live_jobs_cgroup_is_gone(node):
 
 
 def test_jobs_that_start_together_share_one_question_and_a_full_node_asks_no_more(node):
+    node.scheduler.answers_for_one_job = False
     node.start()
     for number in range(4):
         node.submit(number + 1, [number])
@@ -167,7 +168,8 @@ def test_a_job_that_has_ended_leaves_nothing_behind(node, monkeypatch):
         assert len(node.tick(2).jobs) == 40
         for jobid in jobids:
             node.finish(jobid)
-        assert not node.tick(2).jobs
+        assert not node.tick(62).jobs
+        node.scheduler.questions.clear()
         held.append(objects_held_by(node.agent))
     assert held[2] == held[1]
 

@@ -4,7 +4,7 @@ from jobwarden.agent import checks
 from jobwarden.config.agent import AgentConfig
 from jobwarden.model.metrics import Signal
 from jobwarden.probes.gpus import Device
-from jobwarden.schedulers.slurm import node_conf
+from jobwarden.schedulers.slurm import node_files
 from jobwarden.schedulers.slurm.node import SlurmNode
 from tests.support.paper_node import UID
 
@@ -29,12 +29,19 @@ def sliced(suffix=""):
         ("AutoDetect=nvml", "gpu:h100:4(S:0-1)", "GPU-1"),
         ("AutoDetect=nvml\nNodeName=node1 AutoDetect=off Name=gpu File=/dev/nvidia[0-3]", "gpu:4", "GPU-2"),
         ("Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]", "gpu:a:2,gpu:b:2", "GPU-2"),
-        ("Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]", "gpu:b:2,gpu:a:2", None),
-        ("Name=gpu File=/dev/nvidia[2-3]\nName=gpu File=/dev/nvidia[0-1]", "gpu:4", None),
-        ("Name=gpu File=/dev/nvidia0 Links=0,-1\nName=gpu File=/dev/nvidia1 Links=-1,0", "gpu:2", None),
+        ("Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]", "gpu:b:2,gpu:a:2", "GPU-0"),
+        ("Name=gpu File=/dev/nvidia[2-3]\nName=gpu File=/dev/nvidia[0-1]", "gpu:4", "GPU-0"),
+        ("Name=gpu File=/dev/nvidia0 Links=0,-1\nName=gpu File=/dev/nvidia1 Links=-1,0", "gpu:2", "GPU-2"),
         ("AutoDetect=nvml", "gpu:3", None),
-        ("AutoDetect=nvidia", "gpu:4", None),
-        ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-3]", "gpu:4", None),
+        ("AutoDetect=nvidia", "gpu:4", "GPU-2"),
+        ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-3]", "gpu:4", "GPU-1"),
+        ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-3]", "gpu:h100:4", "GPU-1"),
+        ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-1]", "gpu:3", None),
+        ("AutoDetect=nvml\nName=gpu File=/dev/nvidia[0-4]", "gpu:5", None),
+        ("AutoDetect=nvml\nName=gpu Type=big File=/dev/nvidia0 Links=-1", "gpu:big:1", None),
+        ("AutoDetect=nvidia\nName=gpu File=/dev/nvidia[3,1]", "gpu:2", "GPU-0"),
+        ("AutoDetect=full", "gpu:4", None),
+        ("Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]", "gpu:c:2,gpu:a:2", None),
         ("Name=gpu File=/dev/nvidia[0-3]\nInclude missing.conf", "gpu:4", None),
         ("Name=gpu File=/dev/nvidia[3-0]", "gpu:4", None),
     ],
@@ -43,7 +50,8 @@ def test_where_index_and_minor_differ_gres_conf_must_settle_it(node, gres_conf, 
     node.gpus.devices = REVERSED
     node.write("gres.conf", gres_conf)
     node.write("nodes.conf", f"NodeName=DEFAULT Gres={gres}\nNodeName=node[1-2]\n")
-    node.write("slurm.conf", "ClusterName=lab\nInclude nodes.conf\n")
+    node.write("slurm.conf", f"ClusterName=lab\nPluginDir=/nowhere:{node.dir}/lib\nInclude nodes.conf\n")
+    node.write("lib/gpu_nvml.so", ""), node.write("lib/gpu_nvidia.so", "")
     node.submit(1, [1])
     page = node.start()
     assert page.gpus(1) == ({"1": expected} if expected else {})
@@ -212,11 +220,17 @@ def test_an_ended_process_that_lingers_on_a_gpus_list_is_not_held_against_the_ne
     assert node.tick(5).run(1)["mapping"] == "proven"
 
 
+def test_the_order_of_gres_conf_wins_over_agreeing_numbers(node):
+    node.write("gres.conf", "Name=gpu Files=/dev/nvidia[2-3]\nName=gpu Files=/dev/nvidia[0-1]")
+    node.submit(1, [1])
+    assert node.start().gpus(1) == {"1": "GPU-3"}
+
+
 @pytest.mark.parametrize(
     "gres_conf",
     [
-        "Name=gpu Files=/dev/nvidia[2-3]\nName=gpu Files=/dev/nvidia[0-1]",
-        "Name=gpu File=/dev/nvidia0 Link=0,-1\nName=gpu File=/dev/nvidia1 Link=-1,0",
+        "AutoDetect=nvml\nName=gpu Type=h100 Files=/dev/nvidia[2-3,0-1]",
+        "Include *.conf",
         "Include missing.conf",
         "NodeName=node[2-1] Name=gpu File=/dev/nvidia[0-3]",
     ],
@@ -252,8 +266,8 @@ def places(node, monkeypatch):
 
     def move_files(home):
         monkeypatch.delenv("SLURM_CONF")
-        monkeypatch.setattr(node_conf, "_CONFIGLESS", str(node.dir / "run"))
-        monkeypatch.setattr(node_conf, "_USUAL_PLACES", (str(node.dir),))
+        monkeypatch.setattr(node_files, "_CONFIGLESS", str(node.dir / "run"))
+        monkeypatch.setattr(node_files, "_USUAL_PLACES", (str(node.dir),))
         node.write(f"{home}/slurm.conf", "NodeName=node1 Gres=gpu:2")
         node.write(f"{home}/gres.conf", "Name=gpu File=/dev/nvidia[2-3]")
         node.submit(1, [1])

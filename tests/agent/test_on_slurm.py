@@ -149,13 +149,12 @@ def test_with_the_prolog_gpus_are_mapped_while_the_controller_is_down(cluster, l
     assert page.run(job)["cluster"] == "lab"
 
 
-@pytest.mark.parametrize(("gres", "mapping"), [("gpu:a:2,gpu:b:2", "proven"), ("gpu:b:2,gpu:a:2", "unproven")])
-def test_slurm_counts_types_in_the_order_of_slurm_conf(gres, mapping):
+@pytest.mark.parametrize(("gres", "index"), [("gpu:a:2,gpu:b:2", "0"), ("gpu:b:2,gpu:a:2", "2")])
+def test_slurm_counts_types_in_the_order_of_slurm_conf(gres, index):
     gres_conf = "Name=gpu Type=a File=/dev/nvidia[0-1]\nName=gpu Type=b File=/dev/nvidia[2-3]"
     with SlurmLab(users=("ana", "monitor"), gres=gres, gres_conf=gres_conf) as lab:
         node = Node(lab, "node1")
         job = lab.sbatch("ana", "-w", "node1", "--gres=gpu:a:1", "--wrap=sleep 600")
         page = node.page(lambda page: page.run(job).get("restarts") == "0")
-        index = "IDX:0" if mapping == "proven" else "IDX:2"  # for /dev/nvidia0 both times
-        assert index in lab.run("scontrol", "--details", "show", "job", job).stdout
-        assert page.run(job)["mapping"] == mapping
+        assert f"IDX:{index}" in lab.run("scontrol", "--details", "show", "job", job).stdout
+        assert page.gpus(job) == {index: node.uuid(0)}

@@ -4,8 +4,9 @@ import os
 import pwd
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
-from jobwarden.agent import asker
+from jobwarden.agent import asker, poll_timer
 from jobwarden.agent.agent import Agent
 from jobwarden.agent.cgroup_jobs import CgroupJobs
 from jobwarden.config.agent import AgentConfig
@@ -47,16 +48,23 @@ class PaperGpus:
 
 class PaperScheduler:
     def __init__(self):
-        self.jobs, self.calls, self.down = {}, 0, False
+        self.jobs, self.down = {}, False
+        self.questions = []  # a raw id, or None for all of a node's jobs
+        self.answers_for_one_job = True
+
+    @property
+    def calls(self):
+        return len(self.questions)
 
     def cluster(self):
         return "lab"
 
-    def jobs_on(self, node):
-        self.calls += 1
+    def jobs_on(self, node, raw_id=None):
+        self.questions.append(raw_id)
         if self.down:
             raise SchedulerError("slurmctld is down")
-        return list(self.jobs.values())
+        jobs = [job for job in self.jobs.values() if any(part.node == node for part in job.nodes)]
+        return [job for job in jobs if raw_id in (None, job.raw_id) or not self.answers_for_one_job]
 
 
 class PaperNode:
@@ -67,6 +75,8 @@ class PaperNode:
         self._last_pid = _FIRST_PID
         monkeypatch.setattr(asker, "_SHORTEST_GAP", 0.001)
         monkeypatch.setattr(asker, "_LONGEST_BACK_OFF", 0.01)
+        self.phase = 0  # in place of the random share of an interval by which the agent's questions are put off
+        monkeypatch.setattr(poll_timer, "random", SimpleNamespace(random=lambda: self.phase))
         monkeypatch.setattr(os, "cpu_count", lambda: 8)
         monkeypatch.setattr(pwd, "getpwuid", lambda uid: _account({0: "root", UID: "ana"}[uid], uid))
         monkeypatch.setattr(pwd, "getpwnam", lambda name: _account(name, {"ana": UID}[name]))
@@ -93,10 +103,16 @@ class PaperNode:
         local = connect_node(config)
         self._jobs = CgroupJobs(config, local)
         self.agent = Agent(
-            config, jobs=self._jobs, gpus=self.gpus, scheduler=self.scheduler, facts=local, clock=self.clock
+            config,
+            jobs=self._jobs,
+            unmeasured=self._jobs.unmeasured,
+            gpus=self.gpus,
+            scheduler=self.scheduler,
+            facts=local,
+            clock=self.clock,
         )
         self.agent.tick()
-        until(self.agent._asker.tried.is_set)
+        self._wait_for_answers()
         return self.tick()
 
     def stop(self):
@@ -110,13 +126,12 @@ class PaperNode:
         for _ in range(count):
             self.clock.advance(1)
             self.agent.tick()
-            asked = self.agent._roster._next_poll == self.clock.monotonic() + self.agent._config.poll_interval
-            if asked:
-                self._wait_for_answer()
+            self._wait_for_answers()
         return Page(self.agent.scrape())
 
-    def _wait_for_answer(self):
-        until(lambda: self.agent._asker.problem if self.scheduler.down else self.agent._asker._answers)
+    def _wait_for_answers(self):
+        assert self.agent._asker.tried.wait(60)
+        until(lambda: self.scheduler.down or not self.agent._asker.problem)
 
     def allocate(self, jobid, gpus=(), *, shared=False, restarts=0, elapsed=0, state=State.RUNNING, **fields):
         here = Allocation("node1", 2, tuple(map(str, gpus)), shared)
@@ -159,6 +174,12 @@ class PaperNode:
         for name, text in files.items():
             self.write(f"proc/{pid}/{name}", text)
         self.write(f"cgroup/{cgroup}/cgroup.procs", f"{pid}\n")
+        return pid
+
+    def slurmd(self, *options, uid=0):
+        """Returns its pid."""
+        pid = self.spawn("system.slice/slurmd.service", uid=uid, title="\0".join(["/usr/sbin/slurmd", *options]))
+        self.write(f"proc/{pid}/comm", "slurmd\n")
         return pid
 
     def prolog(self, jobid, gpus="", visible=None, *, restarts=0, age=0):

@@ -1,15 +1,18 @@
 """The node agent: a tick drains the GPUs and follows the jobs, and a scrape shows the last tick."""
 
+import logging
 import os
 import threading
+from collections.abc import Callable, Set
 from pathlib import Path
 
-from jobwarden.agent.asker import Asker
+from jobwarden.agent.asker import Asker, Question
 from jobwarden.agent.exposition import render
 from jobwarden.agent.health import Health
 from jobwarden.agent.jobs import JobSource
 from jobwarden.agent.jobstats import JobstatsSeries
 from jobwarden.agent.node_gpus import NodeGpus
+from jobwarden.agent.poll_timer import PollTimer
 from jobwarden.agent.roster import Roster
 from jobwarden.agent.snapshot import JobSnapshot, Snapshot
 from jobwarden.agent.state import StateFile, new_epoch
@@ -20,6 +23,8 @@ from jobwarden.probes.gpus import GpuSource
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.schedulers.node import NodeFacts, PlainNode
 from jobwarden.system.clock import Clock, SystemClock
+
+log = logging.getLogger(__name__)
 
 _WAIT_FOR_FIRST_ANSWER = 3
 
@@ -37,17 +42,21 @@ class Agent:
         gpus: GpuSource,
         scheduler: Scheduler | None,
         facts: NodeFacts | None = None,
+        unmeasured: Callable[[], Set[str | None]] = set,
         clock: Clock | None = None,
     ) -> None:
+        """`unmeasured` gives the jobs that `jobs` has seen a trace of and cannot measure."""
         self._config, self._jobs, self._gpu_source = config, jobs, gpus
-        self._node, self._clock = config.node_name, clock or SystemClock()
-        self._facts = facts or PlainNode(config.gpu_numbering)
+        self._unmeasured, self._clock = unmeasured, clock or SystemClock()
+        self._facts = facts or PlainNode(config.gpu_numbering, config.node_name)
+        self.node = self._facts.name()
         self._state_file = StateFile(Path(config.state_dir), self._clock.boot(), config.gpu_numbering)
         saved = self._state_file.load()
         self._cluster = saved.cluster
-        self._roster = Roster(self._facts, self._clock, config.poll_interval, saved.runs)
+        timer = PollTimer(self._facts, config.poll_interval, self._clock.monotonic())
+        self._roster = Roster(self._facts, self._clock, timer, saved.runs)
         self._gpus = NodeGpus(self._facts, jobs)
-        self._asker = Asker(scheduler, self._node, jobs, self._clock, config.scheduler.cluster)
+        self._asker = Asker(scheduler, jobs, self._clock, config.scheduler.cluster or self._facts.cluster())
         self._jobstats = JobstatsSeries(user_labels=config.user_labels) if "jobstats" in config.compat else None
         self._health = Health()
         self._lock = threading.Lock()
@@ -73,8 +82,7 @@ class Agent:
             )
             for run in runs.values():
                 run.advance(self._gpus, now, now - self._ticked)
-            if self._roster.has_question(self._gpus.devices, now):
-                self._asker.ask({jobid for jobid, run in runs.items() if run.probe})
+            self._ask(now)
             if newly_used:
                 self._save()  # a stray process must not be forgotten in a crash
             self._ticked, self._page = now, None
@@ -96,7 +104,17 @@ class Agent:
         with self._lock:
             self._save()
 
+    def _ask(self, now: float) -> None:
+        unmeasured = self._unmeasured() if self._health.up["cgroup"] else {None}
+        question = self._roster.question(self._gpus.devices, unmeasured, now)
+        if question or not (self._cluster or self._asker.cluster):
+            with_processes = {jobid for jobid, run in self._roster.runs.items() if run.probe}
+            self._asker.ask(question or Question(), self.node, with_processes)
+
     def _follow_jobs(self, now: float) -> None:
+        if (name := self._facts.name()) != self.node:
+            log.info("this node is %s to the scheduler, not %s", name, self.node)
+            self.node = name
         try:
             self._roster.follow_processes(self._jobs.find(now), now)
             self._health.report("cgroup")
@@ -104,13 +122,12 @@ class Agent:
             self._health.report("cgroup", error)
         while answer := self._asker.take():
             self._roster.hear(answer, now)
-        if self._asker.tried.is_set():
-            self._health.report("scheduler", self._asker.problem)
+        self._health.report("scheduler", self._asker.problem)
         self._cluster = self._asker.cluster or self._cluster or self._facts.cluster() or ""
 
     def _snapshot(self) -> Snapshot:
         jobs = [
-            JobSnapshot(jobid, run.state.grant, run.reading(self._node, self._gpus))
+            JobSnapshot(jobid, run.state.grant, run.reading(self.node, self._gpus))
             for jobid, run in sorted(self._roster.runs.items())
         ]
         values: Values = {
@@ -118,7 +135,7 @@ class Agent:
             Signal.NODE_MEMORY: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         }
         values |= self._gpus.values(self._roster.states().values())
-        return Snapshot(self._cluster, self._node, jobs, self._gpus.devices, values, self._health.up)
+        return Snapshot(self._cluster, self.node, jobs, self._gpus.devices, values, self._health.up)
 
     def _save(self) -> bool:
         """Comes before every scrape's reply, so that a restart never resumes an epoch below what was served."""

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _ROOT_SEARCH_GAP = 60
 _WALKS_PER_TICK = 16
 _LONGEST_RETRY = 30
+_LONGEST_SET_UP = 10  # for which a cgroup is empty when its job starts or ends
 
 _Place = tuple[str, int]  # a directory and its inode, which a requeue changes
 
@@ -29,6 +30,7 @@ class CgroupJobs:
         self._next_root_search = 0.0
         self._jobs: dict[_Place, CgroupJob] = {}
         self._passed_over: dict[_Place, tuple[float, float]] = {}  # since when, and when to look again
+        self._unmeasured: dict[_Place, str | None] = {}
         self._by_name: dict[str, CgroupJob] = {}
 
     def find(self, now: float) -> Mapping[str, CgroupJob]:
@@ -40,12 +42,17 @@ class CgroupJobs:
         self._passed_over = {place: times for place, times in self._passed_over.items() if place in places}
         for place in places - self._jobs.keys():
             self._adopt(place, now)
+        self._unmeasured = {place: jobid for place, jobid in self._unmeasured.items() if place in self._passed_over}
         due = sorted((job for job in self._jobs.values() if job.next_walk <= now), key=lambda job: job.next_walk)
         for job in due[:_WALKS_PER_TICK]:
             job.walk(now)
         self._by_name = {os.path.basename(job.name): job for job in self._jobs.values()}
         # Of two cgroups with one id, the older is what a requeue left behind.
         return {job.jobid: job for job in sorted(self._jobs.values(), key=lambda job: job.born)}
+
+    def unmeasured(self) -> set[str | None]:
+        """The jobs of cgroups that have been passed over for a while. None stands for any whose id cannot be told."""
+        return set(self._unmeasured.values())
 
     def owner(self, pid: int) -> str | None:
         memberships = os.fsdecode(proc.read_file(f"{self._config.proc_root}/{pid}/cgroup")).replace("\n", "/\n")
@@ -89,9 +96,12 @@ class CgroupJobs:
             return
         self._passed_over[place] = since, now + min((now - since) / 4, _LONGEST_RETRY)
         directory, inode = place
-        if not pids_below(directory):
+        occupied, jobid = bool(pids_below(directory)), self._names.job_id(directory)
+        if now - since >= _LONGEST_SET_UP and (occupied or jobid):
+            self._unmeasured[place] = jobid
+        if not occupied:
             return
-        if not (jobid := self._names.job_id(directory)):
+        if not jobid:
             if retry - since < _LONGEST_RETRY <= now - since:
                 log.warning("cannot tell which job the cgroup %s belongs to", directory)
             return

@@ -5,7 +5,9 @@ import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
+from jobwarden.agent.poll_timer import search_interval
 from jobwarden.config.agent import AgentConfig
 from jobwarden.model.check import Check
 from jobwarden.model.metrics import Signal
@@ -19,6 +21,8 @@ _WATCH_GPUS_FOR = 3  # seconds
 
 
 def node_checks(config: AgentConfig, node: NodeScheduler, gpus: GpuSource) -> Iterator[Check]:
+    yield node.name_check()
+    yield node.load_check(search_interval(config.poll_interval, node.gpu_nodes()))
     yield from _cgroups(config.cgroup_root, node)
     yield from _gpus(config, node, gpus)
     yield _agent(config)
@@ -66,17 +70,22 @@ def _gpus(config: AgentConfig, node: NodeScheduler, source: GpuSource) -> Iterat
 
 
 def _mapping(config: AgentConfig, node: NodeScheduler, devices: list[Device]) -> Check:
-    name, proven = "GPU mapping", set(node.gpu_numbers(devices, shared=False).values())
-    if not (unproven := [device.uuid for device in devices if device.uuid not in proven]):
-        return Check(name, "ok", "the scheduler's number for each GPU is proven")
-    notes = (node.prolog_note(path.name) for path in Path(config.prolog_dir).glob("[0-9]*"))
-    if any(note and note.grant.uuids for note in notes):
-        return Check(name, "ok", "the prolog gives each job's GPUs by UUID")
-    detail = f"not proven for {listed(sorted(unproven))}, so jobs there are neither warned nor cancelled"
-    if problem := node.conf_problem():
-        detail += f" ({problem})"
-    fix = "set `gpu_numbering` to nvml, minor or a list of UUIDs, whichever the scheduler's numbers mean"
-    return Check(name, "warn" if len(unproven) < len(devices) else "fail", detail, fix)
+    name, numbering = "GPU mapping", node.numbering(devices, shared=False)
+    unproven = [device.uuid for device in devices if device.uuid not in numbering.uuids.values()]
+    # Before Slurm 25.11, the prolog has UUIDs for slices and none for whole cards.
+    notes = filter(None, (node.prolog_note(path.name) for path in Path(config.prolog_dir).glob("[0-9]*")))
+    named = tuple({uuid[:4] for note in notes for uuid in note.grant.uuids.values()} & {"GPU-", "MIG-"})
+    if left := [uuid for uuid in unproven if not uuid.startswith(named)]:
+        detail = f"not proven for {listed(sorted(left))}, so jobs there are neither warned nor cancelled"
+        status: Literal["warn", "fail"] = "warn" if len(left) < len(devices) else "fail"
+        return Check(name, status, f"{detail} ({numbering.cause})", numbering.fix)
+    shares = node.numbering(devices, shared=True)
+    if numbering.uuids and not shares.uuids:
+        detail = f"not proven for jobs that share a GPU, so they are neither warned nor cancelled ({shares.cause})"
+        return Check(name, "warn", detail, shares.fix)
+    if unproven:
+        return Check(name, "ok", f"the prolog gives the UUIDs of {listed(sorted(unproven))}")
+    return Check(name, "ok", "the scheduler's number for each GPU is proven")
 
 
 def _signals(source: GpuSource, devices: list[Device]) -> Check:

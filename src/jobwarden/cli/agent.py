@@ -46,15 +46,17 @@ def command(config_path: Path | None, listen: Address | None, state_dir: str | N
         agent.start()
         stack.callback(agent.close)
         server.start()
-        log.info("measuring the jobs of %s; /metrics is on port %d", config.node_name, server.port)
+        log.info("measuring the jobs of %s; /metrics is on port %d", agent.node, server.port)
         run_daemon(agent, server.reload_secrets)
 
 
 def _build(config: AgentConfig) -> Agent:
     node = connect_node(config)
+    jobs = CgroupJobs(config, node)
     return Agent(
         config,
-        jobs=CgroupJobs(config, node),
+        jobs=jobs,
+        unmeasured=jobs.unmeasured,
         gpus=ReleasableGpus(NvmlSource(), Path(config.state_dir), SystemClock().boot()),
         scheduler=connect(config.scheduler) if detect_kind(config.scheduler) else None,
         facts=node,

@@ -21,8 +21,8 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     listen: Address = Address(":9821")
     state_dir: str = "/var/lib/jobwarden-agent"
     scheduler: SchedulerConfig = SchedulerConfig()
-    node: str | None = None  # by default, the host's short name
-    poll_interval: Duration = Duration(60)  # between searches for jobs that hold GPUs here and have no cgroup
+    node: str | None = None  # by default, what the scheduler calls this host
+    poll_interval: Duration | None = None  # between searches for jobs with no cgroup
     gpu_numbering: GpuNumbering = "auto"
     compat: tuple[Literal["jobstats"], ...] = ()
     user_labels: bool = True
@@ -33,7 +33,7 @@ class AgentConfig(Section, frozen=True, kw_only=True):
     prolog_dir: str = "/run/jobwarden-prolog"
 
     def __post_init__(self) -> None:
-        if self.poll_interval < 1:
+        if self.poll_interval is not None and self.poll_interval < 1:
             raise ValueError("poll_interval must be at least 1s")
         if isinstance(uuids := self.gpu_numbering, tuple):
             if not uuids or not all(uuid.startswith(("GPU-", "MIG-")) for uuid in uuids):
@@ -46,4 +46,5 @@ class AgentConfig(Section, frozen=True, kw_only=True):
 
     @property
     def node_name(self) -> str:
+        """Until the scheduler's files or daemon give a better one."""
         return self.node or short_host(socket.gethostname())

@@ -9,4 +9,6 @@ from jobwarden.schedulers.slurm.node import SlurmNode
 
 def connect_node(config: AgentConfig) -> NodeScheduler:
     """With no scheduler's commands installed, Slurm's cgroups and prolog files still tell a lot."""
-    return LsfNode(config.gpu_numbering) if detect_kind(config.scheduler) == "lsf" else SlurmNode(config)
+    if detect_kind(config.scheduler) == "lsf":
+        return LsfNode(config.gpu_numbering, config.node_name)
+    return SlurmNode(config)

@@ -7,6 +7,10 @@ from typing import Protocol
 from msgspec import Struct
 
 from jobwarden.config.agent import GpuNumbering
+from jobwarden.model.check import Check
+
+SET_NUMBERING = "set `gpu_numbering` to nvml, minor or a list of UUIDs, whichever the scheduler's numbers mean"
+LIST_UUIDS = "set `gpu_numbering` to the UUIDs of the scheduler's numbers 0, 1, 2 and so on"
 
 
 class Gpu(Protocol):
@@ -18,6 +22,8 @@ class Gpu(Protocol):
     def index(self) -> int: ...
     @property
     def minor(self) -> int | None: ...
+    @property
+    def model(self) -> str: ...
     @property
     def card(self) -> str | None: ...
     @property
@@ -45,7 +51,16 @@ class PrologNote(Struct, frozen=True):
     written: float  # Unix seconds
 
 
+class Numbering(Struct, frozen=True):
+    uuids: dict[str, str]  # by each of the scheduler's numbers whose meaning is proven
+    cause: str  # why a GPU is not among them, for the admin
+    fix: str
+
+
 class NodeFacts(Protocol):
+    def name(self) -> str:
+        """The node's name in the scheduler. It can change once the scheduler's daemon has started."""
+
     def cluster(self) -> str | None: ...
 
     def prolog_note(self, jobid: str) -> PrologNote | None:
@@ -54,8 +69,11 @@ class NodeFacts(Protocol):
     def gpu_numbers(self, gpus: Sequence[Gpu], *, shared: bool) -> dict[str, str]:
         """The UUID for each of the scheduler's numbers whose meaning is proven."""
 
-    def conf_problem(self) -> str | None:
-        """Why the scheduler's files on this node say nothing of its GPUs."""
+    def contains_jobs(self) -> bool:
+        """Whether every job has a cgroup here from its start, even if it runs nothing here."""
+
+    def gpu_nodes(self) -> int | None:
+        """How many nodes of the cluster have GPUs, if that is known."""
 
 
 class CgroupNames(Protocol):
@@ -72,14 +90,23 @@ class CgroupNames(Protocol):
 
 
 class NodeScheduler(NodeFacts, CgroupNames, Protocol):
-    pass
+    def numbering(self, gpus: Sequence[Gpu], *, shared: bool) -> Numbering:
+        """`gpu_numbers`, with the reason for what it leaves out."""
+
+    def name_check(self) -> Check: ...
+
+    def load_check(self, search_interval: float) -> Check:
+        """What the agents' questions cost the scheduler, and how to lower that."""
 
 
 class PlainNode:
     """The `NodeFacts` of a node with no prolog and no scheduler's files to read."""
 
-    def __init__(self, numbering: GpuNumbering) -> None:
-        self._numbering = numbering
+    def __init__(self, numbering: GpuNumbering, name: str = "") -> None:
+        self._numbering, self._name = numbering, name
+
+    def name(self) -> str:
+        return self._name
 
     def cluster(self) -> str | None:
         return None
@@ -90,8 +117,11 @@ class PlainNode:
     def gpu_numbers(self, gpus: Sequence[Gpu], *, shared: bool) -> dict[str, str]:
         return card_numbers(gpus, self._numbering)
 
-    def conf_problem(self) -> str | None:
-        return None
+    def contains_jobs(self) -> bool:
+        return False
+
+    def gpu_nodes(self) -> int | None:
+        return 1
 
 
 def card_numbers(gpus: Sequence[Gpu], numbering: GpuNumbering) -> dict[str, str]:

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from jobwarden.schedulers.node import PlainNode, subdirectories
+from jobwarden.model.check import Check
+from jobwarden.schedulers.node import SET_NUMBERING, Gpu, Numbering, PlainNode, subdirectories
 
 _JOB_CGROUP = re.compile(r"job\.([0-9]+)(?:\[0\]|(\[[0-9]+\]))?\.[0-9]+\.[0-9]+")
 
@@ -19,6 +20,23 @@ class LsfNode(PlainNode):
 
     def cluster(self) -> str | None:
         return self._cluster
+
+    def gpu_nodes(self) -> int | None:
+        return None
+
+    def numbering(self, gpus: Sequence[Gpu], *, shared: bool) -> Numbering:
+        cause = "LSF may count cards by NVML's index or by device file, and its numbers identify no MIG slice"
+        return Numbering(self.gpu_numbers(gpus, shared=shared), cause, SET_NUMBERING)
+
+    def name_check(self) -> Check:
+        return Check("node name", "ok", self.name())
+
+    def load_check(self, search_interval: float) -> Check:
+        detail = (
+            f"bjobs is asked for this host's jobs when one starts, and every {search_interval:g}s while a GPU is free; "
+            "a longer `poll_interval` asks less often"
+        )
+        return Check("load on the scheduler", "ok", detail)
 
     def cgroup_roots(self, tree: str) -> list[str]:
         clusters = subdirectories(f"{tree}/lsf")

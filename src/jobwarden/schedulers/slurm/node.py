@@ -10,13 +10,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jobwarden.config.agent import AgentConfig
+from jobwarden.model.check import Check
 from jobwarden.model.hosts import short_host
-from jobwarden.schedulers.node import Gpu, PrologNote, card_numbers, subdirectories
-from jobwarden.schedulers.slurm.node_conf import NodeConf, read_node_conf
-from jobwarden.schedulers.slurm.node_gres import gres_numbers
+from jobwarden.schedulers.node import LIST_UUIDS, Gpu, Numbering, PrologNote, card_numbers, subdirectories
+from jobwarden.schedulers.slurm.node_checks import load_check, name_check
+from jobwarden.schedulers.slurm.node_conf import NodeConfReader
+from jobwarden.schedulers.slurm.node_gres import Version, gres_numbering
 from jobwarden.schedulers.slurm.node_prolog import read_prolog_note
+from jobwarden.system.commands import CommandError, run_command
 
-_CONF_LIFETIME = 30
+_VERSION_LIFETIME, _VERSION_TIMEOUT = 60, 5
 _V1_ROOT = re.compile(r"slurm(?:_(.+))?")
 _V2_ROOT = re.compile(r"(?:(.+)_)?slurmstepd\.scope")
 _JOB_CGROUP = re.compile(r"job_([0-9]+)|s[0-9A-HJKMNP-TV-Z]{13}")
@@ -27,31 +30,47 @@ _HELPER_TITLES = (b"slurmstepd:", b"sleep\x00100000000\x00")  # the second holds
 class SlurmNode:
     def __init__(self, config: AgentConfig) -> None:
         self._config = config
-        self._node = config.node_name
-        self._last_conf, self._conf_expires = NodeConf(), 0.0
+        self._conf = NodeConfReader(config).current
+        self._last_version: Version | None = None
+        self._version_expires = 0.0
+
+    def name(self) -> str:
+        return self._conf().name
 
     def cluster(self) -> str | None:
         return self._conf().cluster
 
+    def contains_jobs(self) -> bool:
+        return self._conf().contains_jobs
+
+    def gpu_nodes(self) -> int | None:
+        return self._conf().gpu_nodes
+
     def prolog_note(self, jobid: str) -> PrologNote | None:
-        note = read_prolog_note(Path(self._config.prolog_dir, jobid), self._node)
+        note = read_prolog_note(Path(self._config.prolog_dir, jobid), self.name())
         if note and self._conf().may_share:
             return replace(note, grant=replace(note.grant, gpus=None))  # the prolog cannot tell a shard from a GPU
         return note
 
     def gpu_numbers(self, gpus: Sequence[Gpu], *, shared: bool) -> dict[str, str]:
-        numbering = self._config.gpu_numbering
-        if numbering == "auto":
-            return gres_numbers(self._conf(), gpus, self._config.proc_root, shared=shared)
-        if isinstance(numbering, str) and any(gpu.card for gpu in gpus):
-            return {}  # Slurm counts slices, so its numbers are no longer those of cards
-        configured = sum(count for _, count in self._conf().gpu_counts)
-        if numbering == "nvml" and all(gpu.index < configured - 1 for gpu in gpus):
-            return {}  # a card has left the bus, and the indexes after it have shifted
-        return card_numbers(gpus, numbering)
+        return self.numbering(gpus, shared=shared).uuids
 
-    def conf_problem(self) -> str | None:
-        return self._conf().problem
+    def numbering(self, gpus: Sequence[Gpu], *, shared: bool) -> Numbering:
+        setting, fix = self._config.gpu_numbering, f"remove the setting, or {LIST_UUIDS}"
+        if setting == "auto":
+            return gres_numbering(self._conf(), gpus, self._config.proc_root, self._version, shared=shared)
+        if isinstance(setting, str) and any(gpu.card for gpu in gpus):
+            return Numbering({}, f"`gpu_numbering: {setting}` counts cards, but Slurm counts MIG slices too", fix)
+        configured = sum(count for _, count in self._conf().gpu_counts)
+        if setting == "nvml" and all(gpu.index < configured - 1 for gpu in gpus):
+            return Numbering({}, "a card has left the bus, so NVML's indexes have shifted", "repair the card")
+        return Numbering(card_numbers(gpus, setting), "`gpu_numbering` leaves it out", fix)
+
+    def name_check(self) -> Check:
+        return name_check(self._conf())
+
+    def load_check(self, search_interval: float) -> Check:
+        return load_check(self._conf(), self._config.prolog_dir, self._version(), search_interval)
 
     def cgroup_roots(self, tree: str) -> list[str]:
         tops = subdirectories(tree) + [top for home in self._container_homes(tree) for top in subdirectories(home)]
@@ -73,14 +92,19 @@ class SlurmNode:
     def is_helper(self, pid: int) -> bool:
         return self._root_title(pid).startswith(_HELPER_TITLES)
 
-    def _conf(self) -> NodeConf:
-        if time.monotonic() >= self._conf_expires:
-            self._last_conf, self._conf_expires = read_node_conf(self._node), time.monotonic() + _CONF_LIFETIME
-        return self._last_conf
+    def _version(self) -> Version | None:
+        """Of the Slurm that is installed here, which the controller is not asked for."""
+        if time.monotonic() >= self._version_expires:
+            self._last_version, self._version_expires = None, time.monotonic() + _VERSION_LIFETIME
+            with contextlib.suppress(CommandError):
+                said = run_command(("scontrol", "--version"), timeout=_VERSION_TIMEOUT).stdout
+                if match := re.match(rb"slurm\S* ([0-9]+)\.([0-9]+)\.([0-9]+)", said):
+                    self._last_version = tuple(map(int, match.groups()))
+        return self._last_version
 
     def _is_ours(self, pattern: re.Pattern[str], name: str) -> bool:
         match = pattern.fullmatch(name)
-        return bool(match and (not match[1] or short_host(match[1]) == short_host(self._node)))
+        return bool(match and (not match[1] or short_host(match[1]) == short_host(self.name())))
 
     def _container_homes(self, tree: str) -> list[str]:
         """In a container, slurmd builds its scope beside pid 1's cgroup."""

@@ -1,35 +1,67 @@
-"""What slurm.conf and gres.conf say of one node's GPUs."""
+"""What slurmd's options, slurm.conf and gres.conf say of this node."""
 
-import glob
 import os
 import re
-import shutil
-from collections.abc import Iterator
+import socket
+import time
 from pathlib import Path
 
 from msgspec import Struct
 
-from jobwarden.model.hosts import expand_hosts
+from jobwarden.config.agent import AgentConfig
+from jobwarden.model.hosts import expand_hosts, short_host
+from jobwarden.schedulers.slurm.node_files import (
+    Line,
+    find_slurm_conf,
+    has_plugin,
+    lists_host,
+    parse_line,
+    read_lines,
+    setting,
+)
+from jobwarden.schedulers.slurm.node_name import node_name
+from jobwarden.schedulers.slurm.node_slurmd import Slurmd, find_slurmds, read_slurmd
 
-_CONFIGLESS = "/run/slurm/conf"  # exists only where slurmd fetches its files, and then it reads no others
-_USUAL_PLACES = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc")
-_ALIASES = {"files": "file", "link": "links"}
-_DEEPEST_INCLUDE = 5
+_LIFETIME = 30
 _SHARED_GRES = ("shard", "mps")
+_CONTAINING_FLAGS = {"contain", "runinjob", "x11"}
 
-Line = dict[str, str]  # keys in lower case
 
-
-class NodeConf(Struct, frozen=True):
-    cluster: str | None = None
-    gres: str | None = None  # the node's `Gres=` in slurm.conf; None where the node is not listed
+class NodeConf(Struct, frozen=True, kw_only=True):
+    name: str
+    directory: Path | None = None  # slurm.conf's
+    lines: list[Line] = []  # of slurm.conf; none unless all of it can be read
+    dynamic: bool = False
+    gres: str | None = None  # the node's `Gres=`; None where the node is not listed
     gres_lines: list[Line] | None = None  # those of gres.conf that apply to the node; None where it cannot be read
     gres_hidden: bool = False  # there is a gres.conf, and it may give any order
     problem: str | None = None  # for the admin
 
     @property
+    def cluster(self) -> str | None:
+        return setting(self.lines, "clustername").lower() or None
+
+    @property
+    def contains_jobs(self) -> bool:
+        """Whether Slurm makes a job's cgroup on each of its nodes as soon as it is allocated."""
+        flags = setting(self.lines, "prologflags").lower().split(",")
+        return not _CONTAINING_FLAGS.isdisjoint(flags) and "cgroup" in (
+            setting(self.lines, "proctracktype") or "cgroup"
+        )
+
+    @property
+    def gpu_nodes(self) -> int | None:
+        """How many nodes have GPUs. None where slurm.conf may not list them all."""
+        if self.gres is None or self.dynamic:
+            return None
+        try:
+            return sum(len(expand_hosts(names)) for names, gres in _nodes(self.lines) if "gpu" in gres)
+        except ValueError:
+            return None
+
+    @property
     def gpu_counts(self) -> list[tuple[str, int]]:
-        """Type and count of each kind of GPU that slurm.conf gives the node, in its order."""
+        """Type and count of each kind of GPU that the node is given, in the order written."""
         entries = re.findall(
             r"(?:^|,)gpu(?::(?![0-9]+(?:[,(]|$))([^:,]+))?(?::([0-9]{1,6}))?(?=[,(]|$)", self.gres or ""
         )
@@ -48,60 +80,78 @@ class NodeConf(Struct, frozen=True):
     def lines_named(self, *names: str) -> list[Line]:
         return [line for line in self.gres_lines or () if line.get("name", "").lower() in names]
 
-
-def read_node_conf(node: str) -> NodeConf:
-    """No part of a file counts unless all of it can be read."""
-    if (path := _find_slurm_conf()) is None:
-        return NodeConf(problem="slurm.conf was not found, and SLURM_CONF does not name it")
-    lines, problem = _lines_for(path, node)
-    cluster = gres = default = None
-    for line in lines or ():
-        cluster = line.get("clustername", "").lower() or cluster
-        if line.get("nodename", "").upper() == "DEFAULT":
-            default = line.get("gres", default)
-        elif "nodename" in line:
-            gres = line.get("gres", default) or ""
-    if gres is None:
-        problem = problem or f"{path} does not list {node}"
-    gres_path = path.with_name("gres.conf")
-    gres_lines, gres_problem = _lines_for(gres_path, node)
-    hidden = gres_lines is None and os.path.lexists(gres_path)
-    return NodeConf(cluster, gres, gres_lines, hidden, problem or gres_problem)
+    def can_detect(self, method: str) -> bool:
+        """A Slurm that lacks the plugin ignores AutoDetect. fake_gpus.conf is Slurm's own stand-in for any plugin."""
+        faked = bool(self.directory and os.path.exists(self.directory / "fake_gpus.conf"))
+        return faked or has_plugin(f"gpu_{method}", setting(self.lines, "plugindir"))
 
 
-def _find_slurm_conf() -> Path | None:
-    if os.path.exists(named := os.environ.get("SLURM_CONF", "")):
-        return Path(named)
-    if os.path.lexists(_CONFIGLESS):
-        return Path(_CONFIGLESS, "slurm.conf")
-    squeue = shutil.which("squeue")
-    own_prefix = [f"{Path(squeue).resolve().parent.parent}/etc"] if squeue else []  # as in a build from source
-    paths = (Path(place, "slurm.conf") for place in (*own_prefix, *_USUAL_PLACES))
-    return next(filter(os.path.exists, paths), None)
+class NodeConfReader:
+    """Reads again every half minute, since the agent may start before slurmd, and the files may change."""
+
+    def __init__(self, config: AgentConfig) -> None:
+        self._config = config
+        self._conf, self._expires = NodeConf(name=config.node_name), 0.0
+        self._pid, self._slurmd = 0, Slurmd()  # the options outlast a restart of slurmd
+
+    def current(self) -> NodeConf:
+        if time.monotonic() >= self._expires:
+            self._follow_slurmd()
+            self._conf, self._expires = self._read(self._slurmd), time.monotonic() + _LIFETIME
+        return self._conf
+
+    def _follow_slurmd(self) -> None:
+        if read_slurmd(self._config.proc_root, self._pid) == self._slurmd:
+            return
+        found = find_slurmds(self._config.proc_root)
+        if len(set(found.values())) > 1:  # several nodes on one host
+            own = short_host(self._conf.name)
+            found = {pid: one for pid, one in found.items() if short_host(one.name or socket.gethostname()) == own}
+        if len(set(found.values())) == 1:
+            self._pid, self._slurmd = min(found.items())
+
+    def _read(self, slurmd: Slurmd) -> NodeConf:
+        path = Path(slurmd.conf_file) if slurmd.conf_file and os.path.isabs(slurmd.conf_file) else find_slurm_conf()
+        lines, problem = _read_lines(path) if path else (None, "slurm.conf was not found, and SLURM_CONF is not set")
+        name = self._config.node or node_name(slurmd, lines or []) or self._conf.name
+        if path is None:
+            return NodeConf(name=name, problem=problem)
+        try:
+            listed = [gres for names, gres in _nodes(lines or []) if lists_host(names, name)]
+        except ValueError as error:
+            listed, problem = [], f"cannot read {path}: {error}"
+        gres = parse_line(slurmd.dynamic_conf).get("gres", "") if slurmd.dynamic else listed[-1] if listed else None
+        if gres is None:
+            problem = problem or f"{path} does not list {name}"
+        gres_path = path.with_name("gres.conf")
+        gres_lines, gres_problem = _read_lines(gres_path, name)
+        return NodeConf(
+            name=name,
+            directory=path.parent,
+            lines=lines or [],
+            dynamic=slurmd.dynamic,
+            gres=gres,
+            gres_lines=gres_lines,
+            gres_hidden=gres_lines is None and os.path.lexists(gres_path),
+            problem=problem or gres_problem,
+        )
 
 
-def _lines_for(path: Path, node: str) -> tuple[list[Line] | None, str | None]:
-    """The lines, or why there are none."""
+def _read_lines(path: Path, node: str | None = None) -> tuple[list[Line] | None, str | None]:
+    """The lines, or why there are none. With `node`, other nodes' lines are left out."""
     try:
-        return [line for line in _parse(path, _DEEPEST_INCLUDE) if _names(line.get("nodename", "DEFAULT"), node)], None
+        lines = read_lines(path)
+        return [line for line in lines if not node or lists_host(line.get("nodename", node), node)], None
     except (OSError, ValueError) as error:
         return None, f"cannot read {path}: {error}"
 
 
-def _names(hostlist: str, node: str) -> bool:
-    # The test of prefixes spares a large site's every other host list from being expanded.
-    may_match = any(map(node.startswith, re.findall(r"(?:^|,)([^\[,]*)", hostlist)))
-    return hostlist.upper() == "DEFAULT" or (may_match and node in expand_hosts(hostlist))
-
-
-def _parse(path: Path, depth: int) -> Iterator[Line]:
-    text = re.sub(r"(?<!\\)#.*", "", path.read_text(errors="replace"))
-    for line in re.sub(r"\\[ \t]*\n", "", text).splitlines():
-        if include := re.fullmatch(r"\s*include\s+(\S+)\s*", line, re.IGNORECASE):
-            files = sorted(glob.glob(str(path.parent / include[1])))
-            if not depth or not (files or "*" in include[1]):
-                raise ValueError(f"cannot follow {line}")
-            for file in files:
-                yield from _parse(Path(file), depth - 1)
-        elif pairs := re.findall(r'(\w+)\s*=\s*("[^"]*"|\S*)', line):
-            yield {_ALIASES.get(key.lower(), key.lower()): value.strip('"') for key, value in pairs}
+def _nodes(lines: list[Line]) -> list[tuple[str, str]]:
+    """The host list and `Gres=` of each NodeName line."""
+    nodes, default = [], ""
+    for line in lines:
+        if line.get("nodename", "").upper() == "DEFAULT":
+            default = line.get("gres", default)
+        elif "nodename" in line:
+            nodes.append((line["nodename"], line.get("gres", default)))
+    return nodes

@@ -1,37 +1,62 @@
-"""Which device each GRES index means. Where Slurm could count in two ways, both must agree."""
+"""Which device each GRES index means. Where slurmd could have counted in several ways, all must agree.
+
+The orders are those of `_merge_config` in Slurm's gres.c, and of `_merge_system_gres_conf` in gres_gpu.c.
+"""
 
 import re
-from collections.abc import Sequence
-from itertools import groupby
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from jobwarden.model.hosts import expand_hosts
-from jobwarden.schedulers.node import Gpu
-from jobwarden.schedulers.slurm.node_conf import Line, NodeConf
+from jobwarden.schedulers.node import LIST_UUIDS, SET_NUMBERING, Gpu, Numbering
+from jobwarden.schedulers.slurm.node_conf import NodeConf
+from jobwarden.schedulers.slurm.node_files import Line
 
+Version = tuple[int, ...]
 _Files = tuple[str, ...]  # the device files of one GPU: one for a card, three for a slice
+_Order = list[Gpu | None]  # None for a number that is not proven
+
+_SLICES_COME_LAST = (23, 2, 7)
+_USE_PROLOG = f"install deploy/slurm/jobwarden-prolog and run a job on a slice, or {LIST_UUIDS}"
+_FILES_DIFFER = "the GPUs' types or counts differ between slurm.conf and gres.conf", "make them agree"
 
 
-def gres_numbers(conf: NodeConf, gpus: Sequence[Gpu], proc_root: str, *, shared: bool) -> dict[str, str]:
-    if conf.gres_hidden:
-        return {}
+class _Entry(NamedTuple):
+    """One GPU that gres.conf gives files for."""
+
+    files: _Files
+    kind: str
+    has_links: bool
+
+
+class _UnprovenError(Exception):
+    """Its arguments are the cause and the fix."""
+
+
+def gres_numbering(
+    conf: NodeConf, gpus: Sequence[Gpu], proc_root: str, version: Callable[[], Version | None], *, shared: bool
+) -> Numbering:
     try:
-        listed = [files for line in conf.lines_named("gpu") for files in _devices(line)]
-        split = [files for line in conf.shared_lines for files in _devices(line)]
-    except ValueError:
-        return {}
-    if shared and split and split != listed:
-        return {}  # shards are numbered among the GPUs that carry them
-    detection = _detection(conf)
-    if listed and detection == "off":
-        known = _as_written(conf, listed, gpus, proc_root)
-    elif any(gpu.card for gpu in gpus):
-        known = []  # only the prolog's UUIDs tell detected slices apart
-    elif detection == "off" and len(conf.gpu_counts) > 1:
-        known = []  # slurmd counts type by type, and no gres.conf says which cards are of which
-    else:
-        known = _as_detected(conf, listed, gpus, by_bus=detection == "nvml" and not listed)
-    return {str(number): gpu.uuid for number, gpu in enumerate(known) if gpu}
+        if conf.gres_hidden:
+            raise _UnprovenError(conf.problem, "let the agent's user read gres.conf and all that it includes")
+        capabilities = _mig_capabilities(proc_root) if any(gpu.card for gpu in gpus) else {}
+        entries = _entries(conf.lines_named("gpu"))
+        cause, fix = "gres.conf does not give its device files", "list it there, unless Slurm is not to use it"
+        if entries and _detection(conf) == "off":
+            known = _as_written(conf, entries, _by_files(gpus, capabilities))
+            files = {entry.files for entry in entries}
+        else:
+            known = _as_detected(conf, entries, gpus, version)
+            files = {_files_of(gpu, capabilities) if gpu else () for gpu in known}
+            if None in known:
+                cause, fix = "only the prolog tells which MIG slice a job has", _USE_PROLOG
+        if shared and (split := {entry.files for entry in _entries(conf.shared_lines)}) and split != files:
+            raise _UnprovenError("shards or MPS are on only some GPUs", f"put them on all, or {LIST_UUIDS}")
+    except _UnprovenError as error:
+        return Numbering({}, *error.args)
+    return Numbering({str(number): gpu.uuid for number, gpu in enumerate(known) if gpu}, cause, fix)
 
 
 def _detection(conf: NodeConf) -> str:
@@ -42,7 +67,14 @@ def _detection(conf: NodeConf) -> str:
     return lines[-1]["autodetect"].lower() if lines else "off"
 
 
-def _devices(line: Line) -> list[_Files]:
+def _entries(lines: list[Line]) -> list[_Entry]:
+    try:
+        return [_Entry(files, line.get("type", "").lower(), "links" in line) for line in lines for files in _gpus(line)]
+    except ValueError as error:
+        raise _UnprovenError(f"gres.conf has a file name that cannot be read: {error}", SET_NUMBERING) from error
+
+
+def _gpus(line: Line) -> list[_Files]:
     if "multiplefiles" in line:
         return [tuple(_expand(line["multiplefiles"]))]
     return [(file,) for file in _expand(line["file"])] if "file" in line else []
@@ -53,33 +85,132 @@ def _expand(paths: str) -> list[str]:
     return [name.replace("_._", "/") for name in expand_hosts(paths.replace("/", "_._"))]
 
 
-def _as_written(conf: NodeConf, listed: list[_Files], gpus: Sequence[Gpu], proc_root: str) -> list[Gpu | None]:
-    """Depending on its version, slurmd keeps the order written, or sorts by file, by Links or by slurm.conf's types."""
-    lines = conf.lines_named("gpu")
-    by_file = [[int(digits) for digits in re.findall(r"[0-9]{1,9}", "".join(files))] for files in listed]
-    by_link = [line["links"].partition("-1")[0].count(",") for line in lines if "links" in line]
-    kinds = [line.get("type", "").lower() for line in lines for _ in _devices(line)]
-    by_kind = [(kind, len(list(same))) for kind, same in groupby(kinds)]
-    if by_file != sorted(by_file) or len(set(listed)) < len(listed):
-        return []
-    if by_link != sorted(by_link) or len(by_link) not in (0, len(lines)):
-        return []
-    if len(by_kind) > 1 and by_kind != conf.gpu_counts:
-        return []
-    capabilities = _mig_capabilities(proc_root) if any(gpu.card for gpu in gpus) else {}
-    by_files = {frozenset(_files_of(gpu, capabilities)): gpu for gpu in gpus}
-    return [by_files.get(frozenset(files)) for files in listed]
+def _counts(conf: NodeConf) -> Counter[str]:
+    """By type, in the order of slurm.conf."""
+    return Counter(kind for kind, count in conf.gpu_counts for _ in range(count))
 
 
-def _as_detected(conf: NodeConf, listed: list[_Files], gpus: Sequence[Gpu], *, by_bus: bool) -> list[Gpu | None]:
-    """NVML's order, provided that none is left out. Only AutoDetect=nvml by itself is known to follow it."""
-    ordered = sorted(gpus, key=lambda gpu: gpu.index)
-    configured = sum(count for _, count in conf.gpu_counts) if conf.gres is not None else len(listed)
-    if [gpu.index for gpu in ordered] != list(range(configured)):
-        return []
-    if listed and sorted(listed) != sorted(_files_of(gpu, {}) for gpu in gpus):
-        return []
-    return list(ordered) if by_bus or all(gpu.index == gpu.minor for gpu in gpus) else []
+def _as_written(conf: NodeConf, entries: list[_Entry], by_files: dict[frozenset[str], Gpu]) -> _Order:
+    """Without detection, slurmd takes the types in slurm.conf's order, and each type's lines as they are written."""
+    if len({entry.files for entry in entries}) < len(entries):
+        raise _UnprovenError("gres.conf lists a device twice", "list each once")
+    if len({entry.kind for entry in entries}) > 1:
+        entries = _taken(conf, entries)
+        if len(entries) < _counts(conf).total():
+            raise _UnprovenError(*_FILES_DIFFER)
+    return [by_files.get(frozenset(entry.files)) for entry in entries]
+
+
+def _taken(conf: NodeConf, entries: list[_Entry]) -> list[_Entry]:
+    """The entries that slurm.conf's counts select, in their order. A count with no type strips the entries' types."""
+    counts = _counts(conf)
+    if not counts:
+        raise _UnprovenError(conf.problem or f"Slurm gives {conf.name} no GPU", f"set `node`, or {SET_NUMBERING}")
+    if "" not in counts:
+        return [one for kind in counts for one in [entry for entry in entries if entry.kind == kind][: counts[kind]]]
+    if len(counts) > 1:
+        raise _UnprovenError("slurm.conf gives a type to only some of the GPUs", "give each a type")
+    return [entry._replace(kind="") for entry in entries[: counts[""]]]
+
+
+def _as_detected(
+    conf: NodeConf, entries: list[_Entry], gpus: Sequence[Gpu], version: Callable[[], Version | None]
+) -> _Order:
+    detection = _detection(conf)
+    if any(gpu.card for gpu in gpus):
+        if detection != "nvml" or entries:
+            raise _UnprovenError("the node has MIG slices, and gres.conf is not AutoDetect=nvml alone", _USE_PROLOG)
+        _require_all(conf, gpus)
+        return _beside_slices(gpus, version())
+    cards, undetected = _cards_in_use(conf, entries, gpus)
+    by_minor: _Order = [*sorted(cards, key=_minor)]
+    by_bus: _Order = [*sorted(set(cards) - undetected, key=lambda card: card.index), *sorted(undetected, key=_minor)]
+    if conf.gres is None:
+        orders, cause, fix = [by_bus, by_minor], conf.problem, f"set `node`, or {SET_NUMBERING}"
+    elif detection not in ("nvml", "nvidia"):
+        if not entries and len(_counts(conf)) > 1:
+            raise _UnprovenError("no gres.conf says which cards are of which type", SET_NUMBERING)
+        orders, cause, fix = [by_bus, by_minor], "gres.conf does not give the order of the cards", SET_NUMBERING
+    else:
+        orders = [by_bus if detection == "nvml" else by_minor]
+        if not entries or conf.can_detect(detection):  # with no files and no plugin, the node would have no GPUs
+            return orders[0]
+        cause = f"gres.conf has AutoDetect={detection}, but Slurm's plugin gpu_{detection}.so was not found"
+        fix = "name its directory as PluginDir in slurm.conf; or, if Slurm was built without it, remove AutoDetect"
+    if entries:
+        orders.append(_as_written(conf, entries, _by_files(gpus, {})))
+    if any(order != orders[0] for order in orders):
+        raise _UnprovenError(cause, fix)
+    return orders[0]
+
+
+def _cards_in_use(conf: NodeConf, entries: list[_Entry], gpus: Sequence[Gpu]) -> tuple[list[Gpu], set[Gpu]]:
+    """The cards that Slurm counts, and those of them whose line it cannot match with a detected card."""
+    if not entries:
+        _require_all(conf, gpus)
+        return list(gpus), set()
+    by_files = _by_files(gpus, {})
+    taken = entries if conf.gres is None else _taken(conf, entries)
+    lines = {card: entry for entry in taken if (card := by_files.get(frozenset(entry.files)))}
+    if len(lines) < len(taken):
+        raise _UnprovenError("gres.conf lists a device twice, or one that NVML does not show", "list each card once")
+    kinds = _detected_kinds(gpus, list(_counts(conf).elements()) or [entry.kind for entry in taken])
+    undetected = {card for card, entry in lines.items() if entry.kind and entry.kind != kinds.get(card)}
+    if any(lines[card].has_links for card in undetected):
+        raise _UnprovenError("a line of gres.conf has Links and a Type that is not its card's", SET_NUMBERING)
+    if len(taken) >= _counts(conf).total():
+        return list(lines), undetected
+    if undetected:
+        raise _UnprovenError(*_FILES_DIFFER)
+    _require_all(conf, gpus)  # detected cards make up the number
+    return list(gpus), set()
+
+
+def _detected_kinds(cards: Sequence[Gpu], kinds: list[str]) -> dict[Gpu, str]:
+    """slurmd hands out the configured types by model, longest name first, without regard to the lines' files."""
+    models = {card: card.model.lower().replace(" ", "_") for card in cards}
+    unused, given = sorted(kinds, key=lambda kind: (-len(kind), kind)), dict(models)
+    for card in sorted(cards, key=lambda card: (-len(models[card]), models[card], _minor(card))):
+        if kind := next((kind for kind in unused if kind and kind in models[card]), None):
+            unused.remove(kind)
+            given[card] = kind
+    return given
+
+
+def _require_all(conf: NodeConf, gpus: Sequence[Gpu]) -> None:
+    """Of more GPUs than it needs, slurmd picks some, and the later ones move up."""
+    if conf.gres is None:
+        raise _UnprovenError(conf.problem, f"set `node`, or {SET_NUMBERING}")
+    given = _counts(conf).total() or (len(gpus) if conf.dynamic else 0)  # with -Z and no count, 26.05 takes all
+    if given != len(gpus):
+        cause = f"Slurm gives {conf.name} {given} GPUs, and NVML shows {len(gpus)}"
+        raise _UnprovenError(cause, f"make the two agree, or {LIST_UUIDS}")
+    indexes = {gpu.index for gpu in gpus}
+    if indexes != set(range(len(indexes))) or any(gpu.minor is None for gpu in gpus):
+        raise _UnprovenError("NVML does not show every card", "repair the card, or give each card in MIG mode a slice")
+
+
+def _beside_slices(gpus: Sequence[Gpu], version: Version | None) -> _Order:
+    """The places of the whole cards. Old versions sort a card's Nth slice as if it were the card with index N."""
+    if version is None:
+        raise _UnprovenError("the order of cards and slices depends on Slurm's version", "put scontrol on PATH")
+    places: list[tuple[float, int, Gpu | None]] = []
+    slices: Counter[str] = Counter()
+    for gpu in gpus:
+        if gpu.card is None:
+            places.append((gpu.index, _minor(gpu), gpu))
+        else:
+            places.append((float("inf") if version >= _SLICES_COME_LAST else slices[gpu.card], _minor(gpu), None))
+            slices[gpu.card] += 1
+    return [card for *_, card in sorted(places, key=lambda place: place[:2])]
+
+
+def _minor(gpu: Gpu) -> int:
+    return gpu.minor or 0
+
+
+def _by_files(gpus: Sequence[Gpu], capabilities: dict[str, str]) -> dict[frozenset[str], Gpu]:
+    return {frozenset(_files_of(gpu, capabilities)): gpu for gpu in gpus}
 
 
 def _files_of(gpu: Gpu, capabilities: dict[str, str]) -> _Files:
