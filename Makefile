@@ -3,16 +3,19 @@ BIN := .venv/bin
 READY := .venv/.ready
 ANSIBLE := build/ansible
 ARCH ?= $(shell uname -m)
+# Tests on a cluster mostly wait, so more of them run at once than there are cores.
+LABS ?= 6
 
 .PHONY: bench demo test soak lint lint-ansible bundle test-vm
 demo: $(READY)
 	@$(BIN)/jobwarden demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto -m "not cluster"
+	$(BIN)/pytest --numprocesses=$(LABS) -m cluster
 
 soak: $(READY)
-	SOAK=1 $(BIN)/pytest tests/faults
+	SOAK=1 $(BIN)/pytest --numprocesses=$(LABS) tests/faults
 	$(BIN)/python -m tests.policy.simulation 5000
 
 lint: $(READY)

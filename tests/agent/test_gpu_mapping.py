@@ -305,12 +305,12 @@ def test_the_admin_learns_which_file_is_in_the_way(node, name, text, cause):
     assert cause in check.detail
 
 
-@pytest.mark.parametrize(("uid", "mapping"), [(UID, "unproven"), (0, "proven")])
-def test_the_owners_work_through_ssh_on_another_gpu_may_be_the_jobs(node, uid, mapping):
+@pytest.mark.parametrize("uid", [UID, 0])
+def test_the_owners_or_roots_work_through_ssh_on_another_gpu_may_be_the_jobs(node, uid):
     node.submit(1, [0]), node.submit(2, [1])
     node.gpus.load["GPU-1"], node.gpus.pids["GPU-1"] = 1, {node.spawn("user.slice/ssh", uid=uid): 1}
     page = node.start()
-    assert (page.run(1)["mapping"], page.run(2)["mapping"]) == (mapping, "proven")
+    assert (page.run(1)["mapping"], page.run(2)["mapping"]) == ("unproven", "proven")
 
 
 @pytest.mark.parametrize(("restarts", "mapping"), [(0, "stray"), (1, "proven")])

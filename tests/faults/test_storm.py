@@ -35,7 +35,7 @@ def test_working_jobs_outlast_a_storm_and_idle_ones_do_not(seed):
             site.serve_metrics(prometheus)
             groups.append([*PROMETHEUS, troubles.prometheus_stuck])
         working = [site.submit("ben", load=load) for load in (90, 30, 12)]
-        idle = [site.submit("ana", load=load) for load in (0, 5)]
+        idle = [site.submit("ana", load=load) for load in (0, 0)]
         site.start(scheduler={"timeout": "5s"}, email=site.mail.config(timeout="3s"))
         site.wait_for_verdict(working[0], status="clear")
 

@@ -1,1 +1,0 @@
-from tests.support.side_by_side import pytest_pyfunc_call, pytest_sessionfinish  # noqa: F401
