@@ -43,6 +43,8 @@ email:
 #  wasted_gpu_hours: 24
 #  admin_summary: true
 
+#trusted_hardware: [mig]    # let a MIG slice's profiling counters cancel its job (docs/gpus.md)
+
 limits:
   cancels_per_hour: 20      # the tasks of one array count once
 

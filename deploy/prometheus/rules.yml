@@ -50,6 +50,16 @@ groups:
         annotations:
           summary: "The evaluator has no proven reading of {{ $value | humanizePercentage }} of the allocated GPUs of {{ $labels.cluster }}."
 
+      - alert: JobwardenGpusUnenforceable
+        expr: |
+          jobwarden_evaluator_unenforceable_gpus{reason!~"not_covered|exempt|just_started"}
+            > ignoring (reason) group_left 0.05 * jobwarden_evaluator_allocated_gpus
+          or jobwarden_evaluator_unenforceable_gpus{reason=~"cancel_failed|not_confirmed|owner_unreachable"} > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} GPU(s) of {{ $labels.cluster }} cannot be enforced: {{ $labels.reason }}. Run jobwarden status."
+
       - alert: JobwardenEvaluatorDown
         expr: up{job="jobwarden-evaluator"} == 0
         for: 5m
@@ -72,7 +82,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "The cycles of {{ $labels.cluster }} take over a minute, which can keep jobs from being cancelled."
+          summary: "The cycles of {{ $labels.cluster }} take over a minute, so warnings and cancellations come late."
 
       - alert: JobwardenSourceFailing
         expr: jobwarden_evaluator_source_up{source!="mail"} == 0
@@ -90,6 +100,7 @@ groups:
 
       - alert: JobwardenCancellingOnHold
         expr: jobwarden_evaluator_hold == 1
+        for: 15m
         labels: {severity: warning}
         annotations:
           summary: "Many jobs of {{ $labels.cluster }} went quiet together, so nothing is warned or cancelled. Look for an outage."

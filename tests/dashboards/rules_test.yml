@@ -101,7 +101,7 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: sick, severity: warning}
             exp_annotations:
-              summary: The cycles of sick take over a minute, which can keep jobs from being cancelled.
+              summary: The cycles of sick take over a minute, so warnings and cancellations come late.
       - alertname: JobwardenMailFailing
         eval_time: 35m
         exp_alerts:
@@ -123,3 +123,22 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: sick, severity: warning}
             exp_annotations: {summary: The evaluator has no proven reading of 50% of the allocated GPUs of sick.}
+
+  - name: many GPUs with old readings, a few unproven, many exempt, and one whose owner cannot be mailed
+    interval: 1m
+    input_series:
+      - {series: 'jobwarden_evaluator_allocated_gpus{cluster="c"}', values: 100x70}
+      - {series: 'jobwarden_evaluator_unenforceable_gpus{cluster="c",reason="old_readings"}', values: 20x70}
+      - {series: 'jobwarden_evaluator_unenforceable_gpus{cluster="c",reason="unproven_mapping"}', values: 4x70}
+      - {series: 'jobwarden_evaluator_unenforceable_gpus{cluster="c",reason="exempt"}', values: 40x70}
+      - {series: 'jobwarden_evaluator_unenforceable_gpus{cluster="c",reason="owner_unreachable"}', values: 1x70}
+      - {series: 'jobwarden_evaluator_unenforceable_gpus{cluster="c",reason="cancel_failed"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: JobwardenGpusUnenforceable, eval_time: 50m}
+      - alertname: JobwardenGpusUnenforceable
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {cluster: c, reason: old_readings, severity: warning}
+            exp_annotations: {summary: "20 GPU(s) of c cannot be enforced: old_readings. Run jobwarden status."}
+          - exp_labels: {cluster: c, reason: owner_unreachable, severity: warning}
+            exp_annotations: {summary: "1 GPU(s) of c cannot be enforced: owner_unreachable. Run jobwarden status."}

@@ -30,6 +30,25 @@ def test_each_slice_gets_its_own_verdict_and_one_of_an_a100_gets_none():
         assert (gpu["gpu"], gpu["utilization"]) == (slices[2], None)
 
 
+@pytest.mark.parametrize("trusted", [[], ["mig"]])
+def test_a_slice_with_a_process_that_reads_zero_is_cancelled_only_on_trusted_hardware(trusted):
+    with SlurmSite() as site:
+        gpus = site.gpus["node1"]
+        gpus.set(0, model="NVIDIA H100 80GB HBM3", gpm=True)
+        slices = gpus.partition(0, ["3g.40gb", "3g.40gb"])
+        site.agents["node1"].configure(gpu_numbering=[*slices, *gpus.uuids[1:7]])
+        occupied, vacant = site.submit("ana", load=0, script="echo $$ >pid; sleep 3600"), site.submit("ben", load=0)
+        pid = until(lambda: site.lab.run("cat", "pid", check=False).stdout, "the job's process")
+        gpus.set(slices[0], pids={int(pid): 8 << 30})
+        site.start(trusted_hardware=trusted)
+        if trusted:
+            site.audit(cancelled=[occupied, vacant])
+            return
+        site.audit(cancelled=[vacant], untouched=[occupied])
+        (status,) = site.cli_json("status")
+        assert [(each["reason"], each["examples"]) for each in status["excluded"]] == [("untrusted_mig", [occupied])]
+
+
 def test_a_shared_gpu_convicts_only_when_all_of_it_is_idle_and_counts_once():
     with SlurmSite(gres=f"{GRES},shard:16", gres_conf=f"{GRES_CONF}\nName=shard Count=16") as site:
         site.submit("cy", "--nodelist=node1", "--gres=gpu:7")  # leaves one GPU for the shards
@@ -101,6 +120,7 @@ def test_work_in_no_job_spares_the_idle_jobs_of_its_node_also_after_it_has_ended
         agent = site.agents["node1"]
         logged = f"{site.gpus['node1'].uuids[7]} works outside every job, for process {pid} (uid 0)"
         assert agent.log.count(logged) == 1
+        assert "unowned_work: 1 GPU of 1 job" in site.cli("status").stdout
 
         site.gpus["node1"].set(7, utilization=0, pids={})
         agent.kill()

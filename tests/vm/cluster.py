@@ -98,8 +98,8 @@ class Site:
         return self.gpus[MINORS.index(int(re.search(r"IDX:(\d)", line)[1]))].uuid
 
     def leave_idle(self, *jobs):
-        """Every other GPU works."""
-        idle = [self.card_of(job) for job in jobs]
+        """Every other job's GPU works."""
+        busy = [self.card_of(job) for job, state in self.states().items() if state == "RUNNING" and job not in jobs]
         for card in self.gpus.uuids:
-            self.gpus.set(card, utilization=0 if card in idle else 90)
+            self.gpus.set(card, utilization=90 if card in busy else 0)
         self.guest.run("cp /mnt/nvml/state /opt/nvml/new; mv /opt/nvml/new /opt/nvml/state")

@@ -79,6 +79,8 @@ class Client:
             raise UnreachableError(
                 f"{self.url} did not answer as a jobwarden evaluator does (HTTP {reply.status_code})"
             ) from error
+        if reply.status_code == 404 and message.startswith("The requested URL was not found"):
+            raise JobwardenError(f"the evaluator at {self.url} is of an earlier release, which has no `{route}`")
         raise UsageError(message) if reply.status_code == 400 else JobwardenError(message)
 
     def _send(self, target: str, headers: dict[str, str]) -> requests.Response:

@@ -113,6 +113,9 @@ def _enforceable(jobs: list[Job], readings: Readings) -> Check:
         if reading.clock > _SETTLED_AFTER
     ]
     name, fix = "running GPU jobs", "run `jobwarden doctor` there"
+    if shared := {r.node for r in found if r.mapping is Mapping.UNPROVEN and r.values.get(Signal.NODE_UNOWNED_WORK)}:
+        detail = f"a GPU works for a process in no job on {listed(sorted(shared))}, so idle jobs there are not judged"
+        return Check(name, "warn", detail, "the agent's log there names the process")
     if unproven := {reading.node for reading in found if reading.mapping is not Mapping.PROVEN}:
         return Check(name, "warn", f"the GPU mapping is not proven on {listed(sorted(unproven))}", fix)
     if blind := {r.node for r in found for gpu in r.gpus if not gpu.values.get(Signal.GPU_OBSERVED)}:

@@ -12,6 +12,8 @@ from jobwarden.model.listing import GroupBy, GroupRow, JobRow, Listing, Selectio
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Verdict
 
+MOST_RUNS = 20_000
+
 _WORST_FIRST = "wasted_gpu_hours DESC, wasted_cpu_hours DESC"  # NULL, which is unknown, comes last
 _SUMS = {name: f"sum({name})" for name in TOTALS} | {
     f"{kind}_utilization": f"sum({kind}_utilization * {kind}_hours) / sum(({kind}_utilization >= 0) * {kind}_hours)"
@@ -22,12 +24,13 @@ _SUMS = {name: f"sum({name})" for name in TOTALS} | {
 def find_runs(ledger: Reader, jobid: str, user: str | None) -> list[tuple[int, Job]]:
     """The runs of the newest job, array or heterogeneous job with this id, oldest first, with their ids.
 
-    A raw id is tried last, since one task of an array has the array's id as its raw id.
+    At most one more than MOST_RUNS, the newest. A raw id is tried last, since one task of an array has the array's id
+    as its raw id.
     """
     for condition in ("jobid = ?1 OR array = ?1 OR (jobid > ?1 || '+' AND jobid < ?1 || ',')", "raw_id = ?1"):
+        newest = f"SELECT id FROM runs WHERE ({condition}) AND (?2 IS NULL OR +user = ?2) ORDER BY +id DESC LIMIT ?3"
         rows = ledger.db.execute(
-            f"SELECT id, run, job FROM runs WHERE ({condition}) AND (?2 IS NULL OR +user = ?2) ORDER BY +id DESC",
-            (jobid, user),
+            f"SELECT id, run, job FROM runs WHERE id IN ({newest}) ORDER BY id DESC", (jobid, user, MOST_RUNS + 1)
         )
         if runs := _newest_job([(id, run, decode_job(job)) for id, run, job in rows]):
             return runs

@@ -138,6 +138,6 @@ def _notes(job: Job, usage: Usage, report: Report, settings: DiagnosisSettings, 
     if any(gpu.shared for gpu in report.gpus):
         yield "On a shared GPU, use and energy are the whole device's; memory is the job's own."
     if any(not gpu.proven for gpu in known):
-        yield "It is not proven that these GPUs are the job's, so they count towards no finding and no waste."
+        yield "The job may have worked on other GPUs than these, so they count towards no finding and no waste."
     if any(node.mapping is Mapping.STRAY for node in usage.nodes.values()):
         yield "A process of the job ran on a GPU that the job was not given."

@@ -9,7 +9,7 @@ from flask import Blueprint, Response, request
 from msgspec.structs import replace
 from werkzeug.exceptions import BadRequest, Forbidden
 
-from jobwarden.ledger.queries import group_jobs, list_jobs
+from jobwarden.ledger.queries import MOST_RUNS, group_jobs, list_jobs
 from jobwarden.ledger.reader import Reader, read_ledger
 from jobwarden.ledger.records import RunRecord
 from jobwarden.model.listing import MOST_ROWS, GroupBy, Selection
@@ -18,8 +18,6 @@ from jobwarden.report.js1 import js1
 from jobwarden.report.status import build_status
 from jobwarden.web.access import site, viewer
 from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job
-
-MOST_REPORTS = 20_000
 
 api = Blueprint("api", __name__, url_prefix="/api/v1")
 
@@ -90,8 +88,8 @@ def jobs() -> Response:
 def _runs_asked_for(ledger: Reader) -> Iterator[RunRecord]:
     jobid = _query(JobQuery).job
     runs = runs_named(ledger, jobid)
-    if len(runs) > MOST_REPORTS:
-        raise BadRequest(f"{jobid} has over {MOST_REPORTS:,} runs: name one task, or use `jobwarden jobs`")
+    if len(runs) > MOST_RUNS:
+        raise BadRequest(f"{jobid} has over {MOST_RUNS:,} runs: name one task, or use `jobwarden jobs`")
     return filter(None, (ledger.run(id) for id, _ in runs))
 
 

@@ -16,6 +16,8 @@ from jobwarden.report.build import report_on
 from jobwarden.report.explain import Explanation, build_explanation
 from jobwarden.web.access import site, viewer
 
+MOST_EXPLAINED = 1000  # runs; a scrontab job keeps its id through every one
+
 _RULE_KEYS_THAT_NAME_PEOPLE = ("match", "exempt")
 
 
@@ -32,7 +34,7 @@ def runs_of_one_job(ledger: Reader, jobid: str) -> list[RunRecord]:
     if any(job.jobid != newest.jobid for _, job in runs):
         kind = "an array: name one task" if newest.array else "a heterogeneous job: name one part"
         raise BadRequest(f"{jobid} is {kind}, such as {newest.jobid}")
-    return [record for id, _ in runs if (record := ledger.run(id))]
+    return [record for id, _ in runs[-MOST_EXPLAINED:] if (record := ledger.run(id))]
 
 
 def no_such_job(jobid: str) -> NotFound:
