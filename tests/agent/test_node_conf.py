@@ -185,3 +185,9 @@ def test_doctor_says_what_the_questions_cost(node, install, settings, version, s
     check = next(check for check in shown if check.name == "load on the scheduler")
     assert (check.status, "PrologFlags=Contain" in check.fix) == (status, status == "warn")
     assert words in check.detail
+
+
+def test_autodetect_on_a_line_without_a_node_name_is_ignored_as_slurmd_does(node):
+    node.write("slurm.conf", "NodeName=node1 Gres=gpu:h100:4")
+    node.write("gres.conf", "Name=gpu Type=h100 File=/dev/nvidia[0-3] AutoDetect=nvml")
+    assert numbers(node) == {str(device.minor): device.uuid for device in REVERSED}

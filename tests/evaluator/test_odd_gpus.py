@@ -96,3 +96,10 @@ def test_work_that_belongs_to_no_job_is_named(world):
     world.run("3h")
     verdict = world.verdict(job)
     assert (world.mails, verdict.exclusion, "in no job" in verdict.reason) == ([], "unowned_work", True)
+
+
+def test_the_use_of_an_untrusted_slice_is_what_was_measured(world):
+    job = world.submit(0.3)
+    job.sliced = True
+    world.run("70m")
+    assert world.verdict(job).use == pytest.approx(0.3)

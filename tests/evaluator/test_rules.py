@@ -225,3 +225,28 @@ def test_never_used_needs_the_time_before_the_agents_clock_began(make_world):
     prompt.change(elapsed=10.9 * 60)
     world.run("4h")
     assert (world.cancelled, world.verdict(late).status) == ([(120, "2")], Status.UNKNOWN)
+
+
+def test_an_array_with_exempt_tasks_is_not_held(make_world):
+    world = make_world(IDLE_RULE | {"hold_array_after": 1, "exempt": [{"jobs": ["1_[5-9]"]}]})
+    world.submit(0, jobid="1_1", array="1")
+    world.run("3h")
+    assert (len(world.cancelled), world.held) == (1, [])
+
+
+def test_an_owner_whose_name_stops_resolving_stays_exempt(make_world):
+    world = make_world(IDLE_RULE | {"exempt": [{"users": ["ana"]}]})
+    job = world.submit(0)
+    world.run("5m")
+    job.change(user="49871", owner_unknown=True)
+    world.run("3h")
+    assert (world.mails, world.verdict(job).status) == ([], "exempt")
+
+
+@pytest.mark.parametrize(("partition", "excluded"), [("gpu", ["owner_unknown"]), ("debug", [])])
+def test_an_owner_with_no_name_may_be_any_exempt_user(make_world, partition, excluded):
+    world = make_world(IDLE_RULE | {"exempt": [{"users": ["ana"], "partitions": ["gpu"]}]})
+    world.submit(0, user="49871", owner_unknown=True, partition=partition)
+    world.run("3h")
+    assert bool(world.cancelled) == (not excluded)
+    assert [each.reason for each in world.ledger.health().coverage.excluded] == excluded

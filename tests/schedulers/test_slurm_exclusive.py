@@ -9,6 +9,7 @@ pytestmark = pytest.mark.cluster
 
 GRES = "gpu:h100:6,gpu:a100:2,shard:16"
 GRES_CONF = "Name=gpu Type=h100 File=/dev/nvidia[0-5]\nName=gpu Type=a100 File=/dev/nvidia[6-7]\nName=shard Count=16"
+PARTITIONS = {"whole": "EXCLUSIVE", "forced": "FORCE:2"}
 
 # The options, the GPUs held, and how many of them were not asked for.
 REQUESTS = [
@@ -21,6 +22,9 @@ REQUESTS = [
     ("--exclusive --gpus-per-socket=1 --sockets-per-node=2", 8, 6),
     ("--partition=whole", 8, 8),
     ("--partition=whole --oversubscribe --gres=gpu:2", 8, 6),
+    ("--partition=forced --exclusive", 8, 8),
+    ("--partition=forced --exclusive --gres=gpu:1", 8, 7),
+    ("--partition=forced --gres=gpu:2", 2, 0),
     ("--exclusive --nodes=2 --gpus=3", 16, 13),
     ("--exclusive --nodes=2 --gpus-per-node=3", 16, 10),
     ("--exclusive=user --gres=gpu:1", 1, 0),
@@ -36,8 +40,8 @@ def accounting(request):
 
 @pytest.fixture(scope="module")
 def lab(accounting):
-    partition = "PartitionName=whole Nodes=ALL OverSubscribe=EXCLUSIVE"
-    with SlurmLab(accounting=accounting, gres=GRES, gres_conf=GRES_CONF, slurm_conf=[partition]) as lab:
+    partitions = [f"PartitionName={name} Nodes=ALL OverSubscribe={how}" for name, how in PARTITIONS.items()]
+    with SlurmLab(accounting=accounting, gres=GRES, gres_conf=GRES_CONF, slurm_conf=partitions) as lab:
         yield lab
 
 

@@ -320,3 +320,9 @@ def test_nodes_that_are_down_or_off_are_left_out(canned, slurm):
     gone = ["down", "down*", "idle*", "idle~", "mixed#", "future", "unknown*"]
     canned.answer("sinfo", "".join(f"n{n:02} {state}\n" * 2 for n, state in enumerate(up + gone)))
     assert slurm.nodes() == [f"n{n:02}" for n in range(len(up))]
+
+
+@pytest.mark.parametrize("name", ["", "nobody"])
+def test_an_owner_whose_name_cannot_be_looked_up_is_marked(read, name):
+    assert ((job := read(user_name=name, user_id=49871)).user, job.owner_unknown) == ("49871", True)
+    assert ((job := read(user_name=name, user_id=0)).user, job.owner_unknown) == ("root", False)

@@ -14,6 +14,8 @@ def count_toward_hold(cancel: Action, job: Job, situation: Situation, scheduler:
     rule = situation.policy.rules.get(cancel.verdict.rule) if cancel.verdict else None
     if not (job.array and rule and rule.hold_array_after and situation.policy.modes[rule.name] == "enforce"):
         return
+    if any(int(job.array) in exemption.job_ids for exemption in rule.exempt):
+        return  # some of the pending tasks may be exempt
     cancels = situation.cluster.pace.array_cancels
     count = cancels.get(job.array, (0, 0))[1] + 1
     cancels[job.array] = situation.now, count

@@ -85,6 +85,8 @@ class Runs:
                 if (run := before.get(key) or self._admit(job, situation.policy.interval)) is None:
                     continue
                 job = _with_allocation(job, run.job)
+                if job.owner_unknown and not run.job.owner_unknown:
+                    job = replace(job, user=run.job.user, owner_unknown=False)
                 own = readings_of(job, readings.get(job.raw_id, []))
                 fold(run.usage, job, own)
                 if job.live:

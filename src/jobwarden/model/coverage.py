@@ -11,6 +11,7 @@ class Exclusion(StrEnum):
     CANCEL_FAILED = "cancel_failed"
     NOT_CONFIRMED = "not_confirmed"
     OWNER_UNREACHABLE = "owner_unreachable"
+    OWNER_UNKNOWN = "owner_unknown"
     HOURLY_LIMIT = "hourly_limit"
     NO_READINGS = "no_readings"
     OLD_READINGS = "old_readings"
@@ -31,6 +32,7 @@ ADVICE = {
     Exclusion.CANCEL_FAILED: "The scheduler was asked to cancel the job, and it still runs. The log says why.",
     Exclusion.NOT_CONFIRMED: "The job is due, but the last check before cancelling failed. `explain` says why.",
     Exclusion.OWNER_UNREACHABLE: "The warning could not be mailed. Run `jobwarden doctor` on the evaluator's host.",
+    Exclusion.OWNER_UNKNOWN: "The owner's uid has no name on the evaluator's host, and may be an exempt user's.",
     Exclusion.HOURLY_LIMIT: "The job is due, but `limits.cancels_per_hour` is reached.",
     Exclusion.NO_READINGS: "A node gives no readings of the job. Check its agent, and that it is scraped.",
     Exclusion.OLD_READINGS: "The newest readings are too old. Check the agent, the scrapes and the store's delay.",

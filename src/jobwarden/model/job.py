@@ -59,6 +59,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     cpus: int | None = None
     memory_bytes: int | None = None  # asked for, over all nodes
     cpu_seconds: float | None = None  # the scheduler's own count, where it gives one
+    owner_unknown: bool = False  # `user` is a bare uid, since its name could not be looked up
     unlisted_gpus: bool = False  # it holds GPUs that `nodes` does not name, so they cannot be accounted for
     unasked_gpus: int = 0  # how many of its GPUs it did not ask for, and holds only because of `--exclusive`
     protected: str | None = None  # why cancelling this id would touch more than this job

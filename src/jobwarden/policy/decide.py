@@ -13,7 +13,7 @@ from jobwarden.policy.evidence import Evidence, doubt_never_used, weigh
 from jobwarden.policy.extension import extension
 from jobwarden.policy.history import History
 from jobwarden.policy.parts import Doubt, Part, parts_of
-from jobwarden.policy.selection import exemption_for, matches
+from jobwarden.policy.selection import exemption_for, matches, may_be_exempt
 from jobwarden.policy.situation import Situation
 from jobwarden.policy.warning import Ending, renew_proof, run_clock
 
@@ -98,6 +98,14 @@ def _excuse(rule: Rule, job: Job, situation: Situation) -> Verdict | None:
         reason = f"the job is exempt{until}" + (f": {exemption.reason}" if exemption.reason else "")
         return Verdict(
             rule=rule.name, status=Status.EXEMPT, reason=reason, obstacle=Obstacle.EXEMPT, exclusion=Exclusion.EXEMPT
+        )
+    if may_be_exempt(rule, job, situation.local.date()):
+        return Verdict(
+            rule=rule.name,
+            status=Status.UNKNOWN,
+            reason="the owner's name cannot be looked up, and the rule exempts some users",
+            obstacle=Obstacle.EXEMPT,
+            exclusion=Exclusion.OWNER_UNKNOWN,
         )
     return None
 

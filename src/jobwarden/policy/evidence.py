@@ -130,6 +130,8 @@ def _suspects(
 def _measure(rule: Rule, part: Part, span: float) -> Measurement:
     bounds = part.track.bounds(span)
     low, high, use = bounds.low, bounds.high, bounds.use
+    if part.untrusted and use is not None:
+        use = low  # its track lacks the pauses of a running process, so the share of observed time is too high
     if rule.metric in ("memory", "gpu_memory") and use is not None:
         # A job needs its peak, however briefly.
         use = low = part.track.highest(span)

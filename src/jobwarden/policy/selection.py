@@ -2,6 +2,8 @@
 
 from datetime import date
 
+from msgspec.structs import replace
+
 from jobwarden.model.job import Job
 from jobwarden.model.job_ids import split_job_id
 from jobwarden.model.rule import Exemption, Rule, Selector
@@ -16,6 +18,12 @@ def exemption_for(rule: Rule, job: Job, today: date) -> Exemption | None:
         if (exemption.until is None or today <= exemption.until) and _fits(exemption, job):
             return exemption
     return None
+
+
+def may_be_exempt(rule: Rule, job: Job, today: date) -> bool:
+    """Whether the job would be exempt if its owner, whose name is not known, were one of the listed users."""
+    users = (user for exemption in rule.exempt for user in exemption.users)
+    return job.owner_unknown and any(exemption_for(rule, replace(job, user=user), today) for user in users)
 
 
 def names_of(job: Job, key: str) -> list[str]:

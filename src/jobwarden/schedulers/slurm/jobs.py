@@ -7,7 +7,7 @@ from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.job import LIVE_STATES, Allocation, Job, State
 from jobwarden.schedulers.slurm import gres
 from jobwarden.schedulers.slurm.records import Record, cpus_by_node, has_whole_nodes, number
-from jobwarden.system.users import user_name
+from jobwarden.system.users import known_name
 
 HETEROGENEOUS = "it is part of a heterogeneous job, and cancelling one part can end them all"
 SCRONTAB = "it comes from scrontab, and cancelling it would disable its owner's crontab entry"
@@ -49,12 +49,13 @@ def started_job(record: Record, now: float, time_used: Callable[[int], int | Non
         return None
     jobid, array = _ids(record)
     ended = number(record.end_time) or None if state not in LIVE_STATES or _WINDING_UP & set(flags) else None
-    minutes = number(record.time_limit)
+    minutes, owner = number(record.time_limit), _owner_name(record)
     return Job(
         jobid=jobid,
         raw_id=str(record.job_id),
         array=array,
-        user=intern(_owner(record)),
+        user=intern(owner or str(record.user_id)),
+        owner_unknown=owner is None,
         state=state,
         started=float(started),
         elapsed=_elapsed(record, state, started, ended or now),
@@ -182,9 +183,10 @@ def _wants_gpus(record: Record) -> bool:
     return any(map(gres.names_gpus, filter(None, totals + shares)))
 
 
-def _owner(record: Record) -> str:
-    if record.user_name:
+def _owner_name(record: Record) -> str | None:
+    """None if neither Slurm nor this host can look the uid up. Slurm then prints nothing, or "nobody"."""
+    if record.user_name and (record.user_name != "nobody" or record.user_id is None):
         return record.user_name
     if record.user_id is None:
         raise ValueError("a job has no owner")
-    return user_name(record.user_id)
+    return known_name(record.user_id)

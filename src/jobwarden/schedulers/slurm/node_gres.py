@@ -60,10 +60,9 @@ def gres_numbering(
 
 
 def _detection(conf: NodeConf) -> str:
-    """A line for this node wins over one for all."""
-    lines = sorted(
-        (line for line in conf.gres_lines or () if "autodetect" in line), key=lambda line: "nodename" in line
-    )
+    """A line for this node wins over one for all. slurmd ignores the key on a line that begins with Name=."""
+    lines = [line for line in conf.gres_lines or () if "autodetect" in line and next(iter(line)) != "name"]
+    lines.sort(key=lambda line: "nodename" in line)
     return lines[-1]["autodetect"].lower() if lines else "off"
 
 

@@ -126,11 +126,12 @@ def cpus_by_node(record: Record) -> dict[str, int | None]:
 
 
 def has_whole_nodes(record: Record) -> bool:
-    """Whether `--exclusive`, or its partition's OverSubscribe=EXCLUSIVE, applies to the job."""
+    """Whether `--exclusive`, or its partition's OverSubscribe=EXCLUSIVE, may apply to the job."""
     if record.shared in ("none", ["none"]):
         return True
     nodes = _resources(record).nodes
-    return isinstance(nodes, _Nodes) and nodes.whole
+    # Before 24.05, OverSubscribe=FORCE hides `--exclusive`, although the job still gets every GPU.
+    return nodes.whole if isinstance(nodes, _Nodes) else record.shared in ("shared", ["oversubscribe"])
 
 
 def _resources(record: Record) -> _Resources:
