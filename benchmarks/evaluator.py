@@ -39,7 +39,7 @@ from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.metrics import Signal
 from jobwarden.model.units import HOUR, MIB, MINUTE
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from jobwarden.schedulers.connect import connect as connect_scheduler
 from jobwarden.telemetry.connect import connect as connect_telemetry
 from jobwarden.telemetry.transport import Client
@@ -74,7 +74,7 @@ class Central:
             cluster=CLUSTER,
             scheduler=connect_scheduler(config.scheduler),
             telemetry=connect_telemetry(config.telemetry, CLUSTER),
-            notifier=Courier(config, CLUSTER),
+            notifier=Notifications(config, CLUSTER),
         )
         self._evaluator = Evaluator(wiring, Ledger(directory), self, Health())
 
@@ -88,7 +88,7 @@ class Central:
 
     def cycle(self, now):
         self._now, began, cpu = now, time.perf_counter(), time.process_time()
-        self._evaluator.tick()
+        self._evaluator.run_once()
         seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
         peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
         return {"seconds": seconds, "cpu_seconds": cpu, "peak_mib": int(peak) * 1024 / MIB}

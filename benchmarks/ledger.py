@@ -26,7 +26,7 @@ from jobwarden.model.readings import GpuReading, Mapping, Reading
 from jobwarden.model.settings import Address
 from jobwarden.model.units import DAY, GIB, HOUR, MIB, MINUTE
 from jobwarden.model.usage import Usage
-from jobwarden.policy.case import Case
+from jobwarden.policy.state import RunPolicyState
 from jobwarden.report.totals import totals
 from jobwarden.web.server import WebServer
 
@@ -60,7 +60,7 @@ def finished_run(number, now):
         fold(
             usage, job, [Reading("gpu01", "e", age, {Signal.CPU: 4 * age, Signal.MEMORY: GIB}, (gpu,), Mapping.PROVEN)]
         )
-    return RunRecord(FIRST_ID + number, 0, job, usage, Case())
+    return RunRecord(FIRST_ID + number, 0, job, usage, RunPolicyState())
 
 
 def fill(state_dir, jobs, now):

@@ -26,7 +26,7 @@ def busy_node(node):
 
 def test_golden_output(busy_node):
     busy_node.start()
-    text = re.sub(r'(epoch|version)="[^"]*"', r'\1="..."', busy_node.tick(9).text)
+    text = re.sub(r'(epoch|version)="[^"]*"', r'\1="..."', busy_node.wait(9).text)
     assert re.sub(r"(node_(?:cpus|memory_bytes){.*}) .*", r"\1 ...", text) == GOLDEN.read_text()
 
 
@@ -62,7 +62,7 @@ def test_jobstats_duty_cycle_is_the_mean_since_the_scrape_before(busy_node):
     for load in (1, 0, 0, 0):
         busy_node.gpus.load["GPU-0"] = load
         busy_node.clock.advance(1)
-        busy_node.agent.tick()
+        busy_node.agent.run_once()
     page = Page(busy_node.agent.scrape())
     assert page.value("nvidia_gpu_duty_cycle", jobid=1, minor_number=0, userid=41001) == 25
     assert page.value("nvidia_gpu_power_usage_milliwatts", jobid=1) == 70500

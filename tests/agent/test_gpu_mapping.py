@@ -91,7 +91,7 @@ def test_the_prolog_spares_the_question_and_its_uuids_prove_slices(node):
     node.prolog(1, "0,2", "GPU-0,MIG-2")
     node.prolog(2, "1", "MIG-GPU-1/1/0")
     node.submit(1, [0, 2]), node.submit(2, [1])
-    page = node.tick(5)
+    page = node.wait(5)
     assert (page.gpus(1), page.gpus(2)) == ({"0": "GPU-0", "2": "MIG-2"}, {"1": "MIG-1"})
     assert (page.value(Signal.CPUS, jobid=1), node.scheduler.calls) == (3, 1)
 
@@ -115,7 +115,7 @@ def test_slices_in_gres_conf_are_proven_by_their_device_files_also_when_made_ane
     first = node.start()
     assert first.gpus(1) == {"0": "GPU-0", "2": "MIG-2"}
     node.gpus.devices = sliced("-new")
-    page = node.tick()
+    page = node.wait()
     assert page.gpus(1) == {"0": "GPU-0", "2": "MIG-2-new"}
     assert page.run(1)["epoch"] != first.run(1)["epoch"]
 
@@ -126,16 +126,16 @@ def test_the_prolog_file_of_an_earlier_run_is_not_used(node):
     assert node.start().gpus(1) == {"0": "GPU-3"}
     node.finish(1)
     node.submit(1, [0], restarts=1)
-    assert node.tick().gpus(1) == {}
-    assert node.tick().gpus(1) == {"0": "GPU-0"}
+    assert node.wait().gpus(1) == {}
+    assert node.wait().gpus(1) == {"0": "GPU-0"}
 
 
 def test_after_a_slow_prolog_its_uuids_count_once_the_scheduler_agrees(node):
     node.start()
     node.prolog(1, "0", "GPU-3", age=300)
     node.submit(1, [0])
-    assert node.tick().gpus(1) == {}
-    assert node.tick().gpus(1) == {"0": "GPU-3"}
+    assert node.wait().gpus(1) == {}
+    assert node.wait().gpus(1) == {"0": "GPU-3"}
 
 
 @pytest.mark.parametrize("loose", ["prolog", "prolog/1"])
@@ -151,7 +151,7 @@ def test_a_process_on_another_gpu_marks_the_run_for_good(node):
     node.submit(2, [1])
     assert node.start().run(1)["mapping"] == "proven"
     node.gpus.pids["GPU-1"] = {pid: 1}
-    node.agent.tick()  # and no scrape before the crash
+    node.agent.run_once()  # and no scrape before the crash
     node.gpus.pids.clear()
     page = node.start()
     assert (page.run(1)["mapping"], page.run(2)["mapping"]) == ("stray", "proven")
@@ -162,14 +162,14 @@ def test_a_working_gpu_whose_processes_cannot_be_checked_puts_its_neighbours_in_
     node.submit(1, [0]), node.submit(2, [1])
     node.gpus.pids["GPU-1"] = pids
     assert node.start().run(1)["mapping"] == "proven"
-    node.tick(15)
+    node.wait(15)
     node.gpus.load["GPU-1"] = 0.5
-    node.tick()
+    node.wait()
     node.gpus.load["GPU-1"] = 0
-    page = node.tick(30)
+    page = node.wait(30)
     assert (page.run(1)["mapping"], page.run(2)["mapping"]) == ("unproven", "proven")
     node.gpus.pids.clear()
-    assert node.tick().run(1)["mapping"] == "proven"
+    assert node.wait().run(1)["mapping"] == "proven"
 
 
 def test_a_shared_gpu_has_the_whole_devices_activity_and_each_jobs_own_memory(node):
@@ -179,7 +179,7 @@ def test_a_shared_gpu_has_the_whole_devices_activity_and_each_jobs_own_memory(no
     node.submit(3, [0], shared=True)
     node.gpus.load["GPU-0"], node.gpus.pids["GPU-0"] = 0.5, {first: 1000, second: None}
     node.start()
-    page = node.tick(9)
+    page = node.wait(9)
     assert [page.value(Signal.GPU_MEMORY, jobid=jobid) for jobid in (1, 2, 3)] == [1000, None, 0]
     assert [page.value(Signal.GPU_BUSY, jobid=jobid, gpu="GPU-0") for jobid in (1, 3)] == [5, 5]
     assert len(page.all(Signal.GPU_INFO, shared="true")) == 3
@@ -204,7 +204,7 @@ def test_while_the_driver_hangs_the_clock_runs_and_nothing_is_observed(node):
     node.submit(1, [0])
     before = node.start()
     node.gpus.problem, node.gpus.missing = "no answer", {f"GPU-{n}" for n in range(4)}
-    page = node.tick(20)
+    page = node.wait(20)
     assert page.value(Signal.CLOCK, jobid=1) == before.value(Signal.CLOCK, jobid=1) + 20
     assert page.value(Signal.GPU_OBSERVED, jobid=1) == before.value(Signal.GPU_OBSERVED, jobid=1)
     assert page.value(Signal.GPU_POWER, jobid=1) is page.value(Signal.NODE_GPUS) is None
@@ -217,7 +217,7 @@ def test_an_ended_process_that_lingers_on_a_gpus_list_is_not_held_against_the_ne
     node.start()
     node.finish(1)
     node.submit(1, [2], restarts=1)
-    assert node.tick(5).run(1)["mapping"] == "proven"
+    assert node.wait(5).run(1)["mapping"] == "proven"
 
 
 def test_the_order_of_gres_conf_wins_over_agreeing_numbers(node):
@@ -320,6 +320,6 @@ def test_a_stray_process_is_remembered_between_steps_but_not_over_a_requeue(node
     node.finish(1)
     node.gpus.pids.clear()
     node.allocate(1, [0], restarts=restarts)
-    assert node.tick(65).run(1)["mapping"] == mapping
+    assert node.wait(65).run(1)["mapping"] == mapping
     node.launch(1)
-    assert node.tick(3).run(1)["mapping"] == mapping
+    assert node.wait(3).run(1)["mapping"] == mapping

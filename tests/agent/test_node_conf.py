@@ -89,10 +89,10 @@ def test_an_agent_that_starts_before_slurmd_takes_the_name_later_and_keeps_it(no
     node.start(node=None)
     pid = node.slurmd("-N", "node1")
     node.submit(1, [0])
-    first = node.tick(3)
+    first = node.wait(3)
     assert (first.run(1)["node"], first.gpus(1)) == ("node1", {"0": "GPU-0"})
     shutil.rmtree(node.dir / f"proc/{pid}")
-    assert node.tick(3).run(1) == first.run(1)
+    assert node.wait(3).run(1) == first.run(1)
 
 
 def test_the_files_that_slurmd_was_given_are_the_ones_read(node):

@@ -21,7 +21,7 @@ def served(node):
     node.gpus.load["GPU-0"] = 0.5
     node.submit(1, [0], age=100)
     node.start()
-    return node.tick(9)
+    return node.wait(9)
 
 
 def test_counters_outlast_a_crash_and_the_time_away_is_unobserved(node, served):
@@ -38,7 +38,7 @@ def test_counters_outlast_a_crash_and_the_time_away_is_unobserved(node, served):
 def test_a_job_with_no_cgroup_keeps_its_counters_too(node):
     node.allocate(1, [0], elapsed=50)
     node.start()
-    served = node.tick(5)
+    served = node.wait(5)
     page = node.start()
     assert page.run(1) == served.run(1)
     assert page.value(Signal.GPU_OBSERVED, jobid=1) == served.value(Signal.GPU_OBSERVED, jobid=1) + 1
@@ -68,7 +68,7 @@ def test_a_requeue_into_the_same_cgroup_while_the_agent_is_away_starts_a_new_epo
 
 def test_a_kernel_counter_that_goes_back_starts_a_new_epoch(node, served):
     node.write(f"cgroup/{SCOPE}/job_1/cpu.stat", "usage_usec 5\n")
-    epochs = [page.run(1)["epoch"] for page in (served, node.tick(), node.tick())]
+    epochs = [page.run(1)["epoch"] for page in (served, node.wait(), node.wait())]
     assert epochs[0] != epochs[1] == epochs[2]
 
 
@@ -81,8 +81,8 @@ def test_when_the_state_cannot_be_saved_a_restart_never_takes_a_counter_back(nod
         patch.setattr(state, "write_atomically", refuse)
         if not removable:
             patch.setattr(state.StateFile, "discard", lambda _: False)
-        node.tick()
-        unsaved = node.tick(20)
+        node.wait()
+        unsaved = node.wait(20)
     assert unsaved.value(Signal.SOURCE_UP, source="state") == 0
     assert unsaved.value(Signal.GPU_OBSERVED, jobid=1) == 31
     page = node.start()

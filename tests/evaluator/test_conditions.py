@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.job import State
 from jobwarden.model.readings import Mapping
 from jobwarden.model.verdict import Obstacle
@@ -10,11 +10,11 @@ from tests.support.world import IDLE_RULE
 
 
 def pause(world, **fields):
-    write_switch(world.state_dir, Switch(True, world.clock.wall(), "root", **fields))
+    write_switch(world.state_dir, PauseSwitch(True, world.clock.wall(), "root", **fields))
 
 
 def resume(world):
-    write_switch(world.state_dir, Switch(False, world.clock.wall(), "root"))
+    write_switch(world.state_dir, PauseSwitch(False, world.clock.wall(), "root"))
 
 
 @pytest.mark.parametrize("load", [0, 0.05, 0.09])

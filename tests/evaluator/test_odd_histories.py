@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.job import Allocation, State
 from jobwarden.model.units import DAY, GIB, HOUR
 from jobwarden.model.verdict import Obstacle
@@ -134,7 +134,7 @@ def test_a_hold_ends_by_itself_after_its_rule_was_renamed(world):
 
 @pytest.mark.parametrize("mishap", [lambda path: path.write_text("{"), lambda path: path.unlink()])
 def test_an_old_resume_that_is_read_again_ends_no_hold(world, mishap):
-    old = Switch(False, world.clock.wall(), "root")
+    old = PauseSwitch(False, world.clock.wall(), "root")
     write_switch(world.state_dir, old)
     outage(world)
     mishap(world.state_dir / "pause.json")

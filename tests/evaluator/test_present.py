@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.job import State
 from jobwarden.model.readings import Mapping
 from jobwarden.model.verdict import Obstacle, Status
@@ -103,7 +103,7 @@ def test_work_seen_only_in_the_last_reading_ends_the_warning(world):
 
 def test_a_pause_that_begins_and_ends_within_a_cycle_counts(world):
     world.submit(0)
-    world.hooks["lookup"] = lambda: write_switch(world.state_dir, Switch(False, world.clock.wall(), "root"))
+    world.hooks["lookup"] = lambda: write_switch(world.state_dir, PauseSwitch(False, world.clock.wall(), "root"))
     world.run("4h")
     assert world.cancelled == [(182, "1")]
 

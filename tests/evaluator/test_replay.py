@@ -5,7 +5,7 @@ import yaml
 from click.testing import CliRunner
 
 from jobwarden.cli.replay import command
-from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.job import Allocation, State
 from tests.support.world import IDLE_RULE
 
@@ -80,7 +80,7 @@ def reboot(world):
 
 
 def pause_briefly(world):
-    write_switch(world.state_dir, Switch(True, world.clock.wall(), "root", until=world.clock.wall() + 5))
+    write_switch(world.state_dir, PauseSwitch(True, world.clock.wall(), "root", until=world.clock.wall() + 5))
 
 
 def drop_out(world):

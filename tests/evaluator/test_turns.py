@@ -124,5 +124,7 @@ def test_a_crash_does_not_forget_an_extension_or_a_suspension(make_world):
     for fake in jobs[10:]:
         fake.change(last_suspend=1.0)
     world.run("1m")
-    cases = [record.case for record in world.ledger.live_runs()]
-    assert [(bool(case.grants), case.last_suspend) for case in cases] == [(True, None)] * 10 + [(False, 1.0)] * 10
+    cases = [record.policy_state for record in world.ledger.live_runs()]
+    assert [(bool(policy_state.extensions), policy_state.last_suspend) for policy_state in cases] == [
+        (True, None)
+    ] * 10 + [(False, 1.0)] * 10

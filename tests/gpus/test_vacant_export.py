@@ -24,13 +24,13 @@ def times(page, jobid=1):
 
 
 def test_only_slices_have_it_and_it_outlasts_a_crash(node, bench):
-    page = node.tick(9)
+    page = node.wait(9)
     assert (times(page), times(page, 2)) == ([10, 10], [10, None])
     assert times(node.start()) == [11, 11]
 
 
 def test_state_from_before_the_counter_begins_it_at_0_in_the_same_epoch(node, bench):
-    before = node.tick(9)
+    before = node.wait(9)
     path = node.dir / "state/agent-state.json"
     state = json.loads(path.read_text())
     (held,) = state["runs"]["1"]["held"].values()
@@ -40,4 +40,4 @@ def test_state_from_before_the_counter_begins_it_at_0_in_the_same_epoch(node, be
     page = node.start()
     assert (page.run(1), times(page)) == (before.run(1), [10, 0])
     bench.gpus.fail(None)
-    assert times(node.tick(6)) == [15, 5]
+    assert times(node.wait(6)) == [15, 5]

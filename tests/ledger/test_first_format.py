@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from jobwarden.evaluator.pause import Switch, read_switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, read_switch, write_switch
 from jobwarden.evaluator.replay.past import from_ledger
 from jobwarden.model.job import State
 from jobwarden.report.totals import totals
@@ -16,7 +16,7 @@ STORED = Path(__file__).parents[1] / "data/ledger-1"
 
 def play(state_dir):
     world = World(state_dir, IDLE_RULE | {"max_extension": "4h"}, interval="5m")
-    write_switch(state_dir, Switch(False, world.clock.wall(), "root"))
+    write_switch(state_dir, PauseSwitch(False, world.clock.wall(), "root"))
     world.submit(0, name="a|b\nc")
     world.submit(0.5, 1, nodes=2, jobid="2_0", array="2", user="ben")
     requeued = world.submit(0.9)

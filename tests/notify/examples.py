@@ -10,11 +10,11 @@ from jobwarden.model.finding import Finding
 from jobwarden.model.job import Allocation, Job, State
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
-from jobwarden.model.usage import GpuUsage, NodeUsage, Series, Tally, Usage
+from jobwarden.model.usage import GpuUsage, NodeUsage, PackedTimeline, Tally, Usage
 from jobwarden.model.verdict import Measurement, Status, Verdict
 from jobwarden.notify.base import Notice
-from jobwarden.notify.courier import Courier
-from jobwarden.policy.case import Case
+from jobwarden.notify.notifications import Notifications
+from jobwarden.policy.state import RunPolicyState
 from jobwarden.report.totals import totals
 
 MONDAY = datetime(2027, 1, 4, 8, tzinfo=UTC).timestamp()
@@ -27,8 +27,8 @@ def configured(server, top=(), **email):
     return convert({"email": section, **dict(top)}, EvaluatorConfig, "test")
 
 
-def courier(server, **email):
-    return Courier(configured(server, **email), "grace")
+def notifications(server, **email):
+    return Notifications(configured(server, **email), "grace")
 
 
 def uuid(number):
@@ -65,11 +65,18 @@ def save_run(ledger, user, *, ended, hours=10, busy=0.0, verdicts=(), **more):
     usage = Usage(300)
     if busy is not None:
         tallies = {Signal.GPU_BUSY: _tally(busy, seconds), Signal.GPU_OBSERVED: _tally(1, seconds)}
-        gpus = {uuid(i): GpuUsage(index=str(i), tallies=tallies, load=Series(), memory=Series()) for i in range(2)}
+        gpus = {
+            uuid(i): GpuUsage(index=str(i), tallies=tallies, load=PackedTimeline(), memory=PackedTimeline())
+            for i in range(2)
+        }
         usage.nodes["gpu01"] = NodeUsage(
-            gpus=gpus, mapping=Mapping.PROVEN, tallies={Signal.CPU: _tally(1, seconds)}, load=Series(), memory=Series()
+            gpus=gpus,
+            mapping=Mapping.PROVEN,
+            tallies={Signal.CPU: _tally(1, seconds)},
+            load=PackedTimeline(),
+            memory=PackedTimeline(),
         )
-    record = RunRecord(run_id, 0, job, usage, Case(), list(verdicts))
+    record = RunRecord(run_id, 0, job, usage, RunPolicyState(), list(verdicts))
     with ledger.transaction():
         ledger.save_run(record, totals(job, usage), ended, 0)
     return record

@@ -13,8 +13,8 @@ from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.errors import UsageError
 from jobwarden.notify import checks
 from jobwarden.notify.base import DeliveryError, ServerDownError, TemporaryError, UnconfirmedError
-from jobwarden.notify.courier import Courier
-from tests.notify.examples import courier, notice
+from jobwarden.notify.notifications import Notifications
+from tests.notify.examples import notice, notifications
 from tests.support.smtp import MailProcess, MailServer
 from tests.support.waiting import until
 
@@ -22,7 +22,7 @@ HOLD = Action(at=0, kind=Kind.HOLD, outcome=Outcome.DONE, detail="9 of 12 busy j
 
 
 def test_an_accepted_mail_goes_to_the_owner_alone(server):
-    assert courier(server).mail_owner([notice()]) == "ana@example.org"
+    assert notifications(server).mail_owner([notice()]) == "ana@example.org"
     assert [mail.recipients for mail in server.mails] == [["ana@example.org"]]
 
 
@@ -30,9 +30,9 @@ def test_a_refused_owner_does_not_stop_the_others(tmp_path):
     with MailProcess(tmp_path) as server:
         server.refuse("ana@example.org")
         with pytest.raises(DeliveryError, match=r"refused ana@example\.org: 550") as raised:
-            courier(server).mail_owner([notice()])
+            notifications(server).mail_owner([notice()])
         assert not isinstance(raised.value, ServerDownError)
-        courier(server).mail_owner([notice(user="ben")])
+        notifications(server).mail_owner([notice(user="ben")])
         assert [mail.recipients for mail in server.mails] == [["ben@example.org"]]
 
 
@@ -50,7 +50,7 @@ def test_a_refused_owner_does_not_stop_the_others(tmp_path):
 def test_a_faulty_server_has_accepted_nothing(server, fault, kind):
     server.misbehave(fault)
     with pytest.raises(DeliveryError) as raised:
-        courier(server).mail_owner([notice()])
+        notifications(server).mail_owner([notice()])
     assert type(raised.value) is kind
 
 
@@ -59,32 +59,32 @@ def test_a_slow_server_is_cut_off_and_leaves_no_thread(server, fault):
     server.misbehave(fault)
     before = set(threading.enumerate())
     with pytest.raises(ServerDownError, match=r"did not finish in 0\.5s"):
-        courier(server, timeout="0.5s").mail_owner([notice()])
+        notifications(server, timeout="0.5s").mail_owner([notice()])
     until(lambda: set(threading.enumerate()) <= before)
 
 
 def test_a_server_that_is_down(server):
     server.stop()
     with pytest.raises(ServerDownError, match="Connection refused"):
-        courier(server).mail_owner([notice()])
-    assert courier(server).check()[0].status == "fail"
+        notifications(server).mail_owner([notice()])
+    assert notifications(server).check()[0].status == "fail"
 
 
 def test_a_failed_goodbye_takes_nothing_back(server):
     server.misbehave("hang_up")
-    assert courier(server).mail_owner([notice()]) == "ana@example.org"
+    assert notifications(server).mail_owner([notice()]) == "ana@example.org"
 
 
 @pytest.mark.parametrize("other", [notice(user="ben"), notice(kind=Kind.CANCEL)])
 def test_owners_and_kinds_are_never_mixed(server, other):
     with pytest.raises(DeliveryError, match="one owner and one kind"):
-        courier(server).mail_owner([notice(), other])
+        notifications(server).mail_owner([notice(), other])
     assert not server.mails
 
 
 def test_admins_are_told_even_if_one_is_refused(server):
     server.refuse("gone@example.org")
-    courier(server, admins=["gone@example.org", "ops@example.org"]).mail_admins(HOLD)
+    notifications(server, admins=["gone@example.org", "ops@example.org"]).mail_admins(HOLD)
     (mail,) = server.mails
     assert mail.recipients == ["ops@example.org"]
     assert HOLD.detail in mail.text
@@ -93,12 +93,12 @@ def test_admins_are_told_even_if_one_is_refused(server):
 @pytest.mark.parametrize(("how", "stage"), [("421", "RCPT"), ("drop", "RCPT"), ("stall", "RCPT"), ("451", "body")])
 def test_admins_are_told_even_if_one_ends_the_session(server, how, stage):
     server.fail(["gone@example.org"], how, stage)
-    courier(server, admins=["gone@example.org", "ops@example.org"], timeout="2s").mail_admins(HOLD)
+    notifications(server, admins=["gone@example.org", "ops@example.org"], timeout="2s").mail_admins(HOLD)
     assert [mail.recipients for mail in server.mails] == [["ops@example.org"]]
 
 
 def test_with_nothing_configured_nobody_has_an_address():
-    silent = Courier(EvaluatorConfig(), "grace")
+    silent = Notifications(EvaluatorConfig(), "grace")
     silent.mail_admins(HOLD)
     silent.post([HOLD])
     with pytest.raises(DeliveryError, match="no address"):
@@ -107,9 +107,9 @@ def test_with_nothing_configured_nobody_has_an_address():
 
 
 def test_a_test_mail_goes_to_one_address(server):
-    courier(server).send_test("me@example.org")
+    notifications(server).send_test("me@example.org")
     with pytest.raises(UsageError):
-        courier(server).send_test("me@example.org, you@example.org")
+        notifications(server).send_test("me@example.org, you@example.org")
     assert [mail.recipients for mail in server.mails] == [["me@example.org"]]
 
 
@@ -129,26 +129,26 @@ class TestTls:
 
     def test_check_logs_in_and_sends_nothing(self, login):
         with self.serve() as server:
-            assert [check.status for check in courier(server, **login).check()] == ["ok", "ok"]
+            assert [check.status for check in notifications(server, **login).check()] == ["ok", "ok"]
             assert (server.logins, server.mails) == ([("warden", "s3cret")], [])
-            courier(server, **login).mail_owner([notice()])
+            notifications(server, **login).mail_owner([notice()])
             assert len(server.mails) == 1
 
     @pytest.mark.parametrize(("name", "change"), [("other.example.org", {}), ("127.0.0.1", {"ca_file": None})])
     def test_an_unproven_server_gets_no_password(self, login, name, change):
         with self.serve(name) as server:
             with pytest.raises(ServerDownError, match="CERTIFICATE_VERIFY_FAILED"):
-                courier(server, **login | change).mail_owner([notice()])
+                notifications(server, **login | change).mail_owner([notice()])
             assert not server.logins
 
     def test_a_server_without_starttls_gets_no_password(self, login, server):
         with pytest.raises(ServerDownError, match="STARTTLS"):
-            courier(server, **login).mail_owner([notice()])
+            notifications(server, **login).mail_owner([notice()])
         assert (server.logins, server.mails) == ([], [])
 
     def test_a_wrong_password_is_named_but_not_quoted(self, login):
         with self.serve(password="another") as server:
-            check = courier(server, **login).check()[0]
+            check = notifications(server, **login).check()[0]
         assert check.status == "fail"
         assert "refused the login of warden" in check.detail
         assert "s3cret" not in check.detail
@@ -156,7 +156,7 @@ class TestTls:
 
 class TestAddresses:
     def directory(self, server, code, **more):
-        return courier(server, domain=None, address_command=[sys.executable, "-c", f"import sys; {code}"], **more)
+        return notifications(server, domain=None, address_command=[sys.executable, "-c", f"import sys; {code}"], **more)
 
     def test_the_command_is_asked_once(self, server, tmp_path):
         asked = tmp_path / "asked"
@@ -206,7 +206,7 @@ class TestAddresses:
         ],
     )
     def test_an_odd_name_reaches_neither_command_nor_server(self, server, user):
-        for mailer in (courier(server), self.directory(server, "print('a@example.org')")):
+        for mailer in (notifications(server), self.directory(server, "print('a@example.org')")):
             with pytest.raises(DeliveryError, match="no address"):
                 mailer.mail_owner([notice(user=user)])
         assert not server.mails
@@ -216,7 +216,7 @@ class TestAddresses:
     )
     def test_some_names_need_the_command_and_reach_it_unchanged(self, server, user):
         with pytest.raises(DeliveryError, match="address_command"):
-            courier(server).mail_owner([notice(user=user)])
+            notifications(server).mail_owner([notice(user=user)])
         mailer = self.directory(server, f"print({{{user!r}: 'a@example.org'}}[sys.argv[1]])")
         mailer.mail_owner([notice(user=user)])
         assert [(mail.recipients, mail.message["To"]) for mail in server.mails] == [
@@ -225,12 +225,12 @@ class TestAddresses:
 
     @pytest.mark.parametrize(("user", "address"), [("o'neil", "o'neil@example.org"), ("cai@EXAMPLE.ORG",) * 2])
     def test_some_do_not(self, server, user, address):
-        courier(server).mail_owner([notice(user=user)])
+        notifications(server).mail_owner([notice(user=user)])
         assert [mail.recipients for mail in server.mails] == [[address]]
 
     def test_check_names_the_owners_who_cannot_be_warned(self, server):
         server.refuse("gone@example.org")
-        odd, unknown, refused = courier(server).check(["ana", r"CAMPUS\cai", "gone", "nobody"])[2:]
+        odd, unknown, refused = notifications(server).check(["ana", r"CAMPUS\cai", "gone", "nobody"])[2:]
         assert [
             (check.status, check.detail.partition(" cannot be warned")[0]) for check in (odd, unknown, refused)
         ] == [
@@ -246,7 +246,7 @@ class TestAddresses:
 
     def test_check_ends_in_time_and_says_what_it_left(self, server, monkeypatch):
         monkeypatch.setattr(checks, "TIME_A_STEP", 0.3)
-        mailer = courier(server, domain=None, address_command=["sh", "-c", "sleep 99"], timeout="0.5s")
+        mailer = notifications(server, domain=None, address_command=["sh", "-c", "sleep 99"], timeout="0.5s")
         began = time.monotonic()
         hung, left = mailer.check([f"user{n}" for n in range(5000)])[2:]
         assert time.monotonic() - began < 20
@@ -271,4 +271,4 @@ class TestAddresses:
 )
 def test_bad_settings_are_refused_at_start(server, email, complaint):
     with pytest.raises(UsageError, match=complaint):
-        courier(server, **email)
+        notifications(server, **email)

@@ -6,10 +6,10 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Action, Kind, Outcome
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from tests.support.world import IDLE_RULE, World
 
 RULE = IDLE_RULE | {"over": "10m", "cancel_after": "10m"}
@@ -19,7 +19,7 @@ SEVENTY = [f"user{n}" for n in range(70)]
 class MailingWorld(World):
     def _wiring(self):
         wiring = super()._wiring()
-        return replace(wiring, notifier=Courier(wiring.config, "lab"))
+        return replace(wiring, notifier=Notifications(wiring.config, "lab"))
 
 
 @pytest.fixture
@@ -146,7 +146,7 @@ def test_a_pause_stops_the_warnings_that_have_not_begun(start, server, monkeypat
     world, accept = start(["ana", "ben", "cai"]), server.handle_DATA
 
     async def pause_and_accept(*arguments):
-        write_switch(world.state_dir, Switch(True, world.clock.wall(), "root"))
+        write_switch(world.state_dir, PauseSwitch(True, world.clock.wall(), "root"))
         return await accept(*arguments)
 
     monkeypatch.setattr(server, "handle_DATA", pause_and_accept)
@@ -156,7 +156,7 @@ def test_a_pause_stops_the_warnings_that_have_not_begun(start, server, monkeypat
 
 def test_a_full_disk_loses_the_outcome_of_no_mail_on_its_way(start, server, monkeypatch):
     server.fail(addresses(["ana"]), "stall")
-    world, save, threads = start(["ana", "ben", "cai"], timeout="2s"), Ledger.save_case, set()
+    world, save, threads = start(["ana", "ben", "cai"], timeout="2s"), Ledger.save_policy_state, set()
 
     def fill_the_disk(ledger, record):
         threads.add(threading.current_thread())

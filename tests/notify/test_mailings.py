@@ -21,7 +21,7 @@ from jobwarden.model.job import State
 from jobwarden.model.units import DAY, HOUR
 from jobwarden.model.verdict import Status, Verdict
 from jobwarden.notify.base import DeliveryError, ServerDownError, UnconfirmedError
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from tests.notify.examples import MONDAY, configured, save_run
 
 WEEK = 7 * DAY
@@ -42,7 +42,9 @@ def start(server, ledger, monkeypatch):
 
     def start(digests=None, scheduler="slurm", **email):
         config = configured(server, {"digests": digests}, **email)
-        return Mailings(config, "grace", scheduler, ledger, Courier(config, "grace"), lambda r: f"https://h/{r.id}")
+        return Mailings(
+            config, "grace", scheduler, ledger, Notifications(config, "grace"), lambda r: f"https://h/{r.id}"
+        )
 
     return start
 

@@ -12,7 +12,7 @@ from jobwarden.config.loader import convert
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.errors import UsageError
 from jobwarden.notify.base import DeliveryError
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from tests.notify.examples import notice
 
 SECRET = "T0/B0/hush"
@@ -40,7 +40,7 @@ def chat(monkeypatch):
 
 
 def poster(**webhook):
-    return Courier(convert({"webhook": {"timeout": "1m", **webhook}}, EvaluatorConfig, "test"), "grace")
+    return Notifications(convert({"webhook": {"timeout": "1m", **webhook}}, EvaluatorConfig, "test"), "grace")
 
 
 def test_one_message_for_a_cycle(chat, tmp_path):

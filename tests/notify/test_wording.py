@@ -8,7 +8,7 @@ from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.errors import UsageError
 from jobwarden.notify.base import DeliveryError
 from jobwarden.notify.compose import BUILT_IN
-from tests.notify.examples import DEADLINE, FINDING, courier, notice, uuid
+from tests.notify.examples import DEADLINE, FINDING, notice, notifications, uuid
 
 OVERRIDE = """Subject: Idle on {{ cluster }}
 {% for job in jobs %}
@@ -20,7 +20,7 @@ Our words: {{ job.id }} {{ job.deadline }}
 
 
 def sent(server, *notices, **email):
-    courier(server, **email).mail_owner(notices)
+    notifications(server, **email).mail_owner(notices)
     return server.mails[-1]
 
 
@@ -113,7 +113,7 @@ def test_the_notices_that_follow(server, kind, subject, fact):
 
 
 def test_the_end_of_a_hold(server):
-    courier(server).mail_admins(Action(at=0, kind=Kind.HOLD_END, outcome=Outcome.DONE, detail="an admin resumed"))
+    notifications(server).mail_admins(Action(at=0, kind=Kind.HOLD_END, outcome=Outcome.DONE, detail="an admin resumed"))
     assert "an admin resumed" in server.mails_to("ops@example.org")[0].text
 
 
@@ -146,7 +146,7 @@ def test_a_copy_of_the_built_in_templates_is_a_valid_override(server):
 def test_a_broken_override_is_refused_at_start(server, tmp_path, name, source, complaint):
     (tmp_path / name).write_text(source)
     with pytest.raises(UsageError, match=complaint):
-        courier(server, templates=str(tmp_path))
+        notifications(server, templates=str(tmp_path))
 
 
 def test_every_real_warning_is_checked_too(server, tmp_path):

@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from math import ceil
 from pathlib import Path
 
-from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.job import State
 from jobwarden.model.readings import Mapping
 from tests.policy.truth import INTERVAL, SLICE, Truth, check_cancellation
@@ -134,11 +134,11 @@ class Cluster(World):
     def cycles(self, count):
         for _ in range(ceil(count)):
             self.pass_time(INTERVAL)
-            self.evaluator.tick()
+            self.evaluator.run_once()
 
     def switch(self, paused):
         self.paused = paused
-        write_switch(self.state_dir, Switch(paused, self.now, "root"))
+        write_switch(self.state_dir, PauseSwitch(paused, self.now, "root"))
 
     def suffer(self, fault, cycles):
         rng = self.rng

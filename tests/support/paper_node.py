@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
-from jobwarden.agent import asker, poll_timer
+from jobwarden.agent import poll_timer, scheduler_poller
 from jobwarden.agent.agent import Agent
 from jobwarden.agent.cgroup_jobs import CgroupJobs
 from jobwarden.config.agent import AgentConfig
@@ -73,8 +73,8 @@ class PaperNode:
         self.gpus, self.scheduler = PaperGpus(), PaperScheduler()
         self.agent, self.settings = None, {}
         self._last_pid = _FIRST_PID
-        monkeypatch.setattr(asker, "_SHORTEST_GAP", 0.001)
-        monkeypatch.setattr(asker, "_LONGEST_BACK_OFF", 0.01)
+        monkeypatch.setattr(scheduler_poller, "_SHORTEST_GAP", 0.001)
+        monkeypatch.setattr(scheduler_poller, "_LONGEST_BACK_OFF", 0.01)
         self.phase = 0  # in place of the random share of an interval by which the agent's questions are put off
         monkeypatch.setattr(poll_timer, "random", SimpleNamespace(random=lambda: self.phase))
         monkeypatch.setattr(os, "cpu_count", lambda: 8)
@@ -111,27 +111,27 @@ class PaperNode:
             facts=local,
             clock=self.clock,
         )
-        self.agent.tick()
+        self.agent.run_once()
         self._wait_for_answers()
-        return self.tick()
+        return self.wait()
 
     def stop(self):
         if self.agent:
-            self.agent._asker.close()
+            self.agent._poller.close()
             for job in self._jobs._jobs.values():
                 job.close()
 
-    def tick(self, count=1):
-        """Every question to the scheduler is answered before the next tick."""
+    def wait(self, count=1):
+        """Every question to the scheduler is answered before the next round."""
         for _ in range(count):
             self.clock.advance(1)
-            self.agent.tick()
+            self.agent.run_once()
             self._wait_for_answers()
         return Page(self.agent.scrape())
 
     def _wait_for_answers(self):
-        assert self.agent._asker.tried.wait(60)
-        until(lambda: self.scheduler.down or not self.agent._asker.problem)
+        assert self.agent._poller.tried.wait(60)
+        until(lambda: self.scheduler.down or not self.agent._poller.problem)
 
     def allocate(self, jobid, gpus=(), *, shared=False, restarts=0, elapsed=0, state=State.RUNNING, **fields):
         here = Allocation("node1", 2, tuple(map(str, gpus)), shared)
@@ -165,7 +165,7 @@ class PaperNode:
             cgroup.rename(self.dir / f"removed-{self._last_pid}-{jobid}")  # so that its inode is not used again
 
     def spawn(self, cgroup, *, uid=UID, title="python", age=0):
-        """The process begins half a tick from now, less its age."""
+        """The process begins half a round from now, less its age."""
         pid = self._last_pid = self._last_pid + 1
         started = int((self.clock.monotonic() - age + 0.5) * os.sysconf("SC_CLK_TCK"))
         stat = f"{pid} (a) R (b) S {'0 ' * 18}{started} 0\n"

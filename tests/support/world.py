@@ -143,7 +143,7 @@ class World:
     def run(self, duration):
         for _ in range(round(parse_duration(duration) / self.evaluator.interval)):
             self.advance(self.evaluator.interval + 0)
-            self.evaluator.tick()
+            self.evaluator.run_once()
 
     @property
     def minute(self):

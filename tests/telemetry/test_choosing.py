@@ -8,7 +8,7 @@ from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.readings import GpuReading, Mapping, Reading
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.series import DETAILED_NAMES, Sample, Series
-from jobwarden.telemetry.tracks import sort_into_tracks
+from jobwarden.telemetry.series_groups import group_series
 from tests.telemetry.pages import assert_one_scrape, job_series, node_series
 
 
@@ -24,7 +24,7 @@ def choose(*scrapes):
         if labels["__name__"] in DETAILED_NAMES:
             stored.setdefault(tuple(sorted(labels.items())), []).append(Sample(time, str(value)))
     found = [Series(dict(labels), tuple(samples)) for labels, samples in stored.items()]
-    return choose_readings(sort_into_tracks(found, "lab"))
+    return choose_readings(group_series(found, "lab"))
 
 
 def reading(*scrapes):

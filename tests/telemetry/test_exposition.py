@@ -9,7 +9,7 @@ from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.exposition import parse_page
 from jobwarden.telemetry.series import DETAILED_NAMES
-from jobwarden.telemetry.tracks import sort_into_tracks
+from jobwarden.telemetry.series_groups import group_series
 from tests.telemetry.pages import job_series, page
 
 TEXT = st.text(st.sampled_from('\\"\n\r{},= n\u2028') | st.characters(codec="utf-8"))
@@ -31,7 +31,7 @@ def test_a_damaged_page_is_read_or_refused(edits):
     for start, length, replacement in edits:
         damaged[start % len(damaged) : start % len(damaged) + length] = replacement
     with contextlib.suppress(TelemetryError):
-        readings, _ = choose_readings(sort_into_tracks(parse_page(damaged, DETAILED_NAMES), "lab"))
+        readings, _ = choose_readings(group_series(parse_page(damaged, DETAILED_NAMES), "lab"))
         assert all(reading.clock >= 0 and reading.epoch for found in readings.values() for reading in found)
 
 

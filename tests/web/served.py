@@ -17,7 +17,7 @@ from jobwarden.model.action import Action, Outcome
 from jobwarden.model.job import State
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict
-from jobwarden.policy.case import Case
+from jobwarden.policy.state import RunPolicyState
 from jobwarden.report.totals import totals
 from jobwarden.web.server import WebServer
 from tests.support.runs import Gpu, Node, run_of
@@ -47,8 +47,10 @@ class Served:
         if ago is not None:
             usual |= {"state": State.COMPLETED, "ended": self.now - ago}
         job, usage = run_of(*(nodes or [Node(gpus=[Gpu()])]), jobid=jobid, elapsed=elapsed, **usual | fields)
-        case = Case(requests=list(seen))
-        record = RunRecord(self.ledger.last_run_id() + 1, run, job, usage, case, list(verdicts), job.ended or self.now)
+        policy_state = RunPolicyState(requests=list(seen))
+        record = RunRecord(
+            self.ledger.last_run_id() + 1, run, job, usage, policy_state, list(verdicts), job.ended or self.now
+        )
         with self.ledger.transaction():
             self.ledger.save_run(record, totals(job, usage), self.now, 0)
         return record

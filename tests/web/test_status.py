@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from jobwarden.cli.client import Client
+from jobwarden.cli.client import EvaluatorClient
 from jobwarden.ledger.records import EvaluatorHealth
 from jobwarden.model.coverage import ADVICE, Coverage, Excluded
 from jobwarden.model.errors import JobwardenError
@@ -51,4 +51,4 @@ def test_only_admins_see_which_jobs_cannot_be_enforced(tmp_path, user, examples,
 
 def test_a_route_that_the_evaluator_lacks_is_put_down_to_its_release(served):
     with pytest.raises(JobwardenError, match="earlier release, which has no `future`"):
-        Client(served.url).get("future", {}, dict)
+        EvaluatorClient(served.url).get("future", {}, dict)

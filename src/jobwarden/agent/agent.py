@@ -1,4 +1,4 @@
-"""The node agent: a tick drains the GPUs and follows the jobs, and a scrape shows the last tick."""
+"""The node agent: a round drains the GPUs and follows the jobs, and a scrape shows the last round."""
 
 import logging
 import os
@@ -6,14 +6,14 @@ import threading
 from collections.abc import Callable, Set
 from pathlib import Path
 
-from jobwarden.agent.asker import Asker, Question
 from jobwarden.agent.exposition import render
-from jobwarden.agent.health import Health
+from jobwarden.agent.health import SourceHealth
+from jobwarden.agent.job_tracker import JobTracker
 from jobwarden.agent.jobs import JobSource
 from jobwarden.agent.jobstats import JobstatsSeries
 from jobwarden.agent.node_gpus import NodeGpus
 from jobwarden.agent.poll_timer import PollTimer
-from jobwarden.agent.roster import Roster
+from jobwarden.agent.scheduler_poller import Question, SchedulerPoller
 from jobwarden.agent.snapshot import JobSnapshot, Snapshot
 from jobwarden.agent.state import StateFile, new_epoch
 from jobwarden.config.agent import AgentConfig
@@ -30,7 +30,7 @@ _WAIT_FOR_FIRST_ANSWER = 3
 
 
 class Agent:
-    """`tick` and `scrape` may be called from different threads."""
+    """`run_once` and `scrape` may be called from different threads."""
 
     interval = 1.0
 
@@ -54,38 +54,38 @@ class Agent:
         saved = self._state_file.load()
         self._cluster = saved.cluster
         timer = PollTimer(self._facts, config.poll_interval, self._clock.monotonic())
-        self._roster = Roster(self._facts, self._clock, timer, saved.runs)
+        self._tracker = JobTracker(self._facts, self._clock, timer, saved.runs)
         self._gpus = NodeGpus(self._facts, jobs)
-        self._asker = Asker(scheduler, jobs, self._clock, config.scheduler.cluster or self._facts.cluster())
+        self._poller = SchedulerPoller(scheduler, jobs, self._clock, config.scheduler.cluster or self._facts.cluster())
         self._jobstats = JobstatsSeries(user_labels=config.user_labels) if "jobstats" in config.compat else None
-        self._health = Health()
+        self._health = SourceHealth()
         self._lock = threading.Lock()
-        self._ticked = self._clock.monotonic()
+        self._last_round = self._clock.monotonic()
         self._page: bytes | None = None
 
     def start(self) -> None:
         """Gives the scheduler a moment, so that the first scrape has the labels of all later ones."""
-        self.tick()
-        self._asker.tried.wait(_WAIT_FOR_FIRST_ANSWER)
-        self.tick()
+        self.run_once()
+        self._poller.tried.wait(_WAIT_FOR_FIRST_ANSWER)
+        self.run_once()
 
-    def tick(self) -> None:
+    def run_once(self) -> None:
         drain = self._gpu_source.drain()  # may take seconds, which a scrape must not wait for
         with self._lock:
             now = self._clock.monotonic()
             self._follow_jobs(now)
             self._gpus.update(drain, now)
             self._health.report("nvml", drain.problem)
-            runs = self._roster.runs
+            runs = self._tracker.runs
             newly_used = any(
                 jobid in runs and used - runs[jobid].state.used for jobid, used in self._gpus.used_by.items()
             )
             for run in runs.values():
-                run.advance(self._gpus, now, now - self._ticked)
+                run.advance(self._gpus, now, now - self._last_round)
             self._ask(now)
             if newly_used:
                 self._save()  # a stray process must not be forgotten in a crash
-            self._ticked, self._page = now, None
+            self._last_round, self._page = now, None
 
     def scrape(self) -> bytes:
         with self._lock:
@@ -99,51 +99,51 @@ class Agent:
             return self._page
 
     def close(self) -> None:
-        self._asker.close()
+        self._poller.close()
         self._gpu_source.close()
         with self._lock:
             self._save()
 
     def _ask(self, now: float) -> None:
         unmeasured = self._unmeasured() if self._health.up["cgroup"] else {None}
-        question = self._roster.question(self._gpus.devices, unmeasured, now)
-        if question or not (self._cluster or self._asker.cluster):
-            with_processes = {jobid for jobid, run in self._roster.runs.items() if run.probe}
-            self._asker.ask(question or Question(), self.node, with_processes)
+        question = self._tracker.question(self._gpus.devices, unmeasured, now)
+        if question or not (self._cluster or self._poller.cluster):
+            with_processes = {jobid for jobid, run in self._tracker.runs.items() if run.probe}
+            self._poller.ask(question or Question(), self.node, with_processes)
 
     def _follow_jobs(self, now: float) -> None:
         if (name := self._facts.name()) != self.node:
             log.info("this node is %s to the scheduler, not %s", name, self.node)
             self.node = name
         try:
-            self._roster.follow_processes(self._jobs.find(now), now)
+            self._tracker.follow_processes(self._jobs.find(now), now)
             self._health.report("cgroup")
         except OSError as error:
             self._health.report("cgroup", error)
-        while answer := self._asker.take():
-            self._roster.hear(answer, now)
-        self._health.report("scheduler", self._asker.problem)
-        self._cluster = self._asker.cluster or self._cluster or self._facts.cluster() or ""
+        while answer := self._poller.take():
+            self._tracker.take_answer(answer, now)
+        self._health.report("scheduler", self._poller.problem)
+        self._cluster = self._poller.cluster or self._cluster or self._facts.cluster() or ""
 
     def _snapshot(self) -> Snapshot:
         jobs = [
             JobSnapshot(jobid, run.state.grant, run.reading(self.node, self._gpus))
-            for jobid, run in sorted(self._roster.runs.items())
+            for jobid, run in sorted(self._tracker.runs.items())
         ]
         values: Values = {
             Signal.NODE_CPUS: os.sysconf("SC_NPROCESSORS_ONLN"),
             Signal.NODE_MEMORY: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         }
-        values |= self._gpus.values(self._roster.states().values())
+        values |= self._gpus.values(self._tracker.states().values())
         return Snapshot(self._cluster, self.node, jobs, self._gpus.devices, values, self._health.up)
 
     def _save(self) -> bool:
         """Comes before every scrape's reply, so that a restart never resumes an epoch below what was served."""
         try:
-            self._state_file.save(self._cluster, self._roster.states())
+            self._state_file.save(self._cluster, self._tracker.states())
         except OSError as error:
             if self._health.up.get("state", True) and not self._state_file.discard():
-                for run in self._roster.runs.values():
+                for run in self._tracker.runs.values():
                     run.state.epoch = new_epoch()  # the file keeps the old ones
             self._health.report("state", f"cannot save, so a restart will start the counters again: {error}")
             return False

@@ -15,7 +15,7 @@ from jobwarden.system.users import known_name
 log = logging.getLogger(__name__)
 
 _ROOT_SEARCH_GAP = 60
-_WALKS_PER_TICK = 16
+_WALKS_PER_ROUND = 16
 _LONGEST_RETRY = 30
 _LONGEST_SET_UP = 10  # for which a cgroup is empty when its job starts or ends
 
@@ -44,7 +44,7 @@ class CgroupJobs:
             self._adopt(place, now)
         self._unmeasured = {place: jobid for place, jobid in self._unmeasured.items() if place in self._passed_over}
         due = sorted((job for job in self._jobs.values() if job.next_walk <= now), key=lambda job: job.next_walk)
-        for job in due[:_WALKS_PER_TICK]:
+        for job in due[:_WALKS_PER_ROUND]:
             job.walk(now)
         self._by_name = {os.path.basename(job.name): job for job in self._jobs.values()}
         # Of two cgroups with one id, the older is what a requeue left behind.

@@ -13,7 +13,7 @@ from jobwarden import __version__
 from jobwarden.agent.snapshot import JobSnapshot, Snapshot
 from jobwarden.model.metrics import METRICS, Signal
 
-Series = defaultdict[Signal, list[tuple[str, float]]]
+_Lines = defaultdict[Signal, list[tuple[str, float]]]
 
 
 def labels(**pairs: object) -> str:
@@ -28,7 +28,7 @@ def family(name: str, kind: str, help: str, series: list[tuple[str, float]]) -> 
 
 def render(snapshot: Snapshot, *, user_labels: bool) -> bytes:
     place = labels(cluster=snapshot.cluster, node=snapshot.node)
-    series: Series = defaultdict(list)
+    series: _Lines = defaultdict(list)
     for job in snapshot.jobs:
         _add_job(series, job, f"{place},{labels(jobid=job.jobid)}", user_labels)
     text = "".join(
@@ -41,7 +41,7 @@ def render(snapshot: Snapshot, *, user_labels: bool) -> bytes:
     return text.encode(errors="replace") + generate_latest(registry)
 
 
-def _add_job(series: Series, job: JobSnapshot, own: str, user_labels: bool) -> None:
+def _add_job(series: _Lines, job: JobSnapshot, own: str, user_labels: bool) -> None:
     reading, grant = job.reading, job.grant
     user, account = (grant.user, grant.account) if grant and user_labels else ("", "")
     who = labels(user=user, account=account, partition=grant.partition if grant else "")

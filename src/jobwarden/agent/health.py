@@ -7,7 +7,7 @@ from jobwarden.model.text import printable
 log = logging.getLogger(__name__)
 
 
-class Health:
+class SourceHealth:
     def __init__(self) -> None:
         self.up: dict[str, bool] = {}
 

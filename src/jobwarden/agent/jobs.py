@@ -18,7 +18,7 @@ class JobProbe(Protocol):
         """When its oldest process began, in `Clock.monotonic` seconds."""
 
     def cpu_seconds(self) -> float | None:
-        """Asked at every tick, so that it belongs to the same moment as the job's clock."""
+        """Asked at every round, so that it belongs to the same moment as the job's clock."""
 
     def read(self) -> Values:
         """Every other signal. Asked only for a scrape."""
@@ -26,7 +26,7 @@ class JobProbe(Protocol):
 
 class JobSource(Protocol):
     def find(self, now: float) -> Mapping[str, JobProbe]:
-        """The jobs with a process here, by raw id. Asked at every tick. Raises OSError if that cannot be told."""
+        """The jobs with a process here, by raw id. Asked at every round. Raises OSError if that cannot be told."""
 
     def owner(self, pid: int) -> str | None:
         """The job that a process belongs to, if any. Raises OSError for a process that cannot be seen."""

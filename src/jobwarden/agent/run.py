@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _LONGEST_WAIT_FOR_PROOF = 30  # before the admin is told
 
 
-class Run:
+class NodeRun:
     def __init__(self, jobid: str, state: RunState, probe: JobProbe | None, now: float) -> None:
         self.jobid, self.state = jobid, state
         self.probe = probe  # None for a job that only the scheduler knows of
@@ -35,7 +35,7 @@ class Run:
         if moved or (None not in (old.restarts, grant.restarts) and old.restarts != grant.restarts):
             self.state.epoch, self.state.held = new_epoch(), None
 
-    def advance(self, gpus: NodeGpus, now: float, since_last_tick: float) -> None:
+    def advance(self, gpus: NodeGpus, now: float, since_last_round: float) -> None:
         state = self.state
         state.seen = now
         self._cpu = self.probe.cpu_seconds() if self.probe else None
@@ -43,7 +43,7 @@ class Run:
         if state.held is None or (state.held and self._lost_a_slice(gpus)):
             self._map(gpus, now)
         for uuid, held in (state.held or {}).items():
-            held.counters.add(gpus.samples.get(uuid), min(since_last_tick, now - state.born))
+            held.counters.add(gpus.samples.get(uuid), min(since_last_round, now - state.born))
         if state.held:
             gpus.unowned.add_run(state)
 

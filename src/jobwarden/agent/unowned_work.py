@@ -33,7 +33,7 @@ class _Work(Struct, frozen=True, gc=False):
 
 
 class UnownedWork:
-    """In each tick, call `update` and then `add_run` for every run that holds a GPU."""
+    """In each round, call `update` and then `add_run` for every run that holds a GPU."""
 
     def __init__(self) -> None:
         self._now = 0.0
@@ -45,7 +45,7 @@ class UnownedWork:
         self._logged: set[str] = set()
 
     def update(self, uses: dict[str, GpuUse], now: float) -> None:
-        self._remember()  # of the tick before, for which all holders are known by now
+        self._remember()  # of the round before, for which all holders are known by now
         self._now, self._runs = now, []
         self._unrested &= {uuid for uuid, use in uses.items() if use.pause < _SHORTEST_REST}
         self._work = {uuid: work for uuid, use in uses.items() if (work := self._find_work(uuid, use))}

@@ -10,7 +10,7 @@ from jobwarden.config.agent import AgentConfig
 from jobwarden.config.either import load_either
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.model.text import counted, printable
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from jobwarden.policy.describe import describe
 from jobwarden.schedulers.connect import detect_kind
 from jobwarden.telemetry.connect import connect
@@ -26,7 +26,7 @@ def command(path: Path) -> None:
         return
     require_usable(config.rules, detect_kind(config.scheduler))
     # Building these reads the secrets and templates, and contacts nothing.
-    Courier(config, "")
+    Notifications(config, "")
     connect(config.telemetry, "")
     policy = config.policy()
     click.echo(f"{path} is a valid evaluator config: {config.mode} mode, {counted(len(config.rules), 'rule')}.")

@@ -57,7 +57,7 @@ def find_server(given: str | None) -> str:
     return url.rstrip("/")
 
 
-class Client:
+class EvaluatorClient:
     def __init__(self, server: str | None, timeout: float = 120) -> None:
         self.url = find_server(server)
         self._timeout = timeout

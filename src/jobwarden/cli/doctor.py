@@ -20,7 +20,7 @@ from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.job import Job
 from jobwarden.model.text import counted, printable
 from jobwarden.notify.base import DeliveryError
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from jobwarden.probes.nvml.source import NvmlSource
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.connect import connect
@@ -69,7 +69,7 @@ def _on_node(config: AgentConfig) -> Iterator[Check]:
 
 
 def _central(config: EvaluatorConfig, address: str | None) -> Iterator[Check]:
-    courier = Courier(config, config.scheduler.cluster or "")
+    notifications = Notifications(config, config.scheduler.cluster or "")
     jobs: list[Job] = []
     try:
         scheduler = connect(config.scheduler)
@@ -81,10 +81,10 @@ def _central(config: EvaluatorConfig, address: str | None) -> Iterator[Check]:
         with suppress(SchedulerError):  # the checks above have named it
             jobs = scheduler.queue().jobs
         yield from _rules(config, scheduler.kind, jobs)
-    yield from courier.check({job.user for job in jobs if job.live})
+    yield from notifications.check({job.user for job in jobs if job.live})
     if address:
         try:
-            courier.send_test(address)
+            notifications.send_test(address)
             yield Check("test mail", "ok", f"the server accepted it for {address}")
         except DeliveryError as error:
             yield Check("test mail", "fail", str(error), "check the `email:` section, and the server's relay rules")

@@ -20,7 +20,7 @@ from jobwarden.evaluator.wiring import FollowUp, Wiring
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.errors import JobwardenError
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.connect import connect as connect_scheduler
 from jobwarden.system.clock import SystemClock
@@ -63,14 +63,14 @@ class Daemon:
     def interval(self) -> float:
         return self._evaluator.interval
 
-    def tick(self) -> None:
+    def run_once(self) -> None:
         if not self._wiring.cluster:
             try:
                 self._use(self._wire(self._wiring.config, self._wiring.scheduler.cluster()))
             except SchedulerError as error:
                 self._health.failed("scheduler", error)
                 return
-        self._evaluator.tick()
+        self._evaluator.run_once()
 
     def reload(self) -> None:
         try:
@@ -89,9 +89,11 @@ class Daemon:
         self._evaluator.rewire(wiring)
 
     def _wire(self, config: EvaluatorConfig, cluster: str) -> Wiring:
-        scheduler, courier = connect_scheduler(config.scheduler), Courier(config, cluster)
+        scheduler, notifications = connect_scheduler(config.scheduler), Notifications(config, cluster)
         require_usable(config.rules, scheduler.kind)
-        follow_ups: list[FollowUp] = [Mailings(config, cluster, scheduler.kind, self._ledger, courier, self._link)]
+        follow_ups: list[FollowUp] = [
+            Mailings(config, cluster, scheduler.kind, self._ledger, notifications, self._link)
+        ]
         if config.jobstats.admin_comment:
             follow_ups.append(Summaries(self._ledger, scheduler))
         return Wiring(
@@ -99,7 +101,7 @@ class Daemon:
             cluster=cluster,
             scheduler=scheduler,
             telemetry=connect_telemetry(config.telemetry, cluster, scheduler.addresses),
-            notifier=courier,
+            notifier=notifications,
             link=self._link,
             follow_ups=tuple(follow_ups),
         )

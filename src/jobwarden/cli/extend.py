@@ -5,7 +5,7 @@ import time
 
 import click
 
-from jobwarden.cli.client import Client, find_server, job_id, server_option
+from jobwarden.cli.client import EvaluatorClient, find_server, job_id, server_option
 from jobwarden.config.loader import convert
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.errors import JobwardenError, UsageError
@@ -28,7 +28,7 @@ PATIENCE = 10  # seconds; a stuck evaluator must not keep the token from being w
 @server_option
 def command(jobid: str, duration: str, server: str | None) -> None:
     """Ask for more idle time for your job, such as 2h or 02:00:00."""
-    seconds, client = _seconds(duration), Client(server, PATIENCE)
+    seconds, client = _seconds(duration), EvaluatorClient(server, PATIENCE)
     explanation, doubt = _ask(client, jobid)
     scheduler = connect(convert({"kind": explanation and explanation.scheduler}, SchedulerConfig, "the evaluator"))
     _require_local_cluster(scheduler)
@@ -64,7 +64,7 @@ def _seconds(duration: str) -> float:
         raise UsageError(str(error)) from error
 
 
-def _ask(client: Client, jobid: str) -> tuple[Explanation | None, str]:
+def _ask(client: EvaluatorClient, jobid: str) -> tuple[Explanation | None, str]:
     """The evaluator's view, and what to say if it is of no use."""
     try:
         return client.get("explain", {"job": jobid}, Explanation), "the evaluator has not judged this run yet"
@@ -82,7 +82,7 @@ def _require_local_cluster(scheduler: Scheduler) -> None:
         )
 
 
-def _is_same_run(job: Job, explanation: Explanation, scheduler: Scheduler, client: Client) -> bool:
+def _is_same_run(job: Job, explanation: Explanation, scheduler: Scheduler, client: EvaluatorClient) -> bool:
     if (explanation.jobid, explanation.user, explanation.started) != (job.jobid, job.user, job.started):
         return False
     if explanation.cluster == scheduler.cluster():

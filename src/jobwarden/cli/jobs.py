@@ -4,7 +4,7 @@ import time
 import click
 from rich.console import Console
 
-from jobwarden.cli.client import Client, print_json, server_option
+from jobwarden.cli.client import EvaluatorClient, print_json, server_option
 from jobwarden.cli.options import json_option
 from jobwarden.model.errors import UsageError
 from jobwarden.model.listing import GROUPINGS, MOST_ROWS, GroupBy, GroupRow, JobRow, Listing
@@ -58,9 +58,9 @@ def command(
     query |= {"group_by": group_by, "limit": limit or (MOST_ROWS if as_json or in_csv else TABLE_ROWS)}
     listing: Listing[GroupRow] | Listing[JobRow]
     if group_by:
-        listing = groups = Client(server).get("jobs", query, Listing[GroupRow])
+        listing = groups = EvaluatorClient(server).get("jobs", query, Listing[GroupRow])
     else:
-        listing = jobs = Client(server).get("jobs", query, Listing[JobRow])
+        listing = jobs = EvaluatorClient(server).get("jobs", query, Listing[JobRow])
 
     whose = f" of {printable(listing.user)}" if listing.user else ""
     when = "running now" if running else f"since {format_time(start)}"

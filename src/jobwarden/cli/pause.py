@@ -10,7 +10,7 @@ import click
 from jobwarden.cli.options import evaluator_config_option
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert, read_mapping
-from jobwarden.evaluator.pause import Switch, write_switch
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.ledger.database import FILE_NAME
 from jobwarden.model.text import printable
 from jobwarden.model.units import parse_duration
@@ -31,7 +31,7 @@ def flip(config_path: Path, *, paused: bool, reason: str = "", until: float | No
     # Only `state_dir` is read, so that a half-edited rule cannot get in the way of a pause.
     mapping = {key: value for key, value in read_mapping(config_path).items() if key == "state_dir"}
     state_dir = convert(mapping, EvaluatorConfig, str(config_path)).state_path
-    switch = Switch(paused, time.time(), os.environ.get("SUDO_USER") or getpass.getuser(), reason, until)
+    switch = PauseSwitch(paused, time.time(), os.environ.get("SUDO_USER") or getpass.getuser(), reason, until)
     write_switch(state_dir, switch)
     click.echo(f"Warnings and cancelling are {switch}.")
     if not (state_dir / FILE_NAME).exists():

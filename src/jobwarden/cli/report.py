@@ -4,7 +4,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from jobwarden.cli.client import Client, UnreachableError, job_id, print_json, server_option
+from jobwarden.cli.client import EvaluatorClient, UnreachableError, job_id, print_json, server_option
 from jobwarden.cli.options import json_option
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.report import Report
@@ -21,7 +21,7 @@ def command(jobs: tuple[str, ...], as_json: bool, js1: bool, server: str | None)
     """Show a job's efficiency, timeline and advice, live or finished."""
     if as_json and js1:
         raise UsageError("give --json or --js1, not both")
-    client, failures, console = Client(server), [], Console()
+    client, failures, console = EvaluatorClient(server), [], Console()
     gap: list[str] = []
     for job in jobs:
         try:

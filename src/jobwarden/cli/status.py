@@ -1,6 +1,6 @@
 import click
 
-from jobwarden.cli.client import Client, print_json, server_option
+from jobwarden.cli.client import EvaluatorClient, print_json, server_option
 from jobwarden.cli.options import json_option
 from jobwarden.report.status import ClusterStatus, render_status
 
@@ -10,7 +10,7 @@ from jobwarden.report.status import ClusterStatus, render_status
 @server_option
 def command(as_json: bool, server: str | None) -> None:
     """Show how much of the cluster can be enforced, and why the rest cannot."""
-    status = Client(server).get("status", {}, ClusterStatus)
+    status = EvaluatorClient(server).get("status", {}, ClusterStatus)
     if as_json:
         print_json(status)
     else:

@@ -13,7 +13,7 @@ from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.model.rule import Mode, Rule
 from jobwarden.model.settings import Address, Duration, Section
 from jobwarden.model.units import DAY, HOUR
-from jobwarden.policy.situation import Policy
+from jobwarden.policy.context import Policy
 
 
 class Limits(Section, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.settings import Address
-from jobwarden.notify.courier import Courier
+from jobwarden.notify.notifications import Notifications
 from jobwarden.system.clock import SystemClock
 from jobwarden.telemetry.connect import connect
 from jobwarden.web.server import WebServer
@@ -63,12 +63,12 @@ class DemoSite:
             cluster=CLUSTER,
             scheduler=cluster,
             telemetry=connect(self.config.telemetry, CLUSTER),
-            notifier=Courier(self.config, CLUSTER),
+            notifier=Notifications(self.config, CLUSTER),
             link=lambda record: self.web.link(record.job.jobid, record.id) if listen else None,
         )
         self._evaluator = Evaluator(wiring, self.ledger, SystemClock(), health)
 
     def run_a_second(self) -> None:
         time.sleep(1 - time.monotonic() % 1)
-        self._agent.tick()
-        self._evaluator.tick()
+        self._agent.run_once()
+        self._evaluator.run_once()

@@ -10,7 +10,7 @@ from jobwarden.model.finding import Finding
 from jobwarden.model.report import Report
 
 
-class Kind(NamedTuple):
+class FindingKind(NamedTuple):
     id: str
     title: str
     check: Callable[[Subject], Told | None]
@@ -24,55 +24,61 @@ _GPU_DEAD = (*_GPU_SLACK, "uneven-gpu-memory", "too-many-cores-per-gpu", "too-mu
 _MEMORY_SLACK = ("too-much-memory-per-gpu", "memory-overrequested")
 
 KINDS = (
-    Kind(
+    FindingKind(
         "out-of-memory",
         "The job ran out of memory",
         allocation.out_of_memory,
         (*_MEMORY_SLACK, "time-overrequested"),
         early=True,
     ),
-    Kind(
+    FindingKind(
         "idle-nodes",
         "Some nodes did nothing",
         allocation.idle_nodes,
         ("too-many-nodes", "low-cpu", *_MEMORY_SLACK),
         early=True,
     ),
-    Kind("running-on-cpu", "The work ran on the CPU, not the GPU", gpus.running_on_cpu, ("gpu-unused",)),
-    Kind("gpu-unused", "The GPUs were held but not used", gpus.gpu_unused, (*_GPU_DEAD, "low-cpu", *_MEMORY_SLACK)),
-    Kind("gpu-hang", "The GPUs may be stuck", gpus.gpu_hang, ("timeout", "tensor-cores-unused", "low-cpu")),
-    Kind("some-gpus-idle", "Some GPUs did nothing", gpus.some_gpus_idle, ("uneven-gpu-memory", "too-many-nodes")),
-    Kind("timeout", "The job ran out of time", allocation.timeout, early=True),
-    Kind("cpu-throttled", "A CPU quota held the job back", cpus.cpu_throttled, _FEW_CPUS_BUSY),
-    Kind("oversubscribed", "Too many threads for the CPUs", cpus.oversubscribed, _FEW_CPUS_BUSY),
-    Kind(
+    FindingKind("running-on-cpu", "The work ran on the CPU, not the GPU", gpus.running_on_cpu, ("gpu-unused",)),
+    FindingKind(
+        "gpu-unused", "The GPUs were held but not used", gpus.gpu_unused, (*_GPU_DEAD, "low-cpu", *_MEMORY_SLACK)
+    ),
+    FindingKind("gpu-hang", "The GPUs may be stuck", gpus.gpu_hang, ("timeout", "tensor-cores-unused", "low-cpu")),
+    FindingKind(
+        "some-gpus-idle", "Some GPUs did nothing", gpus.some_gpus_idle, ("uneven-gpu-memory", "too-many-nodes")
+    ),
+    FindingKind("timeout", "The job ran out of time", allocation.timeout, early=True),
+    FindingKind("cpu-throttled", "A CPU quota held the job back", cpus.cpu_throttled, _FEW_CPUS_BUSY),
+    FindingKind("oversubscribed", "Too many threads for the CPUs", cpus.oversubscribed, _FEW_CPUS_BUSY),
+    FindingKind(
         "narrow-affinity",
         "The job was bound to too few CPUs",
         cpus.narrow_affinity,
         (*_FEW_CPUS_BUSY, "too-many-cores-per-gpu"),
     ),
-    Kind("exceeds-cpus", "The job used more CPUs than it asked for", cpus.exceeds_cpus, _FEW_CPUS_BUSY),
-    Kind("cpu-steal", "The host took CPU time away", cpus.cpu_steal, ("low-cpu",)),
-    Kind(
+    FindingKind("exceeds-cpus", "The job used more CPUs than it asked for", cpus.exceeds_cpus, _FEW_CPUS_BUSY),
+    FindingKind("cpu-steal", "The host took CPU time away", cpus.cpu_steal, ("low-cpu",)),
+    FindingKind(
         "input-bottleneck", "The GPUs waited for data", gpus.input_bottleneck, ("gpu-too-large", "low-gpu", "low-cpu")
     ),
-    Kind("small-batch", "The GPUs had too little to do at once", gpus.small_batch, ("low-gpu",)),
-    Kind("gpu-too-large", "A smaller GPU would do", gpus.gpu_too_large, ("low-gpu",)),
-    Kind("low-gpu", "The GPUs were underused", gpus.low_gpu),
-    Kind("uneven-gpu-memory", "GPU memory was unevenly used", gpus.uneven_gpu_memory),
-    Kind("tensor-cores-unused", "The tensor cores were not used", gpus.tensor_cores_unused),
-    Kind("too-many-cores-per-gpu", "Spare CPUs keep other GPUs idle", allocation.too_many_cores_per_gpu, ("low-cpu",)),
-    Kind(
+    FindingKind("small-batch", "The GPUs had too little to do at once", gpus.small_batch, ("low-gpu",)),
+    FindingKind("gpu-too-large", "A smaller GPU would do", gpus.gpu_too_large, ("low-gpu",)),
+    FindingKind("low-gpu", "The GPUs were underused", gpus.low_gpu),
+    FindingKind("uneven-gpu-memory", "GPU memory was unevenly used", gpus.uneven_gpu_memory),
+    FindingKind("tensor-cores-unused", "The tensor cores were not used", gpus.tensor_cores_unused),
+    FindingKind(
+        "too-many-cores-per-gpu", "Spare CPUs keep other GPUs idle", allocation.too_many_cores_per_gpu, ("low-cpu",)
+    ),
+    FindingKind(
         "too-much-memory-per-gpu",
         "Spare memory keeps other GPUs idle",
         allocation.too_much_memory_per_gpu,
         ("memory-overrequested",),
     ),
-    Kind("serial-code", "Only one CPU worked", cpus.serial_code, ("low-cpu",)),
-    Kind("low-cpu", "The CPUs were underused", cpus.low_cpu),
-    Kind("too-many-nodes", "The job would fit on fewer nodes", allocation.too_many_nodes),
-    Kind("memory-overrequested", "Far more memory was asked for than used", allocation.memory_overrequested),
-    Kind("time-overrequested", "Far more time was asked for than used", allocation.time_overrequested),
+    FindingKind("serial-code", "Only one CPU worked", cpus.serial_code, ("low-cpu",)),
+    FindingKind("low-cpu", "The CPUs were underused", cpus.low_cpu),
+    FindingKind("too-many-nodes", "The job would fit on fewer nodes", allocation.too_many_nodes),
+    FindingKind("memory-overrequested", "Far more memory was asked for than used", allocation.memory_overrequested),
+    FindingKind("time-overrequested", "Far more time was asked for than used", allocation.time_overrequested),
 )
 
 

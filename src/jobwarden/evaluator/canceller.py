@@ -6,10 +6,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from jobwarden.evaluator.action_log import ActionLog
 from jobwarden.evaluator.array_hold import count_toward_hold
-from jobwarden.evaluator.journal import Journal
-from jobwarden.evaluator.pause import Switch, read_switch
-from jobwarden.evaluator.runs import Run
+from jobwarden.evaluator.pause import PauseSwitch, read_switch
+from jobwarden.evaluator.runs import LiveRun
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.coverage import Exclusion
@@ -17,10 +17,10 @@ from jobwarden.model.job import Job, State
 from jobwarden.model.readings import Reading
 from jobwarden.model.units import MINUTE
 from jobwarden.model.verdict import Obstacle, Step, Verdict
+from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import OLDEST_FOR_CANCELLING
 from jobwarden.policy.history import readings_of
 from jobwarden.policy.parts import Doubt
-from jobwarden.policy.situation import Situation
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.telemetry.base import TelemetryError
 
@@ -33,27 +33,27 @@ LEAST_TIME_TO_ACT = 10  # seconds that the scheduler gets, however old the readi
 
 
 class Canceller:
-    def __init__(self, situation: Situation, switch: Switch, wiring: Wiring, journal: Journal) -> None:
+    def __init__(self, context: CycleContext, switch: PauseSwitch, wiring: Wiring, action_log: ActionLog) -> None:
         """`switch` is the admin's, as it stood when the jobs were judged."""
-        self._situation, self._switch, self._wiring, self._journal = situation, switch, wiring, journal
+        self._context, self._switch, self._wiring, self._action_log = context, switch, wiring, action_log
         self._open: dict[int | None, Action] = {}  # by run: the cancellations whose outcome is not known yet
 
     def settle_intents(self) -> None:
         """Finds the outcome of what earlier cycles began, also if they crashed."""
-        intents = self._journal.ledger.actions_where("outcome = 'intended'")
+        intents = self._action_log.ledger.actions_where("outcome = 'intended'")
         for action in intents:
-            record = self._journal.ledger.run(action.run_id or 0)
+            record = self._action_log.ledger.run(action.run_id or 0)
             if action.kind is Kind.CANCEL and record:
                 self._settle(action, record.job, wanted=any(verdict.warned for verdict in record.verdicts))
             else:
                 action.outcome, action.detail = Outcome.UNKNOWN, "interrupted; it counts as not done"
-                self._journal.note(action)
+                self._action_log.note(action)
         if intents:
-            self._journal.commit()
+            self._action_log.commit()
 
-    def cancel_due(self, runs: Iterable[Run]) -> None:
+    def cancel_due(self, runs: Iterable[LiveRun]) -> None:
         """One job that cannot be checked or cancelled holds up no other."""
-        time, health = self._journal.time, self._journal.health
+        time, health = self._action_log.time, self._action_log.health
         due = sorted((run for run in runs if run.due(Step.CANCEL)), key=lambda run: run.checked)
         stop = time.tick() + TIME_A_CYCLE
         for run in due:
@@ -70,10 +70,10 @@ class Canceller:
                 health.failed("telemetry", error)
                 _withhold(run, Obstacle.STALE, "its nodes could not be read again")
         if due:
-            self._journal.commit(due)
+            self._action_log.commit(due)
 
-    def _confirm_and_cancel(self, run: Run) -> None:
-        run.judge(self._situation)  # the jobs before it may have used up the hourly limit
+    def _confirm_and_cancel(self, run: LiveRun) -> None:
+        run.judge(self._context)  # the jobs before it may have used up the hourly limit
         if not run.due(Step.CANCEL) or self._admin_stepped_in():
             return
         job = self._wiring.scheduler.lookup(run.job.jobid)
@@ -81,64 +81,64 @@ class Canceller:
             log.info("job %s is spared: the scheduler no longer shows the same run", run.job.jobid)
             _withhold(run, Obstacle.NOT_RUNNING, "the scheduler no longer shows the same run")
             return
-        asked = self._journal.time.tick()
+        asked = self._action_log.time.tick()
         readings = self._read_again(job)
         if silent := sorted({held.node for held in job.nodes if held.gpus} - {reading.node for reading in readings}):
             _withhold(run, Obstacle.STALE, f"{silent[0]} gave no reading when it was read again")
             return
-        for grant in run.observe(job, readings, replace(self._situation, now=asked)):
-            self._journal.note_extension(run, grant)
-        situation = self._now()
-        run.judge(situation)
+        for extension in run.observe(job, readings, replace(self._context, now=asked)):
+            self._action_log.note_extension(run, extension)
+        context = self._now()
+        run.judge(context)
         for verdict in run.due(Step.ALL_CLEAR):
-            self._journal.note_all_clear(run, situation.policy.rules[verdict.rule], verdict)
+            self._action_log.note_all_clear(run, context.policy.rules[verdict.rule], verdict)
         if (due := run.due(Step.CANCEL)) and not self._admin_stepped_in():
-            self._cancel(run, due[0], situation, taken_at=asked - max(reading.age for reading in readings))
+            self._cancel(run, due[0], context, taken_at=asked - max(reading.age for reading in readings))
 
     def _read_again(self, job: Job) -> list[Reading]:
         found = self._wiring.telemetry.read([held.node for held in job.nodes], ())
         return readings_of(job, found.get(job.raw_id, []))
 
-    def _now(self) -> Situation:
-        now, wall = self._journal.time.tick(), self._journal.time.wall()
-        return replace(self._situation, now=now, wall=wall, local=datetime.fromtimestamp(wall))
+    def _now(self) -> CycleContext:
+        now, wall = self._action_log.time.tick(), self._action_log.time.wall()
+        return replace(self._context, now=now, wall=wall, local=datetime.fromtimestamp(wall))
 
     def _admin_stepped_in(self) -> bool:
         """Since the jobs were judged. A pause that has ended again counts too: it restarts the breach clocks."""
         switch = read_switch(self._wiring.config.state_path, self._switch.at)
         return switch != self._switch
 
-    def _cancel(self, run: Run, verdict: Verdict, situation: Situation, taken_at: float) -> None:
-        journal, scheduler, rule = self._journal, self._wiring.scheduler, situation.policy.rules[verdict.rule]
-        action = self._open.get(run.id) or journal.action_on(run, rule, verdict, Outcome.INTENDED)
-        run.try_cancelling(rule, situation)
-        journal.note(action)
-        journal.commit([run])
+    def _cancel(self, run: LiveRun, verdict: Verdict, context: CycleContext, taken_at: float) -> None:
+        action_log, scheduler, rule = self._action_log, self._wiring.scheduler, context.policy.rules[verdict.rule]
+        action = self._open.get(run.id) or action_log.action_on(run, rule, verdict, Outcome.INTENDED)
+        run.try_cancelling(rule, context)
+        action_log.note(action)
+        action_log.commit([run])
         try:
-            within = max(taken_at + OLDEST_FOR_CANCELLING, situation.now + LEAST_TIME_TO_ACT) - journal.time.tick()
+            within = max(taken_at + OLDEST_FOR_CANCELLING, context.now + LEAST_TIME_TO_ACT) - action_log.time.tick()
             scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}", within)
             action.detail = ACCEPTED
         except SchedulerError as error:
             action.detail = action.detail or str(error)
-            journal.health.failed("scheduler", error)
-        journal.note(action)
-        journal.commit()
+            action_log.health.failed("scheduler", error)
+        action_log.note(action)
+        action_log.commit()
         try:
             job = scheduler.lookup(run.job.jobid)
         except SchedulerError as error:
-            journal.health.failed("scheduler", error)  # the next cycle finds the outcome
+            action_log.health.failed("scheduler", error)  # the next cycle finds the outcome
             return
         if job and job.key == run.job.key:
             self._settle(action, job, wanted=True)
         else:
             # A cancelled run stays listed for a while. One that is gone at once was requeued, or never hit.
             action.outcome, action.detail = Outcome.UNKNOWN, "the scheduler no longer shows this run"
-            journal.note(action, post=True)
-        journal.commit()
+            action_log.note(action, post=True)
+        action_log.commit()
 
     def _settle(self, action: Action, job: Job, *, wanted: bool) -> None:
         """A cancellation is `wanted` for as long as the job's warning stands."""
-        accepted, overdue = action.detail == ACCEPTED, self._journal.time.wall() - action.at > LONGEST_DYING
+        accepted, overdue = action.detail == ACCEPTED, self._action_log.time.wall() - action.at > LONGEST_DYING
         if job.state is State.CANCELLED or (accepted and job.state in (State.ENDED, State.FAILED)):
             action.outcome, action.detail = Outcome.DONE, f"the scheduler shows {job.state}"
         elif not job.live:
@@ -149,12 +149,12 @@ class Canceller:
         else:
             self._open[action.run_id] = action
             return
-        self._journal.note(action, mail=action.outcome is Outcome.DONE, post=True)
+        self._action_log.note(action, mail=action.outcome is Outcome.DONE, post=True)
         if action.outcome is Outcome.DONE:
-            count_toward_hold(action, job, self._situation, self._wiring.scheduler, self._journal)
+            count_toward_hold(action, job, self._context, self._wiring.scheduler, self._action_log)
 
 
-def _withhold(run: Run, obstacle: Obstacle, reason: str) -> None:
+def _withhold(run: LiveRun, obstacle: Obstacle, reason: str) -> None:
     for verdict in run.due(Step.CANCEL):
         run.withhold(verdict, Doubt(obstacle, reason, Exclusion.NOT_CONFIRMED))
 

@@ -14,8 +14,8 @@ from jobwarden.model.coverage import Coverage, Exclusion
 from jobwarden.model.evaluator_metrics import EvaluatorMetric
 from jobwarden.model.units import MINUTE
 from jobwarden.model.verdict import Status
-from jobwarden.policy.situation import Policy, Situation
-from jobwarden.policy.subject import Subject
+from jobwarden.policy.context import CycleContext, Policy
+from jobwarden.policy.judged_run import JudgedRun
 
 log = logging.getLogger(__name__)
 
@@ -57,26 +57,26 @@ class Health:
         self.worked("config")
 
     def cycle_ended(
-        self, subjects: Collection[Subject], coverage: Coverage, situation: Situation, duration: float
+        self, runs: Collection[JudgedRun], coverage: Coverage, context: CycleContext, duration: float
     ) -> None:
-        rules = situation.policy.rules
-        verdicts = [verdict for subject in subjects for verdict in subject.verdicts]
+        rules = context.policy.rules
+        verdicts = [verdict for run in runs for verdict in run.verdicts]
         statuses = Counter((verdict.rule, verdict.status) for verdict in verdicts)
         warned = Counter(verdict.rule for verdict in verdicts if verdict.warned and not verdict.rehearsal)
         shown = [status for status in Status if status is not Status.UNMATCHED]
-        held, unobserved = _count_gpus(subjects, situation.now - max(3 * situation.policy.interval, 3 * MINUTE))
+        held, unobserved = _count_gpus(runs, context.now - max(3 * context.policy.interval, 3 * MINUTE))
         self._samples[metrics.VERDICTS] = {(rule, status): statuses[rule, status] for rule in rules for status in shown}
         self._samples[metrics.WARNED] = {(rule,): warned[rule] for rule in rules}
         excluded = {each.reason: each.gpus for each in coverage.excluded}
         self._samples[metrics.UNENFORCEABLE_GPUS] = {(reason,): excluded.get(reason, 0) for reason in Exclusion}
         for metric, value in (
-            (metrics.JOBS, len(subjects)),
+            (metrics.JOBS, len(runs)),
             (metrics.GPUS, held),
             (metrics.UNOBSERVED_GPUS, unobserved),
-            (metrics.PAUSED, situation.paused),
-            (metrics.HOLD, situation.cluster.hold is not None),
+            (metrics.PAUSED, context.paused),
+            (metrics.HOLD, context.cluster.hold is not None),
             (metrics.CYCLE_DURATION, duration),
-            (metrics.LAST_CYCLE, situation.wall + duration),
+            (metrics.LAST_CYCLE, context.wall + duration),
         ):
             self._set(metric, (), value)
         self._add(metrics.CYCLES, ())
@@ -99,11 +99,11 @@ class Health:
         self._set(metric, labels, self._samples[metric].get(labels, 0) + 1)
 
 
-def _count_gpus(subjects: Collection[Subject], since: float) -> tuple[int, int]:
+def _count_gpus(runs: Collection[JudgedRun], since: float) -> tuple[int, int]:
     """Those held, and those of them not observed after the tick `since`. A shared one counts once."""
     held, observed = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-    for subject in subjects:
-        for allocation in subject.job.nodes:
+    for run in runs:
+        for allocation in run.job.nodes:
             held[allocation.node].update(allocation.gpus)
-            observed[allocation.node].update(subject.history.observed_gpus(allocation.node, since))
+            observed[allocation.node].update(run.history.observed_gpus(allocation.node, since))
     return sum(map(len, held.values())), sum(len(gpus - observed[node]) for node, gpus in held.items())

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
-from jobwarden.evaluator.journal import Journal
+from jobwarden.evaluator.action_log import ActionLog
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import Action, Kind
@@ -23,14 +23,14 @@ class _Retry(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, action_log: ActionLog) -> None:
+        self._action_log = action_log
         self._retries: dict[int, _Retry] = {}  # by a mail's first action
         self._unconfirmed: set[int] = set()  # mails that may have arrived, and are sent just once more
         self._told: list[Action] = []  # until the ledger has taken that in
 
     def send(self, wiring: Wiring) -> None:
-        time = self._journal.time
+        time = self._action_log.time
         self._save_told()
         stop = time.tick() + TIME_A_CYCLE
         mails = (mail for actions in self._due() if (mail := self._mail(actions, wiring)))
@@ -38,26 +38,26 @@ class Outbox:
 
     def post(self, wiring: Wiring) -> None:
         """The webhook gets one try: it is a convenience, and the ledger is the record."""
-        news, self._journal.news = self._journal.news, []
+        news, self._action_log.news = self._action_log.news, []
         try:
             if news and wiring.config.webhook:
                 wiring.notifier.post(news)
-                self._journal.health.worked("webhook")
+                self._action_log.health.worked("webhook")
         except DeliveryError as error:
-            self._journal.health.failed("webhook", error)
+            self._action_log.health.failed("webhook", error)
 
     def _save_told(self) -> None:
         """While this fails nothing more is sent, or a full disk would repeat a mail in every cycle."""
         if self._told:
-            with self._journal.transaction():
-                self._journal.ledger.mark_told(self._told)
+            with self._action_log.transaction():
+                self._action_log.ledger.mark_told(self._told)
             self._told.clear()
 
     def _due(self) -> list[list[Action]]:
         """The actions of each mail that may be tried now, the admins' first."""
-        now, admins = self._journal.time.tick(), []
+        now, admins = self._action_log.time.tick(), []
         owners: dict[tuple[str, Kind], list[Action]] = defaultdict(list)
-        for action in self._journal.ledger.actions_where("untold"):
+        for action in self._action_log.ledger.actions_where("untold"):
             if action.user is None:
                 admins.append([action])
             else:
@@ -72,10 +72,10 @@ class Outbox:
 
     def _mail(self, actions: list[Action], wiring: Wiring) -> Mail | None:
         """None if nothing is left to tell."""
-        done, failures = partial(self._done, actions), self._retry(actions, self._journal.time.tick()).failures
+        done, failures = partial(self._done, actions), self._retry(actions, self._action_log.time.tick()).failures
         if actions[0].user is None:
             return Mail(partial(wiring.notifier.mail_admins, actions[0]), done, failures)
-        records = ((self._journal.ledger.run(action.run_id or 0), action) for action in actions)
+        records = ((self._action_log.ledger.run(action.run_id or 0), action) for action in actions)
         if notices := [
             wiring.notice(record, action) for record, action in records if record and _holds(action, record)
         ]:
@@ -88,15 +88,15 @@ class Outbox:
             if self._failed(actions, outcome):
                 return
         elif outcome:
-            self._journal.health.worked("mail")
+            self._action_log.health.worked("mail")
         self._retries.pop(actions[0].id, None)
         self._told += actions
         self._save_told()
 
     def _failed(self, actions: list[Action], error: DeliveryError) -> bool:
         """Returns whether the mail will be tried again."""
-        self._journal.health.failed("mail", error)
-        now, down = self._journal.time.tick(), isinstance(error, ServerDownError)
+        self._action_log.health.failed("mail", error)
+        now, down = self._action_log.time.tick(), isinstance(error, ServerDownError)
         since, _, failures = self._retry(actions, now)
         wait = min(now - since, RETRY_WITHIN if isinstance(error, TemporaryError) else HOUR)  # doubles the time so far
         self._retries[actions[0].id] = _Retry(since, now + wait, failures + (not down))

@@ -12,7 +12,7 @@ from jobwarden.system.files import write_atomically
 FILE_NAME = "pause.json"
 
 
-class Switch(Struct, frozen=True):
+class PauseSwitch(Struct, frozen=True):
     """The last `pause` or `resume`."""
 
     paused: bool = False
@@ -30,18 +30,18 @@ class Switch(Struct, frozen=True):
         return f"{'paused' if self.paused else 'resumed'} by {self.by}{until}{reason}"
 
 
-def read_switch(state_dir: Path, last_at: float = 0.0) -> Switch:
+def read_switch(state_dir: Path, last_at: float = 0.0) -> PauseSwitch:
     """A file that is missing or unreadable is no admin's word, and so keeps the time of the last one."""
     path = state_dir / FILE_NAME
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Switch)
+        return msgspec.json.decode(path.read_bytes(), type=PauseSwitch)
     except FileNotFoundError:
-        return Switch(at=last_at)
+        return PauseSwitch(at=last_at)
     except (OSError, ValueError):
-        return Switch(True, last_at, "jobwarden", f"{FILE_NAME} cannot be read; `jobwarden resume` replaces it")
+        return PauseSwitch(True, last_at, "jobwarden", f"{FILE_NAME} cannot be read; `jobwarden resume` replaces it")
 
 
-def write_switch(state_dir: Path, switch: Switch) -> None:
+def write_switch(state_dir: Path, switch: PauseSwitch) -> None:
     try:
         state_dir.mkdir(parents=True, exist_ok=True)
         write_atomically(state_dir / FILE_NAME, msgspec.json.encode(switch))

@@ -7,18 +7,18 @@ from math import ceil
 from msgspec.structs import replace
 
 from jobwarden.evaluator.turns import Turn
-from jobwarden.ledger.records import RunRecord, Sighting
+from jobwarden.ledger.records import RunObservation, RunRecord
 from jobwarden.ledger.writer import Ledger
 from jobwarden.measure.usage import fold
 from jobwarden.model.job import Job, RunKey, State
 from jobwarden.model.metrics import METRICS
 from jobwarden.model.readings import Reading, Readings, Values
 from jobwarden.model.usage import Usage
-from jobwarden.policy.case import NEVER, Case
-from jobwarden.policy.extension import Grant
+from jobwarden.policy.context import CycleContext
+from jobwarden.policy.extension import Extension
 from jobwarden.policy.history import CAPACITIES, Windows, readings_of
-from jobwarden.policy.situation import Situation
-from jobwarden.policy.subject import Subject
+from jobwarden.policy.judged_run import JudgedRun
+from jobwarden.policy.state import NEVER, RunPolicyState
 from jobwarden.report.totals import totals
 
 RESTORED_FRAMES = 60  # counters lose nothing when frames are skipped
@@ -27,34 +27,34 @@ EARLIER_RUNS = 20  # looked at for a new run; a scrontab job keeps its id throug
 _FOR_POLICY = frozenset([signal for signal, metric in METRICS.items() if metric.use == "policy"]) | {*CAPACITIES}
 
 
-class Run(Subject):
+class LiveRun(JudgedRun):
     __slots__ = ("_saved_peak", "_saved_quiet", "checked", "judged", "number", "usage")
 
     def __init__(self, record: RunRecord) -> None:
-        super().__init__(record.id, record.job, record.case)
+        super().__init__(record.id, record.job, record.policy_state)
         self.number, self.usage, self.verdicts, self.judged = record.run, record.usage, record.verdicts, record.judged
         self.checked = NEVER  # when the canceller last took it up
         self.note_saved()
 
     def note_saved(self) -> None:
-        self._saved_peak, self._saved_quiet = self.case.gpu_peak, self.case.quiet_since.copy()
+        self._saved_peak, self._saved_quiet = self.policy_state.gpu_peak, self.policy_state.quiet_since.copy()
 
     def has_unsaved_work(self, never_used_below: list[float]) -> bool:
         """What spares a job in an outage or under `never_used`. The frames that a restart reads can hide it."""
-        if self.case.quiet_since != self._saved_quiet:
+        if self.policy_state.quiet_since != self._saved_quiet:
             return True
-        return any(self._saved_peak < below <= self.case.gpu_peak for below in never_used_below)
+        return any(self._saved_peak < below <= self.policy_state.gpu_peak for below in never_used_below)
 
     def record(self) -> RunRecord:
-        return RunRecord(self.id, self.number, self.job, self.usage, self.case, self.verdicts, self.judged)
+        return RunRecord(self.id, self.number, self.job, self.usage, self.policy_state, self.verdicts, self.judged)
 
 
-class Runs:
+class LiveRuns:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.live = {record.job.key: Run(record) for record in ledger.live_runs()}
-        self.just_ended: dict[int, Run] = {}  # these, and the next, stay until a transaction has saved them
-        self._unsaved: dict[int, Run] = {}
+        self.live = {record.job.key: LiveRun(record) for record in ledger.live_runs()}
+        self.just_ended: dict[int, LiveRun] = {}  # these, and the next, stay until a transaction has saved them
+        self._unsaved: dict[int, LiveRun] = {}
         self._finished: set[RunKey] = set()  # recorded, and still listed by the scheduler
         self._last_id = ledger.last_run_id()
 
@@ -69,20 +69,20 @@ class Runs:
                 if frame and (run := by_id.get(sighting.run_id)):
                     run.history.add(sighting.readings, windows, frame.tick)
                     if cycle_id == wanted[0][0]:
-                        run.history.take_gpu_peak()  # of the whole past as one step; the case has the true one
+                        run.history.take_gpu_peak()  # of the whole past as one step; the policy state has the true one
 
     def update(
-        self, jobs: list[Job], readings: Readings, situation: Situation
-    ) -> tuple[list[Sighting], list[tuple[Run, Grant]]]:
+        self, jobs: list[Job], readings: Readings, context: CycleContext
+    ) -> tuple[list[RunObservation], list[tuple[LiveRun, Extension]]]:
         """Returns what was seen of the live runs, and the extensions that are new."""
         before, self.live = self.live, {}
-        sightings, grants = [], []
+        sightings, extensions = [], []
         try:
             for job in jobs:
                 key = job.key
                 if key in self.live or (not job.live and key in self._finished):
                     continue
-                if (run := before.get(key) or self._admit(job, situation.policy.interval)) is None:
+                if (run := before.get(key) or self._admit(job, context.policy.interval)) is None:
                     continue
                 job = _with_allocation(job, run.job)
                 if job.owner_unknown and not run.job.owner_unknown:
@@ -92,11 +92,13 @@ class Runs:
                 if job.live:
                     if job.state is not run.job.state:
                         self._unsaved[run.id] = run
-                    self.live[key], run.judged = run, situation.wall
-                    grants += [(run, grant) for grant in run.observe(job, own, situation)]
+                    self.live[key], run.judged = run, context.wall
+                    extensions += [(run, extension) for extension in run.observe(job, own, context)]
                     seen = [_for_policy(reading) for reading in own]
                     sightings.append(
-                        Sighting(run.id, job.state, job.elapsed, job.last_suspend, run.case.requests, seen)
+                        RunObservation(
+                            run.id, job.state, job.elapsed, job.last_suspend, run.policy_state.requests, seen
+                        )
                     )
                 else:
                     self._end(run, job)
@@ -110,21 +112,21 @@ class Runs:
             self._end(run, replace(run.job, state=state, ended=run.judged))
         self._finished = {job.key for job in jobs if not job.live}
         self._count_sharers()
-        return sightings, grants
+        return sightings, extensions
 
-    def save(self, turn: Turn, situation: Situation) -> None:
+    def save(self, turn: Turn, context: CycleContext) -> None:
         """In a transaction. On a large cluster the runs take turns, but what a later decision rests on never waits."""
         whole = self._unsaved | self.just_ended
-        never_used_below: list[float] = [rule.below for rule in situation.policy.rules.values() if rule.only_if]
+        never_used_below: list[float] = [rule.below for rule in context.policy.rules.values() if rule.only_if]
         for run in self.live.values():
-            case = run.case
-            pressing = case.standings or case.grants or case.unsettled == situation.now
+            policy_state = run.policy_state
+            pressing = policy_state.rule_states or policy_state.extensions or policy_state.unsettled == context.now
             if turn.includes(run.job) or run.id in whole:
                 whole[run.id] = run
             elif pressing or run.has_unsaved_work(never_used_below):
-                self._ledger.save_case(run.record())
+                self._ledger.save_policy_state(run.record())
         for run in whole.values():
-            self._ledger.save_run(run.record(), totals(run.job, run.usage), situation.wall, situation.now)
+            self._ledger.save_run(run.record(), totals(run.job, run.usage), context.wall, context.now)
 
     def saved(self) -> None:
         for run in self.live.values():
@@ -132,7 +134,7 @@ class Runs:
         self._unsaved.clear()
         self.just_ended.clear()
 
-    def _admit(self, job: Job, interval: float) -> Run | None:
+    def _admit(self, job: Job, interval: float) -> LiveRun | None:
         """A run that is not in memory: a new one, or one that dropped out of the scheduler's answers."""
         earlier = list(self._earlier(job))
         if run := next((run for run in earlier if run.job.key == job.key), None):
@@ -143,18 +145,20 @@ class Runs:
             same_job = [run for run in earlier if job.submitted is not None and run.job.submitted == job.submitted]
             number = same_job[-1].number + 1 if same_job else 0
             self._last_id += 1
-            run = Run(RunRecord(self._last_id, job.restarts or number, job, Usage(step=float(interval)), Case()))
+            run = LiveRun(
+                RunRecord(self._last_id, job.restarts or number, job, Usage(step=float(interval)), RunPolicyState())
+            )
             if run.number and earlier and earlier[-1].job.state is State.ENDED:
                 earlier[-1].job = replace(earlier[-1].job, state=State.REQUEUED)
                 self._unsaved[earlier[-1].id] = earlier[-1]
         self._unsaved[run.id] = run
         return run
 
-    def _earlier(self, job: Job) -> Iterator[Run]:
+    def _earlier(self, job: Job) -> Iterator[LiveRun]:
         for record in self._ledger.latest_runs(job.raw_id, EARLIER_RUNS):
-            yield self.just_ended.get(record.id) or Run(record)
+            yield self.just_ended.get(record.id) or LiveRun(record)
 
-    def _end(self, run: Run, job: Job) -> None:
+    def _end(self, run: LiveRun, job: Job) -> None:
         run.job = replace(job, comment=job.comment or run.job.comment)
         self.just_ended[run.id] = run
 

@@ -4,80 +4,82 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from jobwarden.evaluator.journal import Journal
+from jobwarden.evaluator.action_log import ActionLog
 from jobwarden.evaluator.pause import read_switch
-from jobwarden.evaluator.runs import Run
+from jobwarden.evaluator.runs import LiveRun
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.model.action import Outcome
 from jobwarden.model.verdict import Step, Verdict
 from jobwarden.notify.base import RETRY_WITHIN, DeliveryError, TemporaryError
 from jobwarden.notify.dispatch import Mail, dispatch, send_order, stall_time
-from jobwarden.policy.situation import Situation
+from jobwarden.policy.context import CycleContext
 
 TIME_A_CYCLE = 20  # seconds after which no further mail is begun; the owners who are left come first in the next
 WAIT_A_JOB = 10  # seconds between tries; each try adds an action for every job, and an array can have thousands
 
 
-def warn_owners(runs: Iterable[Run], situation: Situation, wiring: Wiring, journal: Journal) -> None:
-    by_owner: dict[str, list[tuple[Run, Verdict]]] = defaultdict(list)
+def warn_owners(runs: Iterable[LiveRun], context: CycleContext, wiring: Wiring, action_log: ActionLog) -> None:
+    by_owner: dict[str, list[tuple[LiveRun, Verdict]]] = defaultdict(list)
     failed: dict[str, tuple[int, float]] = defaultdict(lambda: (0, 0.0))  # how often, and when the next try is due
     for run in runs:
         for verdict in run.due(Step.WARN):
             by_owner[run.job.user].append((run, verdict))
-        for standing in run.case.standings.values():
-            if standing.attempts and not standing.warning:
-                failed[run.job.user] = max(failed[run.job.user], (standing.attempts, standing.warn_from))
+        for rule_state in run.policy_state.rule_states.values():
+            if rule_state.attempts and not rule_state.warning:
+                failed[run.job.user] = max(failed[run.job.user], (rule_state.attempts, rule_state.warn_from))
     if not (owners := sorted(by_owner, key=lambda owner: send_order(*failed[owner]))):
         return
-    stop, email = journal.time.tick() + TIME_A_CYCLE, wiring.config.email
+    stop, email = action_log.time.tick() + TIME_A_CYCLE, wiring.config.email
 
     def go_on() -> bool:
-        return journal.time.tick() <= stop and not read_switch(wiring.config.state_path).stops(journal.time.wall())
+        return action_log.time.tick() <= stop and not read_switch(wiring.config.state_path).stops(
+            action_log.time.wall()
+        )
 
     # Only retries are due. While the server is down they are not made, so that no owner's wait grows.
-    if email and failed[owners[0]][0] and not _server_answers(wiring, journal):
+    if email and failed[owners[0]][0] and not _server_answers(wiring, action_log):
         return
-    mails = (_intend(by_owner[owner], failed[owner][0], situation, wiring, journal) for owner in owners)
+    mails = (_intend(by_owner[owner], failed[owner][0], context, wiring, action_log) for owner in owners)
     dispatch(mails, go_on, wiring.notifier, stall_time(email))
 
 
-def _server_answers(wiring: Wiring, journal: Journal) -> bool:
+def _server_answers(wiring: Wiring, action_log: ActionLog) -> bool:
     try:
         wiring.notifier.greet()
     except DeliveryError as error:
-        journal.health.failed("mail", error)
+        action_log.health.failed("mail", error)
         return False
     return True
 
 
 def _intend(
-    due: list[tuple[Run, Verdict]], failures: int, situation: Situation, wiring: Wiring, journal: Journal
+    due: list[tuple[LiveRun, Verdict]], failures: int, context: CycleContext, wiring: Wiring, action_log: ActionLog
 ) -> Mail:
     """Commits the intent to warn one owner. The mail's `done` commits the outcome."""
-    rules, runs = situation.policy.rules, [run for run, _ in due]
-    actions = [journal.action_on(run, rules[verdict.rule], verdict, Outcome.INTENDED) for run, verdict in due]
-    attempts = [run.try_warning(rules[verdict.rule], situation) for run, verdict in due]
+    rules, runs = context.policy.rules, [run for run, _ in due]
+    actions = [action_log.action_on(run, rules[verdict.rule], verdict, Outcome.INTENDED) for run, verdict in due]
+    attempts = [run.try_warning(rules[verdict.rule], context) for run, verdict in due]
     for action in actions:
-        journal.note(action)
-    journal.commit(runs)
+        action_log.note(action)
+    action_log.commit(runs)
 
     def done(result: str | DeliveryError) -> None:
         if isinstance(result, DeliveryError):
             outcome, detail = Outcome.FAILED, str(result)
-            journal.health.failed("mail", result)
+            action_log.health.failed("mail", result)
             if isinstance(result, TemporaryError):
                 for run, verdict in due:
-                    run.warn_again_by(verdict.rule, situation.now + max(RETRY_WITHIN, WAIT_A_JOB * len(due)))
+                    run.warn_again_by(verdict.rule, context.now + max(RETRY_WITHIN, WAIT_A_JOB * len(due)))
         else:
             outcome, detail = Outcome.DONE, f"mailed to {result}"
-            journal.health.worked("mail")
+            action_log.health.worked("mail")
             for run, verdict in due:
-                run.warned(rules[verdict.rule], verdict, journal.time.tick(), situation)
+                run.warned(rules[verdict.rule], verdict, action_log.time.tick(), context)
         for run, action, attempt in zip(runs, actions, attempts, strict=True):
             action.outcome, action.detail = outcome, detail
-            journal.note(action, post=outcome is Outcome.DONE or attempt == 1)
-            run.judge(situation)
-        journal.commit(runs)
+            action_log.note(action, post=outcome is Outcome.DONE or attempt == 1)
+            run.judge(context)
+        action_log.commit(runs)
 
     notices = [wiring.notice(run.record(), action) for run, action in zip(runs, actions, strict=True)]
     return Mail(partial(wiring.notifier.mail_owner, notices), done, failures)

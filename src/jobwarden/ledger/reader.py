@@ -10,20 +10,20 @@ from typing import TypeVar
 import msgspec
 
 from jobwarden.ledger.database import ledger_errors, open_for_reading
-from jobwarden.ledger.records import EvaluatorHealth, EvaluatorStatus, Frame, RunRecord
+from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus, RunRecord
 from jobwarden.ledger.schema import STILL_LIVE
 from jobwarden.model.action import Action
 from jobwarden.model.job import Job
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Verdict
-from jobwarden.policy.case import Case
+from jobwarden.policy.state import RunPolicyState
 
 T = TypeVar("T")
 
 decode_job = msgspec.msgpack.Decoder(Job).decode
 decode_verdicts = msgspec.msgpack.Decoder(list[Verdict]).decode
 _decode_usage = msgspec.msgpack.Decoder(Usage).decode
-_decode_case = msgspec.msgpack.Decoder(Case).decode
+_decode_policy_state = msgspec.msgpack.Decoder(RunPolicyState).decode
 
 
 class Reader:
@@ -37,9 +37,15 @@ class Reader:
             f" JOIN usages ON usages.run_id = id JOIN cases ON cases.run_id = id WHERE {condition} ORDER BY +id",
             values,
         )
-        for id, run, job, usage, case, verdicts, judged in rows:
+        for id, run, job, usage, state, verdicts, judged in rows:
             yield RunRecord(
-                id, run, decode_job(job), _decode_usage(usage), _decode_case(case), decode_verdicts(verdicts), judged
+                id,
+                run,
+                decode_job(job),
+                _decode_usage(usage),
+                _decode_policy_state(state),
+                decode_verdicts(verdicts),
+                judged,
             )
 
     def run(self, run_id: int) -> RunRecord | None:
@@ -64,9 +70,9 @@ class Reader:
         """The id, tick and wall time of each cycle whose frame is kept, oldest first."""
         return self.db.execute("SELECT id, tick, wall FROM cycles ORDER BY tick").fetchall()
 
-    def frame(self, cycle_id: int) -> Frame | None:
+    def frame(self, cycle_id: int) -> CycleRecord | None:
         row = self.db.execute("SELECT frame FROM cycles WHERE id = ?", [cycle_id]).fetchone()
-        return msgspec.msgpack.decode(zlib.decompress(row[0]), type=Frame) if row else None
+        return msgspec.msgpack.decode(zlib.decompress(row[0]), type=CycleRecord) if row else None
 
     def mark(self, name: str, kind: type[T]) -> T | None:
         """A small record that is kept by name."""

@@ -8,7 +8,7 @@ from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Mode
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Verdict
-from jobwarden.policy.case import Case
+from jobwarden.policy.state import RunPolicyState
 
 
 class RunRecord(Struct, gc=False):
@@ -16,12 +16,12 @@ class RunRecord(Struct, gc=False):
     run: int  # 0, and one more for each requeue
     job: Job
     usage: Usage
-    case: Case
+    policy_state: RunPolicyState
     verdicts: list[Verdict] = []  # for a finished run, the last ones while it ran
     judged: float = 0.0  # when, in Unix seconds
 
 
-class Sighting(Struct, frozen=True, array_like=True, gc=False):
+class RunObservation(Struct, frozen=True, array_like=True, gc=False):
     """The parts of a live run that change from cycle to cycle."""
 
     run_id: int
@@ -32,12 +32,12 @@ class Sighting(Struct, frozen=True, array_like=True, gc=False):
     readings: list[Reading]
 
 
-class Frame(Struct, frozen=True):
+class CycleRecord(Struct, frozen=True):
     """All that the policy saw in one cycle."""
 
     tick: float
     wall: float
-    sightings: list[Sighting]
+    sightings: list[RunObservation]
     paused: bool = False
     resumed: bool = False
     waiting: frozenset[str] = frozenset()

@@ -9,7 +9,7 @@ import msgspec
 
 from jobwarden.ledger.database import ledger_errors, open_for_writing
 from jobwarden.ledger.reader import Reader
-from jobwarden.ledger.records import Frame, RunRecord
+from jobwarden.ledger.records import CycleRecord, RunRecord
 from jobwarden.ledger.schema import STILL_LIVE
 from jobwarden.model.action import Action
 
@@ -51,15 +51,15 @@ class Ledger(Reader):
         names, sums = (getattr(job, name) for name in _NAMES), (getattr(totals, name) for name in TOTALS)
         self.db.execute(_SAVE_RUN, (record.id, record.run, *names, ended, wall, tick, *sums, _encode(job)))
         self.db.execute("INSERT OR REPLACE INTO usages VALUES (?, ?)", (record.id, _encode(record.usage)))
-        self.save_case(record)
+        self.save_policy_state(record)
 
-    def save_case(self, record: RunRecord) -> None:
+    def save_policy_state(self, record: RunRecord) -> None:
         self.db.execute(
             "INSERT OR REPLACE INTO cases VALUES (?, ?, ?, ?)",
-            (record.id, record.judged, _encode(record.verdicts), _encode(record.case)),
+            (record.id, record.judged, _encode(record.verdicts), _encode(record.policy_state)),
         )
 
-    def save_frame(self, frame: Frame) -> None:
+    def save_cycle(self, frame: CycleRecord) -> None:
         encoded = zlib.compress(_encode(frame), 1)
         self.db.execute("INSERT INTO cycles (tick, wall, frame) VALUES (?, ?, ?)", (frame.tick, frame.wall, encoded))
 

@@ -36,19 +36,19 @@ FIRST_WAIT, LONGEST_WAIT = 0.05, 1.0  # between samples; a short command gets a 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-class Outcome(NamedTuple):
+class CommandResult(NamedTuple):
     report: Report
     returncode: int  # negative for a signal
     interrupted: bool  # by Ctrl-C at the terminal
 
 
-def measure_command(argv: Sequence[str], cpus: int | None) -> Outcome:
+def measure_command(argv: Sequence[str], cpus: int | None) -> CommandResult:
     """`cpus` is how many it was meant to use; by default, all that it may."""
     with closing(NvmlSource()) as source:
         run = _Run(argv, cpus, source)
         while run.process.returncode is None:
             run.wait_and_sample()
-    return Outcome(run.report(), run.process.returncode, run.process.interrupted)
+    return CommandResult(run.report(), run.process.returncode, run.process.interrupted)
 
 
 class _Run:

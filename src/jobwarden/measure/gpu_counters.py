@@ -14,10 +14,10 @@ _TIMES = Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_VACANT
 
 
 class GpuCounters(Struct):
-    """Between any two ticks, busy and vacant are at least 0, and busy + vacant <= observed <= elapsed.
+    """Between any two rounds, busy and vacant are at least 0, and busy + vacant <= observed <= elapsed.
 
-    The driver's samples do not line up with the ticks, so one tick may bring more time than has passed. The excess
-    waits for a tick that brings less. Busy time never waits behind idle time, and idle time is dropped first.
+    The driver's samples do not line up with the rounds, so one round may bring more time than has passed. The excess
+    waits for a round that brings less. Busy time never waits behind idle time, and idle time is dropped first.
     """
 
     totals: Values = field(default_factory=dict)
@@ -26,7 +26,7 @@ class GpuCounters(Struct):
     vacant_backlog: float = 0.0
 
     def add(self, sample: GpuSample | None, elapsed: float) -> None:
-        """`elapsed` is the time since the tick before; for a new job, since it got the GPU."""
+        """`elapsed` is the time since the round before; for a new job, since it got the GPU."""
         elapsed = max(elapsed, 0.0)
         growth = sample.growth if sample else {}
         if not self.totals:

@@ -3,14 +3,14 @@
 import math
 import struct
 
-from jobwarden.model.usage import Series
+from jobwarden.model.usage import PackedTimeline
 
 _POINT = struct.Struct("<f")
 _GAP = _POINT.pack(math.nan)
 _SIZE = _POINT.size
 
 
-def record(series: Series, start: float, end: float, value: float, step: float) -> None:
+def record(series: PackedTimeline, start: float, end: float, value: float, step: float) -> None:
     """Notes that the mean was `value` between two ages of the run. Steps that are skipped become gaps."""
     packed = series.packed
     held = len(packed) // _SIZE
@@ -29,7 +29,7 @@ def record(series: Series, start: float, end: float, value: float, step: float) 
         series.weight = end - max(start, last * step)
 
 
-def halve(series: Series, step: float) -> None:
+def halve(series: PackedTimeline, step: float) -> None:
     """Merges each pair of steps of `step` seconds into one."""
     points = series.points()
     weights = [step] * (len(points) - 1) + [series.weight]

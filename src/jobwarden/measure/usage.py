@@ -6,7 +6,7 @@ from jobwarden.measure.timeline import halve, record
 from jobwarden.model.job import Job, State
 from jobwarden.model.metrics import COUNTERS, METRICS, Signal
 from jobwarden.model.readings import ROUNDING, GpuReading, Reading, Values
-from jobwarden.model.usage import MOST_STEPS, GpuUsage, Measured, NodeUsage, Series, Tally, Usage
+from jobwarden.model.usage import MOST_STEPS, GpuUsage, Measured, NodeUsage, PackedTimeline, Tally, Usage
 
 SLOWEST_SCRAPE = 150.0  # a longer wait between readings, and one of over three steps, is drawn as a gap
 CLOCK_LEAD = 120.0  # how far an agent's clock may run ahead of the scheduler's, which is read at another moment
@@ -44,7 +44,7 @@ def fold(usage: Usage, job: Job, readings: list[Reading]) -> None:
 
 
 def _new_node(job: Job, reading: Reading) -> NodeUsage:
-    node = NodeUsage(load=Series(), memory=Series(), epoch=reading.epoch)
+    node = NodeUsage(load=PackedTimeline(), memory=PackedTimeline(), epoch=reading.epoch)
     lead = reading.clock - job.elapsed
     if job.last_suspend is not None:
         _skip_suspension(node, job, reading)
@@ -101,7 +101,7 @@ def _fold_node(usage: Usage, node: NodeUsage, reading: Reading) -> None:
     for seen in reading.gpus:
         gpu = node.gpus.get(seen.gpu)
         if gpu is None:
-            gpu = node.gpus[seen.gpu] = GpuUsage(load=Series(), memory=Series(), index=seen.index)
+            gpu = node.gpus[seen.gpu] = GpuUsage(load=PackedTimeline(), memory=PackedTimeline(), index=seen.index)
         gpu.model, gpu.shared = seen.model or gpu.model, seen.shared or gpu.shared
         _fold_values(gpu, seen.values, clock, since, 2 * longest)
         busy, observed, seconds = _count_activity(gpu, seen, clock, since)
@@ -161,7 +161,7 @@ def _count_activity(gpu: GpuUsage, seen: GpuReading, clock: float, since: float)
     return busy, observed, seconds
 
 
-def _draw_level(series: Series, value: float | None, start: float, end: float, step: float) -> None:
+def _draw_level(series: PackedTimeline, value: float | None, start: float, end: float, step: float) -> None:
     if value is not None and 0 <= value < 2**64:
         record(series, start, end, value, step)
 

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from jobwarden.model.job_ids import JobIds, parse_job_ids
 from jobwarden.model.names import NameSet, validate_name
-from jobwarden.model.settings import Duration, HostList, Hours, Percent, Section, UserName
+from jobwarden.model.settings import DailyHours, Duration, HostList, Percent, Section, UserName
 
 Mode = Literal["observe", "warn", "enforce"]
 MODES: tuple[Mode, ...] = ("observe", "warn", "enforce")
@@ -85,7 +85,7 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
     mode: Mode | None = None
     cancel_after: Duration | None = None
     cancel_only_if_waiting: bool = False
-    cancel_hours: Hours | None = None
+    cancel_hours: DailyHours | None = None
     hold_array_after: Annotated[int, Meta(ge=1)] | None = None
     max_extension: Duration | None = None
     match: Selector = Selector()

@@ -72,7 +72,7 @@ class HostList(str):
         return hostlist
 
 
-class Hours(str):
+class DailyHours(str):
     """Part of each day, such as `08:00-18:00` or `22:00-06:00`."""
 
     start: int  # minutes after midnight

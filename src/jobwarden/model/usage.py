@@ -25,7 +25,7 @@ class Tally(Struct, array_like=True, gc=False):
         return self.total / self.seconds if self.seconds > 0 else None
 
 
-class Series(Struct, array_like=True, gc=False):
+class PackedTimeline(Struct, array_like=True, gc=False):
     """Means over steps of `Usage.step` seconds from the run's start."""
 
     packed: bytearray = bytearray()  # little-endian float32, with NaN for a gap
@@ -39,8 +39,8 @@ class Measured(Struct, kw_only=True, gc=False):
     """A node or a GPU."""
 
     tallies: dict[Signal, Tally] = {}
-    load: Series  # busy CPUs of a node; the busy share of a GPU
-    memory: Series  # bytes
+    load: PackedTimeline  # busy CPUs of a node; the busy share of a GPU
+    memory: PackedTimeline  # bytes
 
     def total(self, signal: Signal) -> float | None:
         return tally.total if (tally := self.tallies.get(signal)) else None

@@ -5,48 +5,56 @@ from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import HOUR, format_duration
 from jobwarden.model.verdict import Obstacle
-from jobwarden.policy.case import NEVER, Standing, Warned
+from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import doubt_present
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu
-from jobwarden.policy.situation import Situation
+from jobwarden.policy.state import NEVER, ActiveWarning, RuleState
 
 
-def against_warning(rule: Rule, job: Job, standing: Standing, extended: float, situation: Situation) -> Doubt | None:
-    if doubt := _against_acting(extended, situation):
+def against_warning(
+    rule: Rule, job: Job, rule_state: RuleState, extended: float, context: CycleContext
+) -> Doubt | None:
+    if doubt := _against_acting(extended, context):
         return doubt
-    if situation.now - situation.cluster.recovered < rule.over:
+    if context.now - context.cluster.recovered < rule.over:
         return Doubt(Obstacle.NOT_WARNED, "its warning waits until the window is past the outage that began a hold")
-    if (wait := standing.warn_from - situation.now) > 0:
-        cause = "the owner could not be warned by mail" if standing.attempts else "the last warning ended lately"
+    if (wait := rule_state.warn_from - context.now) > 0:
+        cause = "the owner could not be warned by mail" if rule_state.attempts else "the last warning ended lately"
         return Doubt(Obstacle.NOT_WARNED, f"{cause}, and the next warning waits {format_duration(wait)}")
-    if job.array and situation.pace(rule).array_warnings.get(array_key(rule, job), NEVER) > situation.now:
+    if job.array and context.pace(rule).array_warnings.get(array_key(rule, job), NEVER) > context.now:
         return Doubt(Obstacle.NOT_WARNED, "its warning waits, since other tasks of the array were just warned of")
     return None
 
 
 def against_cancelling(
-    rule: Rule, job: Job, parts: list[Part], warning: Warned, standing: Standing, extended: float, situation: Situation
+    rule: Rule,
+    job: Job,
+    parts: list[Part],
+    warning: ActiveWarning,
+    rule_state: RuleState,
+    extended: float,
+    context: CycleContext,
 ) -> Doubt | None:
-    policy, now = situation.policy, situation.now
+    policy, now = context.policy, context.now
     if rule.cancel_after is None:
         return Doubt(Obstacle.MODE, "the rule only warns")
     if not policy.cancels(rule):
         return Doubt(Obstacle.MODE, "the mode is warn")
-    if doubt := protection(job) or _against_acting(extended, situation):
+    if doubt := protection(job) or _against_acting(extended, context):
         return doubt
     if (wait := rule.cancel_after - warning.in_breach) > 0:
         return Doubt(Obstacle.DEADLINE, f"it can be cancelled after {format_duration(wait)} more of this")
-    if doubt := doubt_present(rule, job, parts, warning.gpus, situation):
+    if doubt := doubt_present(rule, job, parts, warning.gpus, context):
         return doubt
-    if rule.cancel_only_if_waiting and job.partition not in situation.waiting:
+    if rule.cancel_only_if_waiting and job.partition not in context.waiting:
         return Doubt(Obstacle.NO_DEMAND, "no job is waiting for GPUs in its partition")
-    if rule.cancel_hours and not rule.cancel_hours.include(situation.local.hour * 60 + situation.local.minute):
+    if rule.cancel_hours and not rule.cancel_hours.include(context.local.hour * 60 + context.local.minute):
         return Doubt(Obstacle.HOURS, f"the rule cancels only in the hours {rule.cancel_hours}")
-    lately = {group for group, tick in situation.pace(rule).cancels.items() if now - tick < HOUR}
+    lately = {group for group, tick in context.pace(rule).cancels.items() if now - tick < HOUR}
     if len(lately | {limit_key(job)}) > policy.cancels_per_hour:
         reason = f"the limit of {policy.cancels_per_hour} cancellations an hour is reached"
         return Doubt(Obstacle.LIMIT, reason, Exclusion.HOURLY_LIMIT)
-    if standing.cancel_from > now:
+    if rule_state.cancel_from > now:
         return Doubt(Obstacle.RETRY, "the scheduler was asked to cancel it, and is not asked again yet")
     return None
 
@@ -70,10 +78,10 @@ def array_key(rule: Rule, job: Job) -> str:
     return f"{job.array} {rule.name}"
 
 
-def _against_acting(extended: float, situation: Situation) -> Doubt | None:
-    if situation.paused:
+def _against_acting(extended: float, context: CycleContext) -> Doubt | None:
+    if context.paused:
         return Doubt(Obstacle.PAUSED, "an admin has paused warnings and cancelling")
-    if situation.cluster.hold:
+    if context.cluster.hold:
         return Doubt(Obstacle.HOLD, "warnings and cancelling are on hold, since many jobs went quiet together")
     if extended:
         return Doubt(Obstacle.EXTENDED, f"the owner's extension runs for another {format_duration(extended)}")

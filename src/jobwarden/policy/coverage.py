@@ -5,20 +5,20 @@ from collections.abc import Collection
 
 from jobwarden.model.coverage import ADVICE, Coverage, Excluded, Exclusion
 from jobwarden.model.job import Job
-from jobwarden.policy.situation import Policy
-from jobwarden.policy.subject import Subject
+from jobwarden.policy.context import Policy
+from jobwarden.policy.judged_run import JudgedRun
 
 MOST_EXAMPLES = 10
 
 _RANK = {exclusion.value: rank for rank, exclusion in enumerate(Exclusion)}
 
 
-def coverage_of(subjects: Collection[Subject], policy: Policy) -> Coverage:
+def coverage_of(runs: Collection[JudgedRun], policy: Policy) -> Coverage:
     """A shared GPU counts once, and is enforceable only if all of its jobs are."""
     jobs: dict[str | None, list[Job]] = defaultdict(list)
-    for subject in subjects:
-        if subject.job.gpu_count or subject.job.unlisted_gpus:
-            jobs[_exclusion(subject, policy)].append(subject.job)
+    for run in runs:
+        if run.job.gpu_count or run.job.unlisted_gpus:
+            jobs[_exclusion(run, policy)].append(run.job)
     counted: set[tuple[str, str]] = set()
     excluded = []
     for reason in Exclusion:
@@ -32,9 +32,9 @@ def coverage_of(subjects: Collection[Subject], policy: Policy) -> Coverage:
     return Coverage(len(counted) + enforceable, enforceable, sorted(excluded, key=lambda each: -each.gpus))
 
 
-def _exclusion(subject: Subject, policy: Policy) -> str | None:
+def _exclusion(run: JudgedRun, policy: Policy) -> str | None:
     """None if any rule could cancel the job."""
-    reasons = [verdict.exclusion for verdict in subject.verdicts if verdict.rule in policy.cancelling_rules]
+    reasons = [verdict.exclusion for verdict in run.verdicts if verdict.rule in policy.cancelling_rules]
     if None in reasons:
         return None
     return min(filter(None, reasons), key=_RANK.__getitem__, default=Exclusion.NOT_COVERED)

@@ -1,4 +1,4 @@
-"""The one function that decides. The live loop, `explain`, `replay` and the property tests all rest on it."""
+"""Judges one run under one rule. The live cycle, `replay` and the simulation all call `decide`."""
 
 from msgspec.structs import replace
 
@@ -7,68 +7,70 @@ from jobwarden.model.job import Job, State
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
-from jobwarden.policy.case import Case, Standing
 from jobwarden.policy.conditions import against_cancelling, against_warning, protection
+from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import Evidence, doubt_never_used, weigh
-from jobwarden.policy.extension import extension
+from jobwarden.policy.extension import total_extension
 from jobwarden.policy.history import History
 from jobwarden.policy.parts import Doubt, Part, parts_of
 from jobwarden.policy.selection import exemption_for, matches, may_be_exempt
-from jobwarden.policy.situation import Situation
+from jobwarden.policy.state import RuleState, RunPolicyState
 from jobwarden.policy.warning import Ending, renew_proof, run_clock
 
 _USED = Evidence(Status.CLEAR, "the job has used a GPU")
 _WORKED = Evidence(Status.UNKNOWN, "the job worked after its warning, while it could not be judged")
 
 
-def decide(rule: Rule, job: Job, history: History, case: Case, situation: Situation) -> tuple[Verdict, Standing]:
-    """The verdict, and the standing to remember. It changes none of its arguments."""
-    policy = situation.policy
-    standing = case.standings.get(rule.name)
-    if standing is None or standing.terms != policy.terms[rule.name]:
-        standing = Standing(policy.terms[rule.name])
-    if excuse := _excuse(rule, job, situation):
-        return excuse, standing.without_warning()
+def decide(
+    rule: Rule, job: Job, history: History, state: RunPolicyState, context: CycleContext
+) -> tuple[Verdict, RuleState]:
+    """Returns the verdict and the new rule state. It changes none of its arguments."""
+    policy = context.policy
+    rule_state = state.rule_states.get(rule.name)
+    if rule_state is None or rule_state.terms != policy.terms[rule.name]:
+        rule_state = RuleState(policy.terms[rule.name])
+    if not_covered := _verdict_if_not_covered(rule, job, context):
+        return not_covered, rule_state.without_warning()
     cancellable = policy.cancels(rule) and not protection(job)
-    if cancellable and standing.no_deadline:
-        standing = standing.without_warning()
+    if cancellable and rule_state.no_deadline:
+        rule_state = rule_state.without_warning()
 
-    extended_to, extension_left = extension(case.grants, rule.max_extension or 0)
-    extended = max(extended_to - situation.now, 0)
+    extended_to, extension_left = total_extension(state.extensions, rule.max_extension or 0)
+    extended = max(extended_to - context.now, 0)
     parts: list[Part] = []
     doubt = None
-    if rule.only_if == "never_used" and case.gpu_peak >= rule.below:
+    if rule.only_if == "never_used" and state.gpu_peak >= rule.below:
         evidence = _USED
     else:
-        found = parts_of(rule, job, history, situation)
+        found = parts_of(rule, job, history, context)
         parts, doubt = ([], found) if isinstance(found, Doubt) else (found, _too_early(rule, job, found))
-        doubt = _not_running(rule, job, case, situation) or doubt
-        evidence, standing = _examine(rule, job, parts, doubt, standing, situation)
+        doubt = _not_running(rule, job, state, context) or doubt
+        evidence, rule_state = _examine(rule, job, parts, doubt, rule_state, context)
 
-    step, reason, warning = None, evidence.reason, standing.warning
-    if (warning or standing.lapsed) and (evidence.status is Status.CLEAR or evidence is _WORKED):
-        step, warning, standing = Step.ALL_CLEAR, None, standing.without_warning()
+    step, reason, warning = None, evidence.reason, rule_state.warning
+    if (warning or rule_state.lapsed) and (evidence.status is Status.CLEAR or evidence is _WORKED):
+        step, warning, rule_state = Step.ALL_CLEAR, None, rule_state.without_warning()
     elif warning:
-        counting = evidence.status is Status.BREACH and not extended and not situation.cluster.hold
-        warning = run_clock(warning, min(part.track.taken_at for part in parts) if counting else None, case, situation)
-        standing = replace(standing, warning=warning)
-    elif standing.lapsed:
+        counting = evidence.status is Status.BREACH and not extended and not context.cluster.hold
+        warning = run_clock(warning, min(part.track.taken_at for part in parts) if counting else None, state, context)
+        rule_state = replace(rule_state, warning=warning)
+    elif rule_state.lapsed:
         reason += "; its last warning no longer counts, since the job was not proven idle all the time after it"
 
     if evidence.status is Status.BREACH:
         if warning:
-            doubt = against_cancelling(rule, job, parts, warning, standing, extended, situation)
+            doubt = against_cancelling(rule, job, parts, warning, rule_state, extended, context)
         else:
-            doubt = against_warning(rule, job, standing, extended, situation)
-        if policy.rehearses(rule) and case.rehearsed_cancel:
+            doubt = against_warning(rule, job, rule_state, extended, context)
+        if policy.rehearses(rule) and state.rehearsed_cancel:
             doubt = Doubt(Obstacle.MODE, "it would have been cancelled already, but the mode is observe")
         step = None if doubt else Step.CANCEL if warning else Step.WARN
         reason += f"; {doubt.reason}" if doubt else ""
 
-    failing = standing if standing.attempts and not policy.rehearses(rule) else None
+    failing = rule_state if rule_state.attempts and not policy.rehearses(rule) else None
     deadline = None
     if rule.cancel_after and cancellable and (warning or step is Step.WARN):
-        deadline = situation.wall + extended + max(rule.cancel_after - (warning.in_breach if warning else 0), 0)
+        deadline = context.wall + extended + max(rule.cancel_after - (warning.in_breach if warning else 0), 0)
     verdict = Verdict(
         rule=rule.name,
         status=evidence.status,
@@ -81,25 +83,25 @@ def decide(rule: Rule, job: Job, history: History, case: Case, situation: Situat
         warned=warning is not None,
         rehearsal=policy.rehearses(rule),
         deadline=deadline,
-        extended_until=situation.wall + extended if extended else None,
+        extended_until=context.wall + extended if extended else None,
         extension_left=extension_left if rule.max_extension else None,
         exclusion=_exclusion(job, parts, evidence, doubt, failing) if rule.cancel_after else None,
     )
-    return verdict, standing
+    return verdict, rule_state
 
 
-def _excuse(rule: Rule, job: Job, situation: Situation) -> Verdict | None:
+def _verdict_if_not_covered(rule: Rule, job: Job, context: CycleContext) -> Verdict | None:
     if rule.on_gpus and not (job.unlisted_gpus or job.gpu_count):
         return _unmatched(rule, "the job holds no GPU")
     if not matches(rule, job):
         return _unmatched(rule, "the rule does not cover this job")
-    if exemption := exemption_for(rule, job, situation.local.date()):
+    if exemption := exemption_for(rule, job, context.local.date()):
         until = f" until {exemption.until}" if exemption.until else ""
         reason = f"the job is exempt{until}" + (f": {exemption.reason}" if exemption.reason else "")
         return Verdict(
             rule=rule.name, status=Status.EXEMPT, reason=reason, obstacle=Obstacle.EXEMPT, exclusion=Exclusion.EXEMPT
         )
-    if may_be_exempt(rule, job, situation.local.date()):
+    if may_be_exempt(rule, job, context.local.date()):
         return Verdict(
             rule=rule.name,
             status=Status.UNKNOWN,
@@ -114,10 +116,10 @@ def _unmatched(rule: Rule, reason: str) -> Verdict:
     return Verdict(rule=rule.name, status=Status.UNMATCHED, reason=reason, exclusion=Exclusion.NOT_COVERED)
 
 
-def _not_running(rule: Rule, job: Job, case: Case, situation: Situation) -> Doubt | None:
+def _not_running(rule: Rule, job: Job, state: RunPolicyState, context: CycleContext) -> Doubt | None:
     if job.state is not State.RUNNING:
         return Doubt(Obstacle.NOT_RUNNING, f"the job is {job.state.lower()}, not plainly running", Exclusion.SUSPENDED)
-    if situation.now - case.unsettled < rule.over:
+    if context.now - state.unsettled < rule.over:
         reason = f"the job has not run for {rule.over} since it started or was resumed"
         return Doubt(Obstacle.NOT_RUNNING, reason, Exclusion.SUSPENDED if job.elapsed > rule.over else None)
     return None
@@ -130,36 +132,36 @@ def _too_early(rule: Rule, job: Job, parts: list[Part]) -> Doubt | None:
 
 
 def _examine(
-    rule: Rule, job: Job, parts: list[Part], doubt: Doubt | None, standing: Standing, situation: Situation
-) -> tuple[Evidence, Standing]:
-    """The evidence, and the standing with a warning that the readings no longer bear out taken away."""
-    warning = standing.warning
+    rule: Rule, job: Job, parts: list[Part], doubt: Doubt | None, rule_state: RuleState, context: CycleContext
+) -> tuple[Evidence, RuleState]:
+    """Returns the evidence, and the rule state without its warning if the readings no longer support that."""
+    warning = rule_state.warning
     if doubt and not (warning and parts):
-        return Evidence(Status.UNKNOWN, doubt.reason), standing
+        return Evidence(Status.UNKNOWN, doubt.reason), rule_state
     evidence = weigh(rule, job, parts, warning.gpus if warning else ())
-    if warning and not standing.no_deadline:
-        match renew_proof(rule, job, warning, parts, evidence, situation):
+    if warning and not rule_state.no_deadline:
+        match renew_proof(rule, job, warning, parts, evidence, context):
             case Ending.WORKED if evidence.status is not Status.CLEAR:
-                return _WORKED, standing
+                return _WORKED, rule_state
             case Ending():
-                warning, standing = None, standing.without_warning(lapsed=True)
+                warning, rule_state = None, rule_state.without_warning(lapsed=True)
             case renewed:
                 warning = renewed
     if warning:
         gpus = evidence.accused or warning.gpus
         if set(gpus) <= set(warning.gpus):
-            standing = replace(standing, warning=replace(warning, gpus=gpus))
+            rule_state = replace(rule_state, warning=replace(warning, gpus=gpus))
         else:
-            standing = standing.without_warning()  # the owner was told of other GPUs
+            rule_state = rule_state.without_warning()  # the owner was told of other GPUs
     if doubt:
-        return Evidence(Status.UNKNOWN, doubt.reason), standing
+        return Evidence(Status.UNKNOWN, doubt.reason), rule_state
     if rule.only_if and evidence.status is Status.BREACH and (reason := doubt_never_used(rule, job, parts)):
-        return replace(evidence, status=Status.UNKNOWN, reason=reason), standing
-    return evidence, standing
+        return replace(evidence, status=Status.UNKNOWN, reason=reason), rule_state
+    return evidence, rule_state
 
 
 def _exclusion(
-    job: Job, parts: list[Part], evidence: Evidence, doubt: Doubt | None, failing: Standing | None
+    job: Job, parts: list[Part], evidence: Evidence, doubt: Doubt | None, failing: RuleState | None
 ) -> Exclusion | None:
     """Why this rule would not cancel the job however long it sat idle, if anything says so now."""
     if evidence is _USED:

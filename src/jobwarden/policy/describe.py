@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from jobwarden.model.rule import NAME_KEYS, Rule, Selector
 from jobwarden.model.units import format_duration
-from jobwarden.policy.situation import Policy
+from jobwarden.policy.context import Policy
 
 _GPUS = {"all": "every GPU", "any": "any one GPU", "mean": "the average of the GPUs"}
 

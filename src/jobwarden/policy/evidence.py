@@ -10,8 +10,8 @@ from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import MINUTE, format_duration, format_percent
 from jobwarden.model.verdict import Measurement, Obstacle, Status
+from jobwarden.policy.context import CycleContext
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale
-from jobwarden.policy.situation import Situation
 from jobwarden.policy.track import LONGEST_LAG, MARGIN, Track
 
 OLDEST_FOR_CANCELLING = 2 * MINUTE  # a scrape a minute, and as much delay in the store
@@ -78,10 +78,10 @@ def oldest_for_cancelling(rule: Rule, interval: float) -> float:
 
 
 def doubt_present(
-    rule: Rule, job: Job, parts: list[Part], accused: tuple[str, ...], situation: Situation
+    rule: Rule, job: Job, parts: list[Part], accused: tuple[str, ...], context: CycleContext
 ) -> Doubt | None:
     """Cancelling needs proof that the job is idle now, and not only that it was."""
-    now, interval = situation.now, situation.policy.interval
+    now, interval = context.now, context.policy.interval
     for part in parts:
         track = part.track
         stands_still = now - track.arrived_at > 0.9 * max(interval, min(rule.over / 4, MINUTE))

@@ -23,7 +23,7 @@ _EXACT = re.compile(rf"""{TOKEN}[\s"']*+""", re.IGNORECASE)
 _VALUE = re.compile(rf"[\s=:]*[^\s;]*(?:(?:(?<=[0-9=]) |{MORE_TIME})[^\s;]*)*+", re.IGNORECASE)
 
 
-class Grant(NamedTuple):
+class Extension(NamedTuple):
     seen: float  # the tick at which the token was first seen on the running job
     seconds: float
 
@@ -39,10 +39,10 @@ def unreadable(comment: str) -> list[str]:
     return list(dict.fromkeys(ignored))[:MOST_NAMED]
 
 
-def extension(grants: Sequence[Grant], cap: float) -> tuple[float, float]:
+def total_extension(extensions: Sequence[Extension], cap: float) -> tuple[float, float]:
     """The tick at which the extensions run out, and what is left of the cap. Each adds to those before."""
     until, left = float("-inf"), cap
-    for seen, seconds in grants:
+    for seen, seconds in extensions:
         if granted := min(seconds, left):
             until, left = max(until, seen) + granted, left - granted
     return until, left

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from jobwarden.model.job import State
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import DAY, MINUTE
-from jobwarden.policy.case import NEVER, Hold
+from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
+from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.parts import asked_for_no_gpu
 from jobwarden.policy.selection import exemption_for, matches
-from jobwarden.policy.situation import Situation
-from jobwarden.policy.subject import Subject
+from jobwarden.policy.state import NEVER, Hold
 
 FEWEST_JOBS = 5
 FEWEST_OWNERS = 3
@@ -27,85 +27,85 @@ class _Vote(NamedTuple):
     working: set[str]
 
     @classmethod
-    def of(cls, quiet: list[Subject], working: list[Subject]) -> "_Vote":
-        balance = Counter(subject.job.user for subject in working)
-        balance.subtract(subject.job.user for subject in quiet)
+    def of(cls, quiet: list[JudgedRun], working: list[JudgedRun]) -> "_Vote":
+        balance = Counter(run.job.user for run in working)
+        balance.subtract(run.job.user for run in quiet)
         at_work = {owner for owner, jobs in balance.items() if jobs > 0}
         return cls(balance.keys() - at_work, at_work)
 
 
-def update_hold(subjects: Collection[Subject], situation: Situation) -> None:
-    cluster = situation.cluster
-    on_gpus = [rule for rule in situation.policy.rules.values() if rule.metric == "gpu_utilization"]
+def update_hold(runs: Collection[JudgedRun], context: CycleContext) -> None:
+    cluster = context.cluster
+    on_gpus = [rule for rule in context.policy.rules.values() if rule.metric == "gpu_utilization"]
     rules = [rule for rule in on_gpus if rule.cancel_after] or on_gpus
     for rule in rules:
-        for subject in subjects:
-            _note_activity(rule, subject, situation)
+        for run in runs:
+            _note_activity(rule, run, context)
     if hold := cluster.hold or cluster.lapsed:
-        _follow(hold, rules, subjects, situation)
+        _follow(hold, rules, runs, context)
     for rule in rules:
-        if outage := _outage(rule, subjects, situation):
+        if outage := _outage(rule, runs, context):
             cluster.hold, cluster.lapsed = cluster.hold or outage, None
             cluster.hold.runs |= outage.runs
             cluster.hold.owners |= outage.owners
     if hold := cluster.hold:
         window = min(rule.over for rule in rules)
-        hold.minor &= situation.now - hold.began < window
-        if not hold.minor and (hold.told is None or situation.now - hold.told >= REMIND_EVERY):
-            hold.told = situation.now
+        hold.minor &= context.now - hold.began < window
+        if not hold.minor and (hold.told is None or context.now - hold.told >= REMIND_EVERY):
+            hold.told = context.now
 
 
-def release(situation: Situation) -> None:
+def release(context: CycleContext) -> None:
     """An admin's `resume`: ends any hold, and starts every breach clock again."""
-    cluster = situation.cluster
-    cluster.hold, cluster.released, cluster.stopped = None, situation.now, situation.now
+    cluster = context.cluster
+    cluster.hold, cluster.released, cluster.stopped = None, context.now, context.now
     cluster.lapsed = None
 
 
-def _note_activity(rule: Rule, subject: Subject, situation: Situation) -> None:
-    quiet_since = subject.case.quiet_since
-    match _is_busy(rule, subject, situation, read_since=situation.now):
+def _note_activity(rule: Rule, run: JudgedRun, context: CycleContext) -> None:
+    quiet_since = run.policy_state.quiet_since
+    match _is_busy(rule, run, context, read_since=context.now):
         case True:
             quiet_since[rule.name] = None
         case False if quiet_since.get(rule.name, NEVER) is None:
-            quiet_since[rule.name] = situation.now
+            quiet_since[rule.name] = context.now
 
 
-def _is_busy(rule: Rule, subject: Subject, situation: Situation, read_since: float = NEVER) -> bool | None:
+def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: float = NEVER) -> bool | None:
     """Looks at a span much shorter than the window, so that a hold begins before the first warning would."""
-    job = subject.job
-    tracks = [track for (metric, _), track in subject.history.tracks.items() if metric == rule.metric]
+    job = run.job
+    tracks = [track for (metric, _), track in run.history.tracks.items() if metric == rule.metric]
     if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks):
         return None
     span = min(rule.over / 4, 5 * MINUTE)
-    bounds = [track.bounds(recent_span(span, track, situation.policy.interval)) for track in tracks]
+    bounds = [track.bounds(recent_span(span, track, context.policy.interval)) for track in tracks]
     if job_share(rule, job, [each.low for each in bounds]) >= rule.below:
         return True
     return False if job_share(rule, job, [each.high for each in bounds]) < rule.below else None
 
 
-def _covers(rule: Rule, subject: Subject, situation: Situation) -> bool:
-    return matches(rule, subject.job) and not _is_exempt(rule, subject, situation)
+def _covers(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
+    return matches(rule, run.job) and not _is_exempt(rule, run, context)
 
 
-def _is_exempt(rule: Rule, subject: Subject, situation: Situation) -> bool:
-    return exemption_for(rule, subject.job, situation.local.date()) is not None
+def _is_exempt(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
+    return exemption_for(rule, run.job, context.local.date()) is not None
 
 
-def _outage(rule: Rule, subjects: Collection[Subject], situation: Situation) -> Hold | None:
+def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> Hold | None:
     """Jobs outside the rule's `match` can bear an outage out, but only those that it covers begin a hold."""
-    cluster, now = situation.cluster, situation.now
+    cluster, now = context.cluster, context.now
     lately = max(now - rule.over, cluster.released)
     quiet, busy = [], []
-    for subject in subjects:
-        since = subject.case.quiet_since.get(rule.name, NEVER)
+    for run in runs:
+        since = run.policy_state.quiet_since.get(rule.name, NEVER)
         if since is None:
-            busy.append(subject)
+            busy.append(run)
         elif since >= lately:
-            quiet.append(subject)
+            quiet.append(run)
     if len(quiet) < FEWEST_JOBS:
         return None
-    quiet, busy = ([each for each in group if not _is_exempt(rule, each, situation)] for group in (quiet, busy))
+    quiet, busy = ([each for each in group if not _is_exempt(rule, each, context)] for group in (quiet, busy))
     own_quiet, own_busy = ([each for each in group if matches(rule, each.job)] for group in (quiet, busy))
     for jobs, vote in ((own_quiet, _Vote.of(own_quiet, own_busy)), (quiet, _Vote.of(quiet, busy))):
         if len(vote.quiet) <= len(vote.working):
@@ -114,69 +114,69 @@ def _outage(rule: Rule, subjects: Collection[Subject], situation: Situation) -> 
             owners = f"{len(vote.quiet)} of the {len(vote.quiet) + len(vote.working)} owners who were lately at work"
             return Hold(
                 rule.name,
-                {subject.id for subject in own_quiet},
+                {run.id for run in own_quiet},
                 f"{len(jobs)} jobs of {owners} went quiet together",
                 began=now,
-                owners={subject.job.user for subject in own_quiet},
-                unaffected={subject.id for subject in busy},
+                owners={run.job.user for run in own_quiet},
+                unaffected={run.id for run in busy},
                 minor=now - cluster.hold_ended < REPEAT_WITHIN,
             )
     return None
 
 
-def _follow(hold: Hold, rules: list[Rule], subjects: Collection[Subject], situation: Situation) -> None:
+def _follow(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context: CycleContext) -> None:
     """Ends a hold once the cluster is seen to work, and sets it aside while no job shows the outage."""
-    cluster = situation.cluster
+    cluster = context.cluster
     if not rules:
-        _end(hold, situation)
+        _end(hold, context)
         cluster.lapsed = hold
         return
     if hold.began == NEVER:  # saved by a release that did not keep it
-        hold.began = hold.told = situation.now
+        hold.began = hold.told = context.now
     rule = next((rule for rule in rules if rule.name == hold.rule), rules[0])
-    stopped, never_began, working = _witnesses(hold, rule, rules, subjects, situation)
+    stopped, never_began, working = _witnesses(hold, rule, rules, runs, context)
     vote = _Vote.of(stopped + never_began, working)
     outnumbered = (len(vote.working), len(working)) > (len(vote.quiet), len(stopped) + len(never_began))
     if outnumbered or 2 * len(vote.working & hold.owners) > len(hold.owners) > 0:
         if cluster.hold and not hold.minor:
-            cluster.recovered = situation.now
-        _end(hold, situation)
+            cluster.recovered = context.now
+        _end(hold, context)
         cluster.lapsed = None
     elif stopped or len(vote.quiet) >= FEWEST_OWNERS:
         cluster.hold, cluster.lapsed = hold, None
     else:
-        _end(hold, situation)
+        _end(hold, context)
         cluster.lapsed = hold  # its jobs may only be missing from one answer of the scheduler
 
 
 def _witnesses(
-    hold: Hold, rule: Rule, rules: list[Rule], subjects: Collection[Subject], situation: Situation
-) -> tuple[list[Subject], list[Subject], list[Subject]]:
+    hold: Hold, rule: Rule, rules: list[Rule], runs: Collection[JudgedRun], context: CycleContext
+) -> tuple[list[JudgedRun], list[JudgedRun], list[JudgedRun]]:
     """The jobs that stopped working, those that started in the hold and never worked, and those that began to work.
 
     Adds to the hold the jobs that have stopped since it began.
     """
-    stopped, never_began, working, lasted = [], [], [], situation.now - hold.began
-    for subject in subjects:
-        job, since = subject.job, subject.case.quiet_since.get(rule.name, NEVER)
-        if asked_for_no_gpu(job) or not any(_covers(each, subject, situation) for each in rules):
+    stopped, never_began, working, lasted = [], [], [], context.now - hold.began
+    for run in runs:
+        job, since = run.job, run.policy_state.quiet_since.get(rule.name, NEVER)
+        if asked_for_no_gpu(job) or not any(_covers(each, run, context) for each in rules):
             continue
         if since is None:
-            if subject.id not in hold.unaffected:
-                working.append(subject)
-        elif subject.id in hold.runs or (situation.cluster.hold and since >= hold.began):
-            stopped.append(subject)
-            hold.runs.add(subject.id)
+            if run.id not in hold.unaffected:
+                working.append(run)
+        elif run.id in hold.runs or (context.cluster.hold and since >= hold.began):
+            stopped.append(run)
+            hold.runs.add(run.id)
             hold.owners.add(job.user)
-            hold.unaffected.discard(subject.id)
-        elif since == NEVER and job.elapsed < lasted and _is_busy(rule, subject, situation) is False:
-            never_began.append(subject)
+            hold.unaffected.discard(run.id)
+        elif since == NEVER and job.elapsed < lasted and _is_busy(rule, run, context) is False:
+            never_began.append(run)
     return stopped, never_began, working
 
 
-def _end(hold: Hold, situation: Situation) -> None:
-    cluster = situation.cluster
+def _end(hold: Hold, context: CycleContext) -> None:
+    cluster = context.cluster
     if cluster.hold:
-        cluster.hold, cluster.released, cluster.hold_ended = None, situation.now, situation.now
+        cluster.hold, cluster.released, cluster.hold_ended = None, context.now, context.now
         if not hold.minor:
-            cluster.stopped = situation.now
+            cluster.stopped = context.now

@@ -9,8 +9,8 @@ from jobwarden.model.readings import Mapping, Reading
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import MINUTE, format_duration
 from jobwarden.model.verdict import Obstacle
+from jobwarden.policy.context import CycleContext
 from jobwarden.policy.history import History
-from jobwarden.policy.situation import Situation
 from jobwarden.policy.track import Track
 
 
@@ -40,12 +40,12 @@ def freshness(rule: Rule, interval: float) -> float:
     return max(3 * interval, min(rule.over / 4, 3 * MINUTE))
 
 
-def parts_of(rule: Rule, job: Job, history: History, situation: Situation) -> list[Part] | Doubt:
+def parts_of(rule: Rule, job: Job, history: History, context: CycleContext) -> list[Part] | Doubt:
     """Everything that the scheduler allocated, with fresh readings, or the reason why that cannot be had."""
     if rule.on_gpus and job.unlisted_gpus:
         return _unproven("the scheduler does not say which GPUs the job holds")
-    oldest = freshness(rule, situation.policy.interval)
-    distrust = rule.metric == "gpu_utilization" and "mig" not in situation.policy.trusted_hardware
+    oldest = freshness(rule, context.policy.interval)
+    distrust = rule.metric == "gpu_utilization" and "mig" not in context.policy.trusted_hardware
     parts = []
     for allocation in job.nodes:
         node, reading = allocation.node, history.newest.get(allocation.node)
@@ -60,8 +60,8 @@ def parts_of(rule: Rule, job: Job, history: History, situation: Situation) -> li
         for gpu, number in [(gpu.gpu, gpu.index) for gpu in reading.gpus] if rule.on_gpus else [(None, None)]:
             untrusted = distrust and gpu in history.untrusted
             track = history.untrusted[gpu] if gpu and untrusted else history.tracks.get((rule.metric, gpu or node))
-            if track is None or situation.now - track.taken_at > oldest:
-                return stale(node, track, situation.now)
+            if track is None or context.now - track.taken_at > oldest:
+                return stale(node, track, context.now)
             weight = history.capacities.get((rule.metric, node)) if rule.metric == "cpu_utilization" else 1
             if weight is None:
                 return Doubt(Obstacle.UNACCOUNTED, f"the number of the job's CPUs on {node} is not known yet")

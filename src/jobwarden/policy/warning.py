@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
 from jobwarden.model.verdict import Status
-from jobwarden.policy.case import Case, Warned
+from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import Evidence, share_bounds, under
 from jobwarden.policy.parts import Part, freshness
-from jobwarden.policy.situation import Situation
+from jobwarden.policy.state import ActiveWarning, RunPolicyState
 
 
 class Ending(Enum):
@@ -19,14 +19,14 @@ class Ending(Enum):
 
 
 def renew_proof(
-    rule: Rule, job: Job, warning: Warned, parts: list[Part], window: Evidence, situation: Situation
-) -> Warned | Ending:
+    rule: Rule, job: Job, warning: ActiveWarning, parts: list[Part], window: Evidence, context: CycleContext
+) -> ActiveWarning | Ending:
     """Checks every window since the last proof, given fresh readings and their newest window."""
-    interval = situation.policy.interval
+    interval = context.policy.interval
     proven = warning.judged if warning.proven is None else warning.proven
     # A reboot can hide time from the evaluator's clock, but not from the agent's.
     steps = (part.track.last_step for part in parts if part.track.read_at > proven and not part.track.is_first_step)
-    gap = max(situation.now - proven, max(steps, default=0))
+    gap = max(context.now - proven, max(steps, default=0))
     if gap > freshness(rule, interval):
         low, high = share_bounds(rule, job, [part for part in parts if part.gpu in warning.gpus] or parts, gap)
         if not under(rule, low * min(gap / rule.over, 1)):
@@ -35,13 +35,15 @@ def renew_proof(
             return Ending.LAPSED
     if window.status is not Status.BREACH:
         return Ending.LAPSED
-    return replace(warning, proven=situation.now, high=window.high)
+    return replace(warning, proven=context.now, high=window.high)
 
 
-def run_clock(warning: Warned, taken_at: float | None, case: Case, situation: Situation) -> Warned:
+def run_clock(
+    warning: ActiveWarning, taken_at: float | None, state: RunPolicyState, context: CycleContext
+) -> ActiveWarning:
     """Counts the time in breach up to the readings taken at that tick, or stops the clock if it is None."""
-    now, in_breach, counted_to = situation.now, warning.in_breach, warning.counted_to
-    if warning.judged <= max(case.unsettled, situation.cluster.stopped):
+    now, in_breach, counted_to = context.now, warning.in_breach, warning.counted_to
+    if warning.judged <= max(state.unsettled, context.cluster.stopped):
         in_breach, counted_to = 0.0, None
     if taken_at is None:
         counted_to = None
@@ -50,4 +52,4 @@ def run_clock(warning: Warned, taken_at: float | None, case: Case, situation: Si
     elif taken_at > counted_to:
         in_breach, counted_to = in_breach + taken_at - counted_to, taken_at
     proven = warning.judged if warning.proven is None else warning.proven
-    return Warned(warning.gpus, now, in_breach, counted_to, proven, warning.high)
+    return ActiveWarning(warning.gpus, now, in_breach, counted_to, proven, warning.high)

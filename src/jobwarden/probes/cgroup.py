@@ -9,7 +9,7 @@ from jobwarden.probes.cgroup_files import KeptFiles, count_cpus, field, number
 
 _V1_TREES = ("freezer", "cpuacct", "memory", "cpuset", "devices")  # the first tracks processes most fully
 _V1_UNLIMITED = 2**62
-_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_JIFFIES_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 _Counts = dict[Signal, float | None]
 
@@ -100,8 +100,8 @@ class CgroupV1:
         io = [line.split() for line in self._read("blkio", "throttle.io_service_bytes_recursive").splitlines()]
         return _known(
             {
-                Signal.CPU_USER: _ratio(field(cpu, b"user"), _TICKS_PER_SECOND),
-                Signal.CPU_SYSTEM: _ratio(field(cpu, b"system"), _TICKS_PER_SECOND),
+                Signal.CPU_USER: _ratio(field(cpu, b"user"), _JIFFIES_PER_SECOND),
+                Signal.CPU_SYSTEM: _ratio(field(cpu, b"system"), _JIFFIES_PER_SECOND),
                 Signal.CPU_THROTTLED: _ratio(field(self._read("cpu", "stat"), b"throttled_time"), 1e9),
                 Signal.MEMORY_PEAK: number(self._read("memory", "max_usage_in_bytes")),
                 Signal.OOM_KILLS: field(self._read("memory", "oom_control"), b"oom_kill"),

@@ -22,7 +22,7 @@ class MachineWatch:
         self._memory_limit = min(psutil.virtual_memory().total, memory_limit or float("inf"))
         self._throttled_before = _count(self._cpu_cgroup, Signal.CPU_THROTTLED)
         self._kills_before = _count(self._memory_cgroup, Signal.OOM_KILLS)
-        self._ticks_before = self._stolen_and_all_ticks()
+        self._jiffies_before = self._stolen_and_all_jiffies()
 
     @property
     def usable_cpus(self) -> int:
@@ -39,7 +39,9 @@ class MachineWatch:
         return _count(self._memory_cgroup, Signal.OOM_KILLS) - self._kills_before
 
     def facts(self) -> Machine:
-        stolen, ticks = (now - then for now, then in zip(self._stolen_and_all_ticks(), self._ticks_before, strict=True))
+        stolen, jiffies = (
+            now - then for now, then in zip(self._stolen_and_all_jiffies(), self._jiffies_before, strict=True)
+        )
         governors = {_text(self._sys / f"devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor") for cpu in self._cpus}
         return Machine(
             physical_cores=psutil.cpu_count(logical=False),
@@ -48,7 +50,7 @@ class MachineWatch:
             quota_cpus=self.quota,
             numa_nodes=len(list(self._sys.glob("devices/system/node/node[0-9]*"))) or None,
             governor="/".join(sorted(filter(None, governors))) or None,
-            steal=share(stolen, ticks),
+            steal=share(stolen, jiffies),
         )
 
     def _tightest(self, controller: str, signal: Signal) -> tuple[Cgroup | None, float | None]:
@@ -65,11 +67,11 @@ class MachineWatch:
             cgroup.files.close()
         return min(limits, key=lambda pair: pair[1]) if limits else (cgroups[0], None)
 
-    def _stolen_and_all_ticks(self) -> tuple[int, int]:
+    def _stolen_and_all_jiffies(self) -> tuple[int, int]:
         ours = {f"cpu{cpu}" for cpu in self._cpus}
         rows = [line.split() for line in _text(self._proc / "stat").splitlines()]
-        ticks = [list(map(int, row[1:9])) for row in rows if row[0] in ours]
-        return sum(row[7] for row in ticks), sum(map(sum, ticks))
+        jiffies = [list(map(int, row[1:9])) for row in rows if row[0] in ours]
+        return sum(row[7] for row in jiffies), sum(map(sum, jiffies))
 
 
 def in_container(proc_root: str = "/proc") -> bool:

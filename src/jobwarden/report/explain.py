@@ -92,7 +92,7 @@ def build_explanation(record: RunRecord, actions: list[Action], status: Evaluato
         verdicts=record.verdicts,
         rules={verdict.rule: status.rules[verdict.rule] for verdict in record.verdicts if verdict.rule in status.rules},
         actions=actions,
-        extensions=record.case.requests,
+        extensions=record.policy_state.requests,
         notes=notes,
     )
 

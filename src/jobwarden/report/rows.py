@@ -4,7 +4,7 @@ from jobwarden.model.job import Allocation, Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 from jobwarden.model.report import GpuReport, NodeReport, Timeline, share
-from jobwarden.model.usage import GpuUsage, NodeUsage, Series
+from jobwarden.model.usage import GpuUsage, NodeUsage, PackedTimeline
 from jobwarden.report.totals import node_cpu_time, node_cpus
 
 JOULES_PER_KWH = 3.6e6
@@ -24,7 +24,7 @@ _THROTTLES = {
 def node_row(job: Job, allocation: Allocation, node: NodeUsage | None, steps: int, unread: str) -> NodeReport:
     cpus = node_cpus(job, allocation, node)
     if node is None:
-        gaps = _timeline(Series(), steps)
+        gaps = _timeline(PackedTimeline(), steps)
         return NodeReport(node=allocation.node, cpus=cpus, unknown=unread, timeline=gaps, memory_timeline=gaps)
     used, seconds = node_cpu_time(node) or (None, 0.0)
     busy = share(used, seconds)
@@ -66,7 +66,7 @@ def gpu_rows(allocation: Allocation, node: NodeUsage | None, steps: int, unread:
     if node is not None:
         unread = "the agent could not read it" if proven else "the agent cannot tell which GPU it is"
     missing = [index for index in allocation.gpus if all(row.index != index for row in rows)]
-    gaps = _timeline(Series(), steps)
+    gaps = _timeline(PackedTimeline(), steps)
     rows += [
         GpuReport(
             node=allocation.node,
@@ -113,7 +113,7 @@ def _covered(gpu: GpuUsage, signal: Signal) -> float | None:
     return None if gpu.mean(signal) is None else gpu.total(signal)
 
 
-def _timeline(series: Series, steps: int) -> Timeline:
+def _timeline(series: PackedTimeline, steps: int) -> Timeline:
     points: Timeline = [None if point is None else round(point, 4) for point in series.points()]
     return points + [None] * (steps - len(points))
 

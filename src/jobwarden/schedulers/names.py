@@ -3,7 +3,7 @@
 import re
 
 from jobwarden.model.hosts import short_host
-from jobwarden.schedulers.client import Client
+from jobwarden.schedulers.commands import CommandRunner
 
 _PASSED = ("SLURM_CONF", "SLURM_CONF_SERVER", "LSF_ENVDIR", "LSF_SERVERDIR", "LSF_LIBDIR", "LSF_BINDIR", "KRB5CCNAME")
 _SINFO = ("sinfo", "--all", "--local", "--noheader")
@@ -27,11 +27,11 @@ def known_names(kind: str, key: str, timeout: float) -> set[str] | None:
     if (kind, key) not in _LISTS:
         return None
     argv, pattern = _LISTS[kind, key]
-    names = re.findall(pattern, Client(timeout, _PASSED, {}).text(*argv), re.MULTILINE)
+    names = re.findall(pattern, CommandRunner(timeout, _PASSED, {}).text(*argv), re.MULTILINE)
     return set(map(short_host, names) if (kind, key) == ("lsf", "nodes") else names)
 
 
 def sub_accounts(timeout: float) -> list[tuple[str, str]]:
     """Each Slurm account that has a parent, and that parent."""
-    rows = Client(timeout, _PASSED, {}).text(*_SACCTMGR, "association", "format=Account,ParentName")
+    rows = CommandRunner(timeout, _PASSED, {}).text(*_SACCTMGR, "association", "format=Account,ParentName")
     return re.findall(r"^([^|\n]+)\|([^|\n]+)$", rows, re.MULTILINE)

@@ -21,7 +21,7 @@ class Service(Protocol):
     @property
     def interval(self) -> float: ...
 
-    def tick(self) -> None: ...
+    def run_once(self) -> None: ...
 
 
 def log_to_stderr() -> None:
@@ -37,25 +37,25 @@ def tell_systemd(message: str) -> None:
 
 
 def run_daemon(service: Service, reload: Callable[[], None]) -> None:
-    """Ticks until SIGTERM or SIGINT. SIGHUP reloads between two ticks, or before the first if it came earlier."""
+    """Runs rounds until SIGTERM or SIGINT. SIGHUP reloads between two, or before the first if it came earlier."""
     stops: set[int] = set()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: stops.add(received))
     catch_reloads()
     tell_systemd("READY=1")
-    ticked = float("-inf")
+    began = float("-inf")
     while not stops:
         if take_reload():
             try:
                 reload()
             except JobwardenError as error:
                 log.error("the old config stays in force: %s", error)
-        wait = ticked + service.interval - time.monotonic()
+        wait = began + service.interval - time.monotonic()
         if wait > 0:
             time.sleep(min(wait, _LONGEST_NAP))
         else:
-            ticked = time.monotonic()
-            service.tick()
+            began = time.monotonic()
+            service.run_once()
             tell_systemd("WATCHDOG=1")
         if service.interval > 10:
             tell_systemd("WATCHDOG=1")

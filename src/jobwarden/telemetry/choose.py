@@ -8,49 +8,51 @@ from msgspec.structs import replace
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import ROUNDING, Reading, Readings
-from jobwarden.telemetry.tracks import Ambiguous, Scrape, Track, newest_scrape, values_at
+from jobwarden.telemetry.series_groups import Ambiguous, Scrape, SeriesGroup, newest_scrape, values_at
 
 
-def choose_readings(tracks: Iterable[Track], began: float = 0.0, answered: float = 0.0) -> tuple[Readings, set[str]]:
+def choose_readings(
+    groups: Iterable[SeriesGroup], began: float = 0.0, answered: float = 0.0
+) -> tuple[Readings, set[str]]:
     """The readings, and the nodes on which some were left out as contradictory.
 
     The read `began`, and was `answered`, at these times of the samples' clock.
     """
-    jobs: dict[tuple[str, str], list[Track]] = defaultdict(list)
+    jobs: dict[tuple[str, str], list[SeriesGroup]] = defaultdict(list)
     instances: dict[str, set[str]] = defaultdict(set)
-    node_tracks: dict[tuple[str, ...], Track] = {}
-    for track in tracks:
-        instances[track.node].add(track.instance)
-        if track.jobid:
-            jobs[track.jobid, track.node].append(track)
+    node_groups: dict[tuple[str, ...], SeriesGroup] = {}
+    for group in groups:
+        instances[group.node].add(group.instance)
+        if group.jobid:
+            jobs[group.jobid, group.node].append(group)
         else:
-            node_tracks[track.source] = track
+            node_groups[group.source] = group
     readings: Readings = {}
     disputed: set[str] = set()
     for (jobid, node), candidates in sorted(jobs.items()):
         try:
             if scrape := _choose(candidates, instances[node]):
-                if node_track := node_tracks.get(scrape.track.source):
-                    scrape.reading.values.update(values_at(node_track, scrape.time)[0][""])
+                if node_group := node_groups.get(scrape.group.source):
+                    scrape.reading.values.update(values_at(node_group, scrape.time)[0][""])
                 readings.setdefault(jobid, []).append(replace(scrape.reading, age=began - min(scrape.time, answered)))
         except Ambiguous:
             disputed.add(node)
     return readings, disputed
 
 
-def _choose(candidates: list[Track], instances: set[str]) -> Scrape | None:
+def _choose(candidates: list[SeriesGroup], instances: set[str]) -> Scrape | None:
     if len(candidates) == 1 == len(instances):
         return newest_scrape(candidates[0])
-    scrapes = [scrape for track in candidates if (scrape := newest_scrape(track))]
+    scrapes = [scrape for group in candidates if (scrape := newest_scrape(group))]
     if not scrapes:
         return None
     # Two targets are one agent under two addresses only if both tell the same story.
-    if {scrape.track.instance for scrape in scrapes} != instances:
+    if {scrape.group.instance for scrape in scrapes} != instances:
         raise Ambiguous
     if not all(_one_agent(a.reading, b.reading) for a, b in combinations(scrapes, 2)):
         raise Ambiguous
     # The first by label, so that the choice holds from cycle to cycle, until it falls two scrapes behind.
-    return min(scrapes, key=lambda scrape: (_is_behind(scrape, scrapes), scrape.track.source))
+    return min(scrapes, key=lambda scrape: (_is_behind(scrape, scrapes), scrape.group.source))
 
 
 def _is_behind(scrape: Scrape, others: list[Scrape]) -> bool:

@@ -18,7 +18,7 @@ from jobwarden.telemetry.base import AgentStatus, TelemetryError
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.exposition import parse_page
 from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, Series, agent_statuses
-from jobwarden.telemetry.tracks import sort_into_tracks
+from jobwarden.telemetry.series_groups import group_series
 from jobwarden.telemetry.transport import Client
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class DirectTelemetry:
     def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
         def read_node(node: str) -> Readings:
             found = self._scrape(node, DETAILED_NAMES if node in detailed else POLICY_NAMES)
-            return choose_readings(sort_into_tracks(found, self._cluster))[0]
+            return choose_readings(group_series(found, self._cluster))[0]
 
         return merge_readings(readings for _, readings in sorted(self._ask_all(nodes, read_node).items()))
 

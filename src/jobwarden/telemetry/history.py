@@ -13,7 +13,7 @@ from jobwarden.model.readings import Readings
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.query import QueryApi
 from jobwarden.telemetry.series import POLICY_NAMES, Series, names
-from jobwarden.telemetry.tracks import sort_into_tracks
+from jobwarden.telemetry.series_groups import group_series
 
 _NAMES = POLICY_NAMES | names([Signal.INFO, Signal.CPUS, Signal.MEMORY_LIMIT, Signal.GPU_MEMORY_TOTAL])
 _LOOKBACKS_A_QUERY = 3
@@ -21,7 +21,7 @@ _LOOKBACKS_A_QUERY = 3
 _time = attrgetter("time")
 
 
-class Snapshot(Struct, frozen=True):
+class PastReadings(Struct, frozen=True):
     """What a cycle at `wall` would have read. As there, a job that has ended stays for the lookback, standing still."""
 
     wall: float
@@ -29,7 +29,7 @@ class Snapshot(Struct, frozen=True):
     owners: dict[str, tuple[str, str, str]]  # user, account and partition by raw id; empty where the agent hides them
 
 
-def history(config: PrometheusConfig, cluster: str, start: float, end: float, step: float) -> Iterator[Snapshot]:
+def history(config: PrometheusConfig, cluster: str, start: float, end: float, step: float) -> Iterator[PastReadings]:
     """One snapshot at `start` and at every `step` after it, up to and including `end`. Raises TelemetryError."""
     if step <= 0:
         raise ValueError("the step must be above zero")
@@ -51,11 +51,11 @@ def _between(chunk: list[Series], start: float, end: float) -> Iterator[Series]:
             yield Series(dict(series.metric), inside)
 
 
-def _snapshot(found: list[Series], cluster: str, wall: float) -> Snapshot:
+def _snapshot(found: list[Series], cluster: str, wall: float) -> PastReadings:
     infos = [series for series in found if series.metric.get("__name__") == METRICS[Signal.INFO].name]
     owners: dict[str, tuple[str, str, str]] = {}
     for series in sorted(infos, key=lambda info: (bool(info.metric.get("user")), info.values[-1].time)):
         label = series.metric.get
         owners[label("jobid", "")] = label("user", ""), label("account", ""), label("partition", "")
-    readings, _ = choose_readings(sort_into_tracks(found, cluster), wall, wall)
-    return Snapshot(wall, readings, {jobid: owners.get(jobid, ("", "", "")) for jobid in readings})
+    readings, _ = choose_readings(group_series(found, cluster), wall, wall)
+    return PastReadings(wall, readings, {jobid: owners.get(jobid, ("", "", "")) for jobid in readings})

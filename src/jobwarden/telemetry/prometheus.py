@@ -13,9 +13,9 @@ from jobwarden.model.readings import Readings, merge_readings
 from jobwarden.model.text import printable
 from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.choose import choose_readings
-from jobwarden.telemetry.query import QueryApi, Selection
+from jobwarden.telemetry.query import QueryApi, QueryResult
 from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, agent_statuses
-from jobwarden.telemetry.tracks import sort_into_tracks
+from jobwarden.telemetry.series_groups import group_series
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class PrometheusTelemetry:
     def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
         began, parts = time.monotonic(), _parts(frozenset(nodes), frozenset(detailed))
 
-        def select(part: _Part) -> Selection:
+        def select(part: _Part) -> QueryResult:
             whole_cluster = len(parts) == 1 and part.names is DETAILED_NAMES
             return self._api.select(part.names, () if whole_cluster else part.nodes, self._lookback)
 
@@ -48,8 +48,8 @@ class PrometheusTelemetry:
         try:
             # The server works on the next parts while we decode this one.
             for part, reply in zip(parts, pool.map(select, parts), strict=True):
-                tracks = (track for track in sort_into_tracks(reply.series, self._cluster) if track.node in part.nodes)
-                readings, contradicted = choose_readings(tracks, reply.answered - (reply.asked - began), reply.answered)
+                groups = (group for group in group_series(reply.series, self._cluster) if group.node in part.nodes)
+                readings, contradicted = choose_readings(groups, reply.answered - (reply.asked - began), reply.answered)
                 found.append(readings)
                 disputed |= contradicted
         finally:

@@ -26,7 +26,7 @@ class _Data(msgspec.Struct, rename="camel"):
     result: list[msgspec.Raw]  # decoded one by one, so that the labels of a million series are never held at once
 
 
-class _Reply(msgspec.Struct, rename="camel"):
+class _QueryReply(msgspec.Struct, rename="camel"):
     status: str
     data: _Data | None = None
     error: str = ""
@@ -37,7 +37,7 @@ class _Reply(msgspec.Struct, rename="camel"):
 _decode_series = msgspec.json.Decoder(Series).decode
 
 
-class Selection(NamedTuple):
+class QueryResult(NamedTuple):
     series: Iterator[Series]
     answered: float  # by the store's clock
     asked: float  # by this host's monotonic clock
@@ -59,7 +59,7 @@ class QueryApi:
 
     def select(
         self, names: Collection[str], nodes: Collection[str] = (), span: float | None = None, end: float | None = None
-    ) -> Selection:
+    ) -> QueryResult:
         """The raw samples of `span` seconds, or else the current values. By default of every node, and as of now."""
         matchers = [f"__name__=~{_any_of(names)}", f"cluster={_quoted(self._cluster)}"]
         if nodes:
@@ -73,14 +73,14 @@ class QueryApi:
         found = self._ask(self._options | {"query": f"count by (cluster) ({name})"}, "vector")
         return {series.metric.get("cluster", "") for series in found.series}
 
-    def _ask(self, params: dict[str, str], result_type: str) -> Selection:
+    def _ask(self, params: dict[str, str], result_type: str) -> QueryResult:
         asked = time.monotonic()
         reply = self._client.ask(self._url, params)
-        return Selection(self._decode(reply.body, result_type), reply.date, asked)
+        return QueryResult(self._decode(reply.body, result_type), reply.date, asked)
 
     def _decode(self, body: bytearray, result_type: str) -> Iterator[Series]:
         try:
-            reply = msgspec.json.decode(body, type=_Reply)
+            reply = msgspec.json.decode(body, type=_QueryReply)
             if reply.status != "success":
                 raise TelemetryError(f"{self._url}: the query failed: {printable(reply.error or reply.status)}")
             if reply.warnings or reply.is_partial:

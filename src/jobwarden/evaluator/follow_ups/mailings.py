@@ -18,8 +18,8 @@ from jobwarden.ledger.writer import Ledger
 from jobwarden.model.text import printable
 from jobwarden.model.units import DAY, HOUR, MINUTE
 from jobwarden.notify.base import DeliveryError, ServerDownError, TemporaryError, UnconfirmedError
-from jobwarden.notify.courier import Courier
 from jobwarden.notify.dispatch import Mail, dispatch, send_order, stall_time
+from jobwarden.notify.notifications import Notifications
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +53,10 @@ class Mailings:
         cluster: str,
         scheduler_kind: str,
         ledger: Ledger,
-        courier: Courier,
+        notifications: Notifications,
         link: Callable[[RunRecord], str | None],
     ) -> None:
-        self._config, self._ledger, self._courier = config, ledger, courier
+        self._config, self._ledger, self._notifications = config, ledger, notifications
         self._contents = Contents(config, cluster, scheduler_kind, ledger, link)
         self._server_wait = _Wait()
         self._waits: dict[tuple[str, str], _Wait] = {}  # by kind and user
@@ -119,7 +119,7 @@ class Mailings:
                 self._put_back(batches[key], wall)
 
         stall = stall_time(self._config.email)
-        dispatch(map(begin, due), lambda: not begun or time.monotonic() <= stop, self._courier, stall)
+        dispatch(map(begin, due), lambda: not begun or time.monotonic() <= stop, self._notifications, stall)
         if failures:
             raise failures[-1]
 
@@ -134,11 +134,11 @@ class Mailings:
         """Reads the ledger now, so that another thread can send."""
         mail, digests = batch[0], self._config.digests
         if mail.kind == "report" and (runs := self._contents.reports([each.run_id for each in batch])):
-            return partial(self._courier.mail_reports, mail.user, runs, len(batch))
+            return partial(self._notifications.mail_reports, mail.user, runs, len(batch))
         if mail.kind == "digest" and digests and (digest := self._contents.digest(mail.user, mail.at)):
-            return partial(self._courier.mail_digest, mail.user, digest)
+            return partial(self._notifications.mail_digest, mail.user, digest)
         if mail.kind == "summary" and digests and digests.admin_summary:
-            return partial(self._courier.mail_summary, self._contents.summary(mail.at))
+            return partial(self._notifications.mail_summary, self._contents.summary(mail.at))
         return lambda: None
 
 

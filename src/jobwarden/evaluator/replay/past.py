@@ -9,7 +9,7 @@ from jobwarden.ledger.reader import Reader, decode_job
 from jobwarden.model.job import Allocation, Job, State
 from jobwarden.model.readings import Mapping, Reading
 from jobwarden.policy.extension import TOKEN
-from jobwarden.telemetry.history import Snapshot
+from jobwarden.telemetry.history import PastReadings
 
 SAME_START = 600.0  # seconds by which two estimates of one run's start may differ
 
@@ -31,7 +31,7 @@ def from_ledger(ledger: Reader, cycle_ids: Iterable[int]) -> Iterator[PastCycle]
         yield PastCycle(frame.tick, frame.wall, runs, frame.paused, frame.resumed, frame.waiting, frame.stopped)
 
 
-def from_prometheus(snapshots: Iterable[Snapshot], ledger: Reader | None) -> Iterator[PastCycle]:
+def from_prometheus(snapshots: Iterable[PastReadings], ledger: Reader | None) -> Iterator[PastCycle]:
     """The ledger, where it knows the run, supplies what only the scheduler could tell."""
     known: dict[tuple[str, int | None], tuple[int, Job, bool]] = {}
     for snapshot in snapshots:

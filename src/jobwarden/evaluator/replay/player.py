@@ -12,11 +12,11 @@ from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Step, Verdict
-from jobwarden.policy.case import Case, ClusterCase
+from jobwarden.policy.context import CycleContext, Policy
 from jobwarden.policy.hold import release
-from jobwarden.policy.review import rehearse, review
-from jobwarden.policy.situation import Policy, Situation
-from jobwarden.policy.subject import Subject
+from jobwarden.policy.judge import judge_all, rehearse
+from jobwarden.policy.judged_run import JudgedRun
+from jobwarden.policy.state import ClusterPolicyState, RunPolicyState
 
 
 class PastCycle(Struct, frozen=True):
@@ -47,13 +47,13 @@ class Replay:
     def __init__(self, rules: Iterable[Rule], interval: float, config: EvaluatorConfig) -> None:
         self.policy = Policy(list(rules), "observe", interval, config.limits.cancels_per_hour, config.trusted_hardware)
         self.fates: dict[int, Fate] = {}
-        self._cluster = ClusterCase.new()
-        self._subjects: dict[int, Subject] = {}
-        self._left: dict[int, Case] = {}  # a run may only have dropped out of one answer of the scheduler
-        self._cancelled: dict[int, _Afterlife] = {}
+        self._cluster = ClusterPolicyState.new()
+        self._runs: dict[int, JudgedRun] = {}
+        self._left: dict[int, RunPolicyState] = {}  # a run may only have dropped out of one answer of the scheduler
+        self._cancelled: dict[int, _CancelledRun] = {}
 
     def play(self, cycle: PastCycle) -> None:
-        situation = Situation(
+        context = CycleContext(
             policy=self.policy,
             cluster=self._cluster,
             now=cycle.tick,
@@ -62,43 +62,45 @@ class Replay:
             paused=cycle.paused,
             waiting=cycle.waiting,
         )
-        before, self._subjects = self._subjects, {}
+        before, self._runs = self._runs, {}
         for run_id, job, readings in cycle.runs:
-            if afterlife := self._cancelled.get(run_id):
-                afterlife.follow(job, readings)
+            if cancelled := self._cancelled.get(run_id):
+                cancelled.follow(job, readings)
             else:
-                subject = before.pop(run_id, None) or Subject(run_id, job, self._left.pop(run_id, Case()))
-                self._subjects[run_id] = subject
-                subject.observe(job, readings, situation)
-        self._left |= {s.id: s.case for s in before.values() if s.case.standings or s.case.grants}
+                run = before.pop(run_id, None) or JudgedRun(run_id, job, self._left.pop(run_id, RunPolicyState()))
+                self._runs[run_id] = run
+                run.observe(job, readings, context)
+        self._left |= {
+            s.id: s.policy_state for s in before.values() if s.policy_state.rule_states or s.policy_state.extensions
+        }
         if cycle.stopped is not None:
             self._cluster.stopped = cycle.stopped
         if cycle.resumed:
-            release(situation)
-        review(self._subjects.values(), situation)
-        for subject, verdict in rehearse(self._subjects.values(), situation):
-            self._note(subject, verdict, cycle.wall)
+            release(context)
+        judge_all(self._runs.values(), context)
+        for run, verdict in rehearse(self._runs.values(), context):
+            self._note(run, verdict, cycle.wall)
 
-    def _note(self, subject: Subject, verdict: Verdict, wall: float) -> None:
-        job = subject.job
+    def _note(self, run: JudgedRun, verdict: Verdict, wall: float) -> None:
+        job = run.job
         if verdict.step is Step.WARN:
             first = Fate(
                 jobid=job.jobid, user=job.user, started=job.started, rule=verdict.rule, warned_at=wall, warnings=[]
             )
-            self.fates.setdefault(subject.id, first).warnings.append(verdict.rule)
+            self.fates.setdefault(run.id, first).warnings.append(verdict.rule)
         elif verdict.step is Step.CANCEL:
-            fate = self.fates[subject.id]
+            fate = self.fates[run.id]
             fate.rule, fate.cancelled_at = verdict.rule, wall
-            self._cancelled[subject.id] = _Afterlife(fate, subject, self.policy.rules[verdict.rule], verdict)
+            self._cancelled[run.id] = _CancelledRun(fate, run, self.policy.rules[verdict.rule], verdict)
 
 
-class _Afterlife:
+class _CancelledRun:
     """Follows a run past the point at which it would have been cancelled."""
 
-    def __init__(self, fate: Fate, subject: Subject, rule: Rule, verdict: Verdict) -> None:
-        self._fate, self._rule, self._gpus, self._elapsed = fate, rule, verdict.accused, subject.job.elapsed
+    def __init__(self, fate: Fate, run: JudgedRun, rule: Rule, verdict: Verdict) -> None:
+        self._fate, self._rule, self._gpus, self._elapsed = fate, rule, verdict.accused, run.job.elapsed
         self._last: dict[str, tuple[str, float, float]] = {}  # each GPU's epoch, busy and observed seconds
-        self._shares(subject.history.newest.values())
+        self._shares(run.history.newest.values())
 
     def follow(self, job: Job, readings: list[Reading]) -> None:
         self._fate.gpu_hours_freed = job.gpu_count * (job.elapsed - self._elapsed) / HOUR

@@ -5,6 +5,6 @@ from msgspec import Struct
 from jobwarden.probes.gpus import GpuDrain
 
 
-class Reply(Struct, frozen=True):
+class NvmlReply(Struct, frozen=True):
     drain: GpuDrain
     library_found: bool = True

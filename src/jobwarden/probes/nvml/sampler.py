@@ -8,7 +8,7 @@ import pynvml
 from jobwarden.probes.gpus import Device, GpuDrain
 from jobwarden.probes.nvml.inventory import find_devices
 from jobwarden.probes.nvml.reader import DeviceReader
-from jobwarden.probes.nvml.reply import Reply
+from jobwarden.probes.nvml.reply import NvmlReply
 
 _SURVEY_EVERY = 4.5  # seconds between looks at what changes slowly: every fifth drain, at one a second
 
@@ -21,15 +21,15 @@ class Sampler:
         self._unlisted: list[str] = []
         self._survey_at = float("-inf")
 
-    def drain(self) -> Reply:
+    def drain(self) -> NvmlReply:
         try:
             if not self._started:
                 pynvml.nvmlInit()
                 self._started = True
-            return Reply(self._read_devices())
+            return NvmlReply(self._read_devices())
         except pynvml.NVMLError as error:
             found = error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
-            return Reply(GpuDrain(problem=f"NVML: {error}"), library_found=found)
+            return NvmlReply(GpuDrain(problem=f"NVML: {error}"), library_found=found)
 
     @property
     def wants_glances(self) -> bool:

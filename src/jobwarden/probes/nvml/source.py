@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import msgspec
 
 from jobwarden.probes.gpus import GpuDrain
-from jobwarden.probes.nvml.reply import Reply
+from jobwarden.probes.nvml.reply import NvmlReply
 from jobwarden.system.clock import Clock, SystemClock
 
 _PATIENCE = 60.0  # before a silent child is killed; without persistence mode, a healthy driver is slow to start
@@ -18,7 +18,7 @@ _MOST_STUCK = 2  # children that outlived SIGKILL, as one inside a wedged driver
 _LONGEST_BACK_OFF = 60.0
 _LOOK_FOR_LIBRARY_EVERY = 300.0
 _SILENT = GpuDrain(problem="the NVIDIA driver does not answer")
-_decode = msgspec.json.Decoder(Reply).decode
+_decode = msgspec.json.Decoder(NvmlReply).decode
 
 
 class _Child:
@@ -39,7 +39,7 @@ class _Child:
         self._channel.sendall(b"?", socket.MSG_NOSIGNAL)
         self.asked_at = now
 
-    def reply(self, timeout: float) -> Reply | None:
+    def reply(self, timeout: float) -> NvmlReply | None:
         give_up = time.monotonic() + timeout
         while not self._received.endswith(b"\n"):
             self._channel.settimeout(max(give_up - time.monotonic(), 0.001))
@@ -113,7 +113,7 @@ class NvmlSource:
         reply = child.reply(deadline)
         return self._accept(reply) if reply else _SILENT
 
-    def _accept(self, reply: Reply) -> GpuDrain:
+    def _accept(self, reply: NvmlReply) -> GpuDrain:
         if not reply.library_found and not self._saw_gpus:
             return self._rest(GpuDrain(), _LOOK_FOR_LIBRARY_EVERY)
         if reply.drain.problem and not reply.drain.samples:

@@ -11,7 +11,7 @@ from subprocess import CompletedProcess
 import msgspec
 from msgspec import Struct
 
-from jobwarden.schedulers.client import failure
+from jobwarden.schedulers.commands import failure
 
 _NO_JOBS = re.compile(rb"^(?:No (?:[a-z]+ )*job found|Job <[^>]+> is not found)", re.MULTILINE)
 
@@ -54,7 +54,7 @@ class Words(Row, gc=False):
     job_description: str = ""
 
 
-class _Reply(Struct, rename="upper"):
+class _BjobsReply(Struct, rename="upper"):
     jobs: int
     records: list[msgspec.Raw]
 
@@ -77,7 +77,7 @@ def read_facts(reply: CompletedProcess[bytes]) -> list[Facts | None]:
             return []
         raise failure(reply)
     try:
-        content = msgspec.json.decode(memoryview(reply.stdout)[start:], type=_Reply)
+        content = msgspec.json.decode(memoryview(reply.stdout)[start:], type=_BjobsReply)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise failure(reply, error) from error
     if content.jobs != len(content.records):

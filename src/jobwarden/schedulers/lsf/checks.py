@@ -8,7 +8,7 @@ from jobwarden.model.check import Check
 from jobwarden.model.job import Queue
 from jobwarden.model.text import counted
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client
+from jobwarden.schedulers.commands import CommandRunner
 from jobwarden.schedulers.lsf.eauth import eauth_checks
 from jobwarden.schedulers.lsf.settings import read_cluster_name, read_lsf_conf
 from jobwarden.system.users import own_name
@@ -23,11 +23,11 @@ _NEEDS: tuple[tuple[str, str, Literal["warn", "fail"], str], ...] = (
 )
 
 
-def lsf_checks(client: Client, queue: Callable[[], Queue], *, cancelling: bool) -> list[Check]:
+def lsf_checks(client: CommandRunner, queue: Callable[[], Queue], *, cancelling: bool) -> list[Check]:
     return [*_cluster(client, queue, cancelling), *eauth_checks(client, cancelling=cancelling)]
 
 
-def _cluster(client: Client, queue: Callable[[], Queue], cancelling: bool) -> list[Check]:
+def _cluster(client: CommandRunner, queue: Callable[[], Queue], cancelling: bool) -> list[Check]:
     try:
         jobs = counted(sum(job.live for job in queue().jobs), "live job")
         reading = Check("LSF", "ok", f"{read_cluster_name(client)} lists {jobs}")
@@ -52,7 +52,7 @@ def _settings(conf: dict[str, str]) -> list[Check]:
     ]
 
 
-def _seeing(client: Client, user: str, admins: list[str]) -> Check:
+def _seeing(client: CommandRunner, user: str, admins: list[str]) -> Check:
     name, fix = "right to see jobs", "run as the primary LSF administrator, or set SECURE_JOB_INFO_LEVEL=0"
     level = _answer(client, r"SECURE_JOB_INFO_LEVEL *= *([0-9]+)", "bparams", "-a")
     if level == "0" or admins[:1] == [user]:
@@ -71,7 +71,7 @@ def _cancelling(user: str, admins: list[str], conf: dict[str, str]) -> Check:
     return Check(name, "fail", f"{user} may not cancel other users' jobs", fix)
 
 
-def _answer(client: Client, pattern: str, *argv: str) -> str | None:
+def _answer(client: CommandRunner, pattern: str, *argv: str) -> str | None:
     try:
         match = re.search(pattern, client.text(*argv))
     except SchedulerError:

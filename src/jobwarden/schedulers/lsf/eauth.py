@@ -8,12 +8,12 @@ from pathlib import Path
 
 from jobwarden.model.check import Check
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client
+from jobwarden.schedulers.commands import CommandRunner
 
 _EVALUATOR, _AGENT = "jobwarden-evaluator.service", "jobwarden-agent.service"
 
 
-def eauth_checks(client: Client, *, cancelling: bool) -> list[Check]:
+def eauth_checks(client: CommandRunner, *, cancelling: bool) -> list[Check]:
     """Empty unless eauth is setuid."""
     places = filter(None, (client.env.get("LSF_SERVERDIR"), client.env.get("PATH")))
     eauth = shutil.which("eauth", path=os.pathsep.join(places))
@@ -33,7 +33,7 @@ def eauth_checks(client: Client, *, cancelling: bool) -> list[Check]:
     ]
 
 
-def _is_blocked(client: Client, unit: str) -> bool:
+def _is_blocked(client: CommandRunner, unit: str) -> bool:
     """Many other settings imply NoNewPrivileges, and that shows only in the running process."""
     try:
         shown = client.text("systemctl", "show", "--property=MainPID,NoNewPrivileges", unit)

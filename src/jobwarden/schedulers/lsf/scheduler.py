@@ -12,7 +12,13 @@ from jobwarden.model.hosts import short_host
 from jobwarden.model.job import Job, Queue
 from jobwarden.model.text import counted, printable
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client, require_cancellable, require_in_time, require_same_run, valid_id
+from jobwarden.schedulers.commands import (
+    CommandRunner,
+    require_cancellable,
+    require_in_time,
+    require_same_run,
+    valid_id,
+)
 from jobwarden.schedulers.lsf.bjobs import Facts, Row, Words, columns, read_facts, read_words
 from jobwarden.schedulers.lsf.checks import lsf_checks
 from jobwarden.schedulers.lsf.jobs import started_job, waits_for_gpus
@@ -29,7 +35,7 @@ class Lsf:
     kind = "lsf"
 
     def __init__(self, config: SchedulerConfig) -> None:
-        self._client = Client(config.timeout, _PASSED, {"LSB_DISPLAY_YEAR": "Y", "LSB_NTRIES": "3"})
+        self._client = CommandRunner(config.timeout, _PASSED, {"LSB_DISPLAY_YEAR": "Y", "LSB_NTRIES": "3"})
         self._cluster = config.cluster
 
     def cluster(self) -> str:

@@ -7,7 +7,7 @@ from jobwarden.model.check import Check
 from jobwarden.model.job import Queue
 from jobwarden.model.text import counted
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client
+from jobwarden.schedulers.commands import CommandRunner
 from jobwarden.schedulers.slurm.settings import read_settings, read_version
 from jobwarden.schedulers.slurm.squeue import NoSlurmdbdError
 from jobwarden.system.users import own_name
@@ -28,7 +28,7 @@ _NEEDS: tuple[tuple[str, str, Literal["warn", "fail"], str, str], ...] = (
 )
 
 
-def slurm_checks(client: Client, queue: Callable[[], Queue], *, cancelling: bool) -> list[Check]:
+def slurm_checks(client: CommandRunner, queue: Callable[[], Queue], *, cancelling: bool) -> list[Check]:
     try:
         settings = read_settings(client)
     except SchedulerError as error:
@@ -36,7 +36,7 @@ def slurm_checks(client: Client, queue: Callable[[], Queue], *, cancelling: bool
     return [_reading(client, settings, queue), *_settings(settings), *_rights(client, settings, cancelling)]
 
 
-def _reading(client: Client, settings: dict[str, str], queue: Callable[[], Queue]) -> Check:
+def _reading(client: CommandRunner, settings: dict[str, str], queue: Callable[[], Queue]) -> Check:
     try:
         jobs = counted(sum(job.live for job in queue().jobs), "live job")
         _require_slurmdbd(client, settings)
@@ -47,7 +47,7 @@ def _reading(client: Client, settings: dict[str, str], queue: Callable[[], Queue
     return Check("Slurm", "ok", f"{settings.get('SLURM_VERSION')} on {settings['ClusterName']} lists {jobs}")
 
 
-def _require_slurmdbd(client: Client, settings: dict[str, str]) -> None:
+def _require_slurmdbd(client: CommandRunner, settings: dict[str, str]) -> None:
     """squeue shows the lack only once there is a job."""
     if read_version(client) == (23, 2) and (
         "slurmdbd" not in settings.get("AccountingStorageType", "")
@@ -66,7 +66,7 @@ def _settings(settings: dict[str, str]) -> list[Check]:
     ]
 
 
-def _rights(client: Client, settings: dict[str, str], cancelling: bool) -> list[Check]:
+def _rights(client: CommandRunner, settings: dict[str, str], cancelling: bool) -> list[Check]:
     user = own_name()
     operator = user in ("root", settings.get("SlurmUser", "").partition("(")[0]) or _is_operator(client, user)
     fix = f"run as SlurmUser, or make {user} an operator: sacctmgr add user {user} account=ACCOUNT adminlevel=operator"
@@ -82,7 +82,7 @@ def _rights(client: Client, settings: dict[str, str], cancelling: bool) -> list[
     return checks
 
 
-def _is_operator(client: Client, user: str) -> bool:
+def _is_operator(client: CommandRunner, user: str) -> bool:
     try:
         level = client.text("sacctmgr", "--noheader", "--parsable2", "show", "user", user, "format=AdminLevel")
     except SchedulerError:  # without accounting there are no operators

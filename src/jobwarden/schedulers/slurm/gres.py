@@ -11,14 +11,14 @@ _RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
 _USED_OF_TOTAL = re.compile(r"([0-9]{1,9})/[0-9]+")
 
 
-class NodeGpus(NamedTuple):
+class AllocatedGpus(NamedTuple):
     indexes: tuple[str, ...] = ()
     shared: bool = False
     complete: bool = True  # the indexes name every GPU that the entry counts
 
 
 @lru_cache(maxsize=4096)
-def node_gpus(detail: str) -> NodeGpus:
+def node_gpus(detail: str) -> AllocatedGpus:
     """One node's `gres_detail`, such as `gpu:h100:2(IDX:0,3)` or `shard:2(0/4,2/4)`."""
     indexes: set[int] = set()
     shared, complete = False, True
@@ -27,7 +27,7 @@ def node_gpus(detail: str) -> NodeGpus:
         indexes.update(found)
         shared |= kind != "gpu"
         complete &= bool(found) and (kind != "gpu" or count in (None, len(found)))
-    return NodeGpus(tuple(map(str, sorted(indexes))), shared, complete)
+    return AllocatedGpus(tuple(map(str, sorted(indexes))), shared, complete)
 
 
 @lru_cache(maxsize=4096)

@@ -136,7 +136,7 @@ def _allocations(record: Record) -> tuple[tuple[Allocation, ...], bool]:
     held = [gres.node_gpus(detail or "") for detail in record.gres_detail or ()]
     wanted = _wants_gpus(record) or any(gpus.indexes or not gpus.complete for gpus in held)
     if len(held) != len(cpus):  # Slurm forgets the indexes when a job ends
-        held = [gres.NodeGpus()] * len(cpus)
+        held = [gres.AllocatedGpus()] * len(cpus)
     nodes = [
         Allocation(intern(node), count, gpus.indexes, gpus.shared)
         for (node, count), gpus in zip(cpus.items(), held, strict=True)

@@ -72,7 +72,7 @@ class Record(Struct, gc=False):
     tres_per_task: str | None = None
 
 
-class Reply(Struct):
+class SqueueReply(Struct):
     jobs: list[Raw]  # decoded one by one, so that an odd job does not hide the others
     errors: list[dict[str, Any]] = []  # with slurmctld down, squeue can exit 0 and list no jobs
 

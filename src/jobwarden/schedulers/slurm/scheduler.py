@@ -9,11 +9,17 @@ from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.check import Check
 from jobwarden.model.job import Job, Queue
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client, require_cancellable, require_in_time, require_same_run, valid_id
+from jobwarden.schedulers.commands import (
+    CommandRunner,
+    require_cancellable,
+    require_in_time,
+    require_same_run,
+    valid_id,
+)
 from jobwarden.schedulers.slurm.checks import slurm_checks
 from jobwarden.schedulers.slurm.jobs import SCRONTAB
 from jobwarden.schedulers.slurm.settings import read_settings, read_version
-from jobwarden.schedulers.slurm.squeue import Listing, read_listing
+from jobwarden.schedulers.slurm.squeue import SqueueListing, read_listing
 
 _SQUEUE = ("squeue", "--all", "--local")
 _SINFO = ("sinfo", "--all", "--local", "--noheader", "--Node")
@@ -29,7 +35,7 @@ class Slurm:
 
     def __init__(self, config: SchedulerConfig) -> None:
         fixed = {"SLURM_TIME_FORMAT": "%s", "SLURM_JSON": "compact", "SLURM_BITSTR_LEN": "0"}
-        self._client = Client(config.timeout, ("SLURM_CONF", "SLURM_CONF_SERVER"), fixed)
+        self._client = CommandRunner(config.timeout, ("SLURM_CONF", "SLURM_CONF_SERVER"), fixed)
         self._cluster = config.cluster
 
     def cluster(self) -> str:
@@ -111,7 +117,7 @@ class Slurm:
     def checks(self, *, cancelling: bool) -> list[Check]:
         return slurm_checks(self._client, self.queue, cancelling=cancelling)
 
-    def _list(self, *filters: str) -> Listing:
+    def _list(self, *filters: str) -> SqueueListing:
         """Versions before 24.05.1 ignore the filters, so callers apply them again."""
         reply = self._client.run(*_SQUEUE, "--json", "--states=all", *filters, check=False)
         times_used = cache(self._times_used)
@@ -125,13 +131,13 @@ class Slurm:
             for raw_id, days, hours, minutes, seconds in _TIME_USED.findall(rows)
         }
 
-    def _list_one(self, number: str) -> Listing:
+    def _list_one(self, number: str) -> SqueueListing:
         """The job with this raw id, or all of the array or heterogeneous job that it names."""
         try:
             return self._list(f"--jobs={number}")
         except SchedulerError as error:
             if "Invalid job id specified" in str(error):
-                return Listing()
+                return SqueueListing()
             raise
 
     def _find(self, jobid: str) -> tuple[Job | None, str]:

@@ -4,10 +4,10 @@ import re
 
 from jobwarden.model.text import printable
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import Client
+from jobwarden.schedulers.commands import CommandRunner
 
 
-def read_settings(client: Client) -> dict[str, str]:
+def read_settings(client: CommandRunner) -> dict[str, str]:
     """slurm.conf and cgroup.conf, as the controller runs them."""
     settings = dict(re.findall(r"^(\S+) *= (.*)$", client.text("scontrol", "show", "config"), re.MULTILINE))
     if not settings.get("ClusterName"):
@@ -15,7 +15,7 @@ def read_settings(client: Client) -> dict[str, str]:
     return settings
 
 
-def read_version(client: Client) -> tuple[int, int]:
+def read_version(client: CommandRunner) -> tuple[int, int]:
     said = client.text("scontrol", "--version")
     if not (match := re.match(r"slurm\S* ([0-9]{2})\.([0-9]{1,2})", said)):
         raise SchedulerError(f"scontrol --version names no version: {printable(said)}")

@@ -10,9 +10,9 @@ import msgspec
 from jobwarden.model.job import Job
 from jobwarden.model.text import counted, printable
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.client import failure
+from jobwarden.schedulers.commands import failure
 from jobwarden.schedulers.slurm.jobs import awaited_partitions, started_job
-from jobwarden.schedulers.slurm.records import Reply, decode_record
+from jobwarden.schedulers.slurm.records import SqueueReply, decode_record
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class NoSlurmdbdError(SchedulerError):
 
 
 @dataclass
-class Listing:
+class SqueueListing:
     jobs: list[Job] = field(default_factory=list)
     waiting: set[str] = field(default_factory=set)
     sluids: dict[str, str] = field(default_factory=dict)  # by job id
@@ -38,9 +38,9 @@ class Listing:
 
 def read_listing(
     reply: CompletedProcess[bytes], now: float, time_used: Callable[[int], int | None] = lambda _: None
-) -> Listing:
+) -> SqueueListing:
     records = _records(reply)
-    listing = Listing()
+    listing = SqueueListing()
     for raw in records:
         try:
             record = decode_record(raw)
@@ -63,7 +63,7 @@ def read_listing(
 
 def _records(reply: CompletedProcess[bytes]) -> list[msgspec.Raw]:
     try:
-        content = msgspec.json.decode(reply.stdout, type=Reply)
+        content = msgspec.json.decode(reply.stdout, type=SqueueReply)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise failure(reply, "" if reply.returncode else error) from error
     if any(str(error.get("source")).startswith("slurmdb") for error in content.errors):

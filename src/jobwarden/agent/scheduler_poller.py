@@ -1,4 +1,4 @@
-"""Asks the scheduler about this node's jobs, on a thread of its own so that no tick waits for an answer."""
+"""Asks the scheduler about this node's jobs, on a thread of its own so that no round waits for an answer."""
 
 import logging
 import pwd
@@ -42,7 +42,7 @@ class Answer(Struct, frozen=True):
     users_outside_jobs: set[str] | None
 
 
-class Asker:
+class SchedulerPoller:
     """A question is repeated until it is answered."""
 
     def __init__(self, scheduler: Scheduler | None, jobs: JobSource, clock: Clock, cluster: str | None) -> None:
@@ -57,7 +57,7 @@ class Asker:
         self._pending: dict[str | None, None] = {}  # raw ids in the order to ask, and None for a search
         self._answers: list[Answer] = []
         if scheduler:
-            threading.Thread(target=self._serve, args=(scheduler,), name="asker", daemon=True).start()
+            threading.Thread(target=self._serve, args=(scheduler,), name="poller", daemon=True).start()
 
     def ask(self, question: Question, node: str, with_processes: Collection[str]) -> None:
         if not self._scheduler:

@@ -1,47 +1,47 @@
-"""Puts actions in the ledger together with the memory that they change."""
+"""Saves actions in the same transaction as the policy state that they change."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from jobwarden.evaluator.health import Health
-from jobwarden.evaluator.runs import Run
-from jobwarden.evaluator.timekeeper import Timekeeper, TimeMark
+from jobwarden.evaluator.runs import LiveRun
+from jobwarden.evaluator.tick_clock import TickClock, TimeMark
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Verdict
-from jobwarden.policy.case import ClusterCase
 from jobwarden.policy.describe import describe_test
-from jobwarden.policy.extension import Grant
-from jobwarden.policy.subject import Subject
+from jobwarden.policy.extension import Extension
+from jobwarden.policy.judged_run import JudgedRun
+from jobwarden.policy.state import ClusterPolicyState
 from jobwarden.system.clock import Clock
 
 log = logging.getLogger(__name__)
 
 
-class Journal:
+class ActionLog:
     """Notes wait in memory until a commit succeeds, so a full disk delays them and loses none."""
 
     def __init__(self, ledger: Ledger, clock: Clock, health: Health) -> None:
         self.ledger, self.health = ledger, health
-        self.time = Timekeeper(clock, ledger.mark("time", TimeMark))
-        self.cluster = ledger.mark("cluster", ClusterCase) or ClusterCase.new()
+        self.time = TickClock(clock, ledger.mark("time", TimeMark))
+        self.cluster = ledger.mark("cluster", ClusterPolicyState) or ClusterPolicyState.new()
         if self.time.lost_count:
             self.cluster.stopped = self.time.tick()
         self.news: list[Action] = []  # for the webhook
         self._notes: dict[int, tuple[Action, bool]] = {}
 
-    def action_on(self, subject: Subject, rule: Rule, verdict: Verdict, outcome: Outcome) -> Action:
+    def action_on(self, run: JudgedRun, rule: Rule, verdict: Verdict, outcome: Outcome) -> Action:
         """The step that a verdict has due."""
         return Action(
             at=self.time.wall(),
             kind=Kind(verdict.step or ""),
             outcome=outcome,
-            run_id=subject.id,
-            jobid=subject.job.jobid,
-            user=subject.job.user,
+            run_id=run.id,
+            jobid=run.job.jobid,
+            user=run.job.user,
             verdict=verdict,
             rule=rule.as_json(),
             rule_text=describe_test(rule),
@@ -57,23 +57,23 @@ class Journal:
         if post:
             self.news.append(action)
 
-    def note_all_clear(self, subject: Subject, rule: Rule, verdict: Verdict) -> None:
-        self.note(self.action_on(subject, rule, verdict, Outcome.DONE), mail=True, post=True)
+    def note_all_clear(self, run: JudgedRun, rule: Rule, verdict: Verdict) -> None:
+        self.note(self.action_on(run, rule, verdict, Outcome.DONE), mail=True, post=True)
 
-    def note_extension(self, subject: Subject, grant: Grant) -> None:
+    def note_extension(self, run: JudgedRun, extension: Extension) -> None:
         action = Action(at=self.time.wall(), kind=Kind.EXTENSION, outcome=Outcome.DONE)
-        action.run_id, action.jobid, action.user = subject.id, subject.job.jobid, subject.job.user
-        action.detail = f"the owner asked for {format_duration(grant.seconds)}"
+        action.run_id, action.jobid, action.user = run.id, run.job.jobid, run.job.user
+        action.detail = f"the owner asked for {format_duration(extension.seconds)}"
         self.note(action)
 
     def note_event(self, kind: Kind, detail: str, *, mail: bool = False, post: bool = True) -> None:
         """Something that concerns the whole cluster."""
         self.note(Action(at=self.time.wall(), kind=kind, outcome=Outcome.DONE, detail=detail), mail=mail, post=post)
 
-    def commit(self, runs: Iterable[Run] = ()) -> None:
+    def commit(self, runs: Iterable[LiveRun] = ()) -> None:
         with self.transaction():
             for run in runs:
-                self.ledger.save_case(run.record())
+                self.ledger.save_policy_state(run.record())
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

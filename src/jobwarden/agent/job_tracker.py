@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from jobwarden.agent.asker import Answer, Listed, Question
 from jobwarden.agent.jobs import JobProbe
 from jobwarden.agent.poll_timer import PollTimer
-from jobwarden.agent.run import Run
+from jobwarden.agent.run import NodeRun
+from jobwarden.agent.scheduler_poller import Answer, Listed, Question
 from jobwarden.agent.state import RunState
 from jobwarden.schedulers.node import Grant, NodeFacts, PrologNote
 from jobwarden.system.clock import Clock
@@ -21,9 +21,9 @@ _LISTED = "listed:"  # begins the key of a run with no cgroup
 T = TypeVar("T")
 
 
-class Roster:
+class JobTracker:
     def __init__(self, facts: NodeFacts, clock: Clock, timer: PollTimer, saved: dict[str, RunState]) -> None:
-        self.runs: dict[str, Run] = {}
+        self.runs: dict[str, NodeRun] = {}
         self._facts, self._clock, self._timer = facts, clock, timer
         self._saved = saved
         self._ended: dict[str, float] = {}  # when each job last had a process here
@@ -46,7 +46,7 @@ class Roster:
             self.runs[jobid] = self._begin(jobid, probes[jobid], now)
         self._recall_strays()
 
-    def hear(self, answer: Answer, now: float) -> None:
+    def take_answer(self, answer: Answer, now: float) -> None:
         for jobid, run in list(self.runs.items()):
             listed = answer.jobs.get(jobid)
             gone = not listed and answer.jobid in (None, jobid) and jobid not in answer.changing
@@ -90,13 +90,13 @@ class Roster:
                 free.difference_update(run.state.held or ())
         return bool(free)
 
-    def _begin(self, jobid: str, probe: JobProbe, now: float) -> Run:
+    def _begin(self, jobid: str, probe: JobProbe, now: float) -> NodeRun:
         state = self._saved.pop(jobid, None)
         if not state or not _continues(state, probe):
             if state and not state.untouched:
                 self._ended[jobid] = state.seen
             state = RunState(key=probe.key, born=min(probe.born, now), seen=now)
-        run = Run(jobid, state, probe, now)
+        run = NodeRun(jobid, state, probe, now)
         if not state.grant and (note := self._facts.prolog_note(jobid)) and self._is_fresh(note, run):
             run.accept(note.grant)
         if not state.grant or state.grant.gpus is None or state.grant.cpus is None:
@@ -104,7 +104,7 @@ class Roster:
             run.next_question = self._timer.first_poll if older_than_agent else now + self._timer.new_job_delay()
         return run
 
-    def _end(self, run: Run) -> None:
+    def _end(self, run: NodeRun) -> None:
         del self.runs[run.jobid]
         state = run.state
         if state.grant and state.held is not None and (strays := state.used - state.held.keys()):
@@ -122,22 +122,22 @@ class Roster:
                 if None in (restarts, grant.restarts) or restarts == grant.restarts:
                     self.runs[jobid].state.used |= strays
 
-    def _begin_without_processes(self, jobid: str, listed: Listed, asked: float, now: float) -> Run:
+    def _begin_without_processes(self, jobid: str, listed: Listed, asked: float, now: float) -> NodeRun:
         state = self._saved.pop(jobid, None)
         if not state or state.key != _key(listed):
             born = asked - max(listed.elapsed, 0)
             last_process = state.seen if state and not state.untouched else self._ended.get(jobid)
             state = RunState(key=_key(listed), born=born, seen=now, untouched=not last_process or last_process < born)
-        return Run(jobid, state, None, now)
+        return NodeRun(jobid, state, None, now)
 
-    def _follow_without_processes(self, run: Run, listed: Listed, answer: Answer) -> None:
+    def _follow_without_processes(self, run: NodeRun, listed: Listed, answer: Answer) -> None:
         """What the job starts through ssh is in no cgroup, so any such process of its owner may be the job's."""
         run.accept(self._with_uuids(run, listed.grant))
         empty = answer.users_outside_jobs is not None and listed.grant.user not in answer.users_outside_jobs
         run.empty_until = answer.asked + 2 * self._timer.poll_interval + 10 if empty else 0
         run.state.untouched &= empty
 
-    def _with_uuids(self, run: Run, grant: Grant) -> Grant:
+    def _with_uuids(self, run: NodeRun, grant: Grant) -> Grant:
         """The prolog's UUIDs, if its file is of the run that the scheduler describes."""
         note = self._facts.prolog_note(run.jobid) if grant.gpus and not grant.shared else None
         if not note or note.grant.uuids.keys() != set(grant.gpus or ()):
@@ -146,7 +146,7 @@ class Roster:
         same_run = note.grant.restarts == grant.restarts if counted else self._is_fresh(note, run)
         return replace(grant, uuids=note.grant.uuids) if same_run else grant
 
-    def _is_fresh(self, note: PrologNote, run: Run) -> bool:
+    def _is_fresh(self, note: PrologNote, run: NodeRun) -> bool:
         written = self._clock.monotonic() - (self._clock.wall() - note.written)
         return written > max(run.state.born - _LONGEST_PROLOG, self._ended.get(run.jobid, float("-inf")))
 

@@ -2,18 +2,18 @@
 
 from collections import Counter
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobwarden.model.job import Job, State
 from jobwarden.model.units import MINUTE
-from jobwarden.policy.extension import MOST_TOKENS, Grant, requested
+from jobwarden.policy.extension import MOST_TOKENS, Extension, requested
 
 NEVER = -1e18
 RUN_TIME_SLACK = 5 * MINUTE  # how far a scheduler's count of a job's run time may trail
 
 
-class Warned(Struct, frozen=True):
+class ActiveWarning(Struct, frozen=True):
     """A warning that the mail server accepted."""
 
     gpus: tuple[str, ...]
@@ -24,11 +24,11 @@ class Warned(Struct, frozen=True):
     high: float = 0.0  # the most that it had used of the window then
 
 
-class Standing(Struct, frozen=True, omit_defaults=True):
-    """A run under one rule."""
+class RuleState(Struct, frozen=True, omit_defaults=True):
+    """What the policy remembers of one run under one rule."""
 
-    terms: str  # `Rule.terms`; under other terms, all of this is void
-    warning: Warned | None = None
+    terms: str  # `Rule.terms`; if the rule changes, this record is dropped
+    warning: ActiveWarning | None = None
     warnings: int = 0
     warn_from: float = NEVER
     cancel_from: float = NEVER
@@ -36,16 +36,16 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     no_deadline: bool = False  # the warning said that the job would not be cancelled
     lapsed: bool = False  # the last warning ended in doubt, so its owner still gets an all-clear if the job works
 
-    def without_warning(self, *, lapsed: bool = False) -> "Standing":
+    def without_warning(self, *, lapsed: bool = False) -> "RuleState":
         return replace(self, warning=None, lapsed=lapsed, attempts=0 if self.warning else self.attempts)
 
 
-class Case(Struct, omit_defaults=True):
-    """A run."""
+class RunPolicyState(Struct, omit_defaults=True):
+    """What the policy remembers of one run."""
 
-    standings: dict[str, Standing] = {}  # by rule
+    rule_states: dict[str, RuleState] = field(name="standings", default_factory=dict)  # by rule
     requests: list[float] = []  # the extension tokens now in the comment
-    grants: list[Grant] = []
+    extensions: list[Extension] = field(name="grants", default_factory=list)
     last_suspend: float | None = None
     unsettled: float = NEVER  # when the job was last seen not plainly running
     gpu_peak: float = 0.0
@@ -53,7 +53,7 @@ class Case(Struct, omit_defaults=True):
     rehearsed_cancel: bool = False
     origin: float | None = None  # the tick minus the job's run time, which a suspension moves
 
-    def note(self, job: Job, now: float) -> list[Grant]:
+    def note(self, job: Job, now: float) -> list[Extension]:
         """Takes in what the scheduler shows, and returns the extensions that are new."""
         origin, self.origin = self.origin, now - job.elapsed
         stood_still = origin is not None and self.origin - origin > RUN_TIME_SLACK  # LSF gives no other sign
@@ -63,10 +63,10 @@ class Case(Struct, omit_defaults=True):
             return []
         requests = requested(job.comment)
         added = Counter(requests) - Counter(self.requests)
-        grants = [Grant(now, seconds) for seconds in added.elements()][: MOST_TOKENS - len(self.grants)]
+        extensions = [Extension(now, seconds) for seconds in added.elements()][: MOST_TOKENS - len(self.extensions)]
         self.requests = requests
-        self.grants += grants
-        return grants
+        self.extensions += extensions
+        return extensions
 
 
 class Hold(Struct):
@@ -80,7 +80,7 @@ class Hold(Struct):
     told: float | None = None  # when the admins were last told
 
 
-class Pace(Struct, omit_defaults=True):
+class RecentActions(Struct, omit_defaults=True):
     """What was done lately, to limit what is done next."""
 
     cancels: dict[str, float] = {}  # by array, or by job
@@ -88,9 +88,9 @@ class Pace(Struct, omit_defaults=True):
     array_cancels: dict[str, tuple[float, int]] = {}  # when a task was last cancelled, and how many were
 
 
-class ClusterCase(Struct, omit_defaults=True):
-    pace: Pace
-    rehearsal_pace: Pace
+class ClusterPolicyState(Struct, omit_defaults=True):
+    pace: RecentActions
+    rehearsal_pace: RecentActions
     hold: Hold | None = None
     stopped: float = NEVER  # when a pause or hold was last in force; the breach clocks start again after it
     released: float = NEVER  # when a hold last ended; jobs that were quiet before cannot start another
@@ -99,5 +99,5 @@ class ClusterCase(Struct, omit_defaults=True):
     hold_ended: float = NEVER  # when a hold last ended by itself
 
     @classmethod
-    def new(cls) -> "ClusterCase":
-        return cls(Pace(), Pace())
+    def new(cls) -> "ClusterPolicyState":
+        return cls(RecentActions(), RecentActions())

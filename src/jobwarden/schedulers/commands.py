@@ -24,7 +24,7 @@ _JUDGED_ON = {
 }
 
 
-class Client:
+class CommandRunner:
     """Passes on only the variables named, since others filter a query or send it to another cluster."""
 
     def __init__(self, timeout: float, passed: Iterable[str], fixed: Mapping[str, str]) -> None:

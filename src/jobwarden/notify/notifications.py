@@ -32,7 +32,7 @@ class _Mail(NamedTuple):
     server: MailServer
 
 
-class Courier:
+class Notifications:
     """A Notifier. The constructor reads secrets and tries the templates, and raises UsageError over a bad one."""
 
     def __init__(self, config: EvaluatorConfig, cluster: str) -> None:

@@ -19,7 +19,7 @@ _POLICY = frozenset(signal for signal, metric in METRICS.items() if metric.use =
 _MAPPINGS = {mapping.value: mapping for mapping in Mapping}
 
 
-class Track(Struct, gc=False):
+class SeriesGroup(Struct, gc=False):
     """What one replica has from one target about one job, or about the node itself if `jobid` is empty."""
 
     node: str
@@ -32,7 +32,7 @@ class Track(Struct, gc=False):
 
 
 class Scrape(Struct, gc=False):
-    track: Track
+    group: SeriesGroup
     reading: Reading
     time: float
     clock_samples: Samples
@@ -42,9 +42,9 @@ class Ambiguous(Exception):
     """One scrape gives two answers to one question."""
 
 
-def sort_into_tracks(found: Iterable[Series], cluster: str) -> list[Track]:
+def group_series(found: Iterable[Series], cluster: str) -> list[SeriesGroup]:
     """Uses up the series' labels."""
-    tracks: dict[tuple[str, ...], Track] = {}
+    groups: dict[tuple[str, ...], SeriesGroup] = {}
     for series in found:
         labels = series.metric
         kind = _KINDS.get(labels.pop("__name__", ""))
@@ -58,24 +58,26 @@ def sort_into_tracks(found: Iterable[Series], cluster: str) -> list[Track]:
         if on_gpu and not gpu:
             continue
         key = tuple(labels.values())
-        track = tracks.get(key)
-        if track is None:
+        group = groups.get(key)
+        if group is None:
             jobid = labels.pop("jobid", "")
             source = tuple(labels.values())
-            track = tracks[key] = Track(labels.get("node", ""), jobid, labels.get("instance", ""), source, [], [], [])
+            group = groups[key] = SeriesGroup(
+                labels.get("node", ""), jobid, labels.get("instance", ""), source, [], [], []
+            )
         if extras is None:
-            track.measures.append((signal, gpu if on_gpu else "", series.values))
+            group.measures.append((signal, gpu if on_gpu else "", series.values))
         elif signal is Signal.CLOCK:
-            track.clocks.append((extras, series.values))
+            group.clocks.append((extras, series.values))
         elif signal is Signal.GPU_INFO:
-            track.cards.append((gpu, extras, series.values))
-    return list(tracks.values())
+            group.cards.append((gpu, extras, series.values))
+    return list(groups.values())
 
 
-def newest_scrape(track: Track) -> Scrape | None:
+def newest_scrape(group: SeriesGroup) -> Scrape | None:
     """The newest, or the one before if the newest lacks policy signals: a store may have taken in only half of it."""
     newest: tuple[Labels, Samples] | None = None
-    for labels, samples in track.clocks:
+    for labels, samples in group.clocks:
         while samples and _number(samples[-1].text) is None:  # VictoriaMetrics ends a series with NaN
             samples = samples[:-1]
         if samples and (newest is None or samples[-1].time > newest[1][-1].time):
@@ -84,19 +86,19 @@ def newest_scrape(track: Track) -> Scrape | None:
         return None
     labels, samples = newest
     time = samples[-1].time
-    reading, whole = _reading_at(track, labels, time)
+    reading, whole = _reading_at(group, labels, time)
     if not whole and len(samples) > 1 and _number(samples[-2].text) is not None:
-        earlier, _ = _reading_at(track, labels, samples[-2].time)
+        earlier, _ = _reading_at(group, labels, samples[-2].time)
         if _policy_signals(earlier) > _policy_signals(reading):
-            return Scrape(track, earlier, samples[-2].time, samples)
-    return Scrape(track, reading, time, samples)
+            return Scrape(group, earlier, samples[-2].time, samples)
+    return Scrape(group, reading, time, samples)
 
 
-def values_at(track: Track, time: float) -> tuple[dict[str, Values], bool]:
+def values_at(group: SeriesGroup, time: float) -> tuple[dict[str, Values], bool]:
     """The values by GPU, with the job's own under "", and whether every series had one."""
     found: dict[str, Values] = {"": {}}
     whole = True
-    for signal, gpu, samples in track.measures:
+    for signal, gpu, samples in group.measures:
         value = _value_at(samples, time)
         if value is None:
             whole = False
@@ -107,14 +109,14 @@ def values_at(track: Track, time: float) -> tuple[dict[str, Values], bool]:
     return found, whole
 
 
-def _reading_at(track: Track, labels: Labels, time: float) -> tuple[Reading, bool]:
-    clocks = [clock for _, samples in track.clocks if (clock := _value_at(samples, time)) is not None]
+def _reading_at(group: SeriesGroup, labels: Labels, time: float) -> tuple[Reading, bool]:
+    clocks = [clock for _, samples in group.clocks if (clock := _value_at(samples, time)) is not None]
     if len(clocks) != 1:
         raise Ambiguous
-    values, whole = values_at(track, time)
+    values, whole = values_at(group, time)
     own = values.pop("")
     gpus: dict[str, GpuReading] = {}
-    for gpu, card, samples in track.cards:
+    for gpu, card, samples in group.cards:
         if _value_at(samples, time) is None:
             whole = False
         elif gpu in gpus:
@@ -127,7 +129,7 @@ def _reading_at(track: Track, labels: Labels, time: float) -> tuple[Reading, boo
     restarts = labels["restarts"]
     count = int(restarts) if restarts.isdecimal() and len(restarts) < 10 else None
     in_order = tuple([gpus[gpu] for gpu in sorted(gpus)])
-    return Reading(track.node, labels["epoch"], clocks[0], own, in_order, mapping, count), whole
+    return Reading(group.node, labels["epoch"], clocks[0], own, in_order, mapping, count), whole
 
 
 def _value_at(samples: Samples, time: float) -> float | None:

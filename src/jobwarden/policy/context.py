@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from jobwarden.model.rule import MODES, Mode, Rule, RuleMetric
-from jobwarden.policy.case import ClusterCase, Pace
+from jobwarden.policy.state import ClusterPolicyState, RecentActions
 
 
 class Policy:
@@ -33,14 +33,14 @@ class Policy:
         return rule.cancel_after is not None and "warn" not in (self.modes[rule.name], rule.mode)
 
 
-class Situation(Struct, frozen=True, kw_only=True):
+class CycleContext(Struct, frozen=True, kw_only=True):
     policy: Policy
-    cluster: ClusterCase
+    cluster: ClusterPolicyState
     now: float  # a tick of the monotonic clock
     wall: float
     local: datetime
     paused: bool = False
     waiting: frozenset[str] = frozenset()  # partitions where jobs wait for GPUs
 
-    def pace(self, rule: Rule) -> Pace:
+    def pace(self, rule: Rule) -> RecentActions:
         return self.cluster.rehearsal_pace if self.policy.rehearses(rule) else self.cluster.pace

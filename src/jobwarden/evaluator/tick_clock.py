@@ -12,7 +12,7 @@ class TimeMark(Struct, frozen=True):
     wall: float
 
 
-class Timekeeper:
+class TickClock:
     def __init__(self, clock: Clock, last: TimeMark | None) -> None:
         self._clock, self._boot = clock, clock.boot()
         self._offset = last.offset if last else 0.0

@@ -1,0 +1,107 @@
+"""A live run with its history, its policy state and its latest verdicts."""
+
+from msgspec.structs import replace
+
+from jobwarden.model.job import Job
+from jobwarden.model.readings import Reading
+from jobwarden.model.rule import Rule
+from jobwarden.model.units import DAY
+from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
+from jobwarden.policy.conditions import array_key, limit_key
+from jobwarden.policy.context import CycleContext
+from jobwarden.policy.decide import decide
+from jobwarden.policy.extension import Extension
+from jobwarden.policy.history import History
+from jobwarden.policy.parts import Doubt
+from jobwarden.policy.state import ActiveWarning, RuleState, RunPolicyState
+
+
+class JudgedRun:
+    __slots__ = ("history", "id", "job", "policy_state", "verdicts")
+
+    def __init__(self, id: int, job: Job, policy_state: RunPolicyState) -> None:
+        self.id, self.job, self.policy_state = id, job, policy_state
+        self.history = History()
+        self.verdicts: list[Verdict] = []
+
+    def observe(self, job: Job, readings: list[Reading], context: CycleContext) -> list[Extension]:
+        """Returns the extensions that are new."""
+        self.job = job
+        self.history.add(readings, context.policy.windows, context.now)
+        self.policy_state.gpu_peak = max(self.policy_state.gpu_peak, self.history.take_gpu_peak())
+        return self.policy_state.note(job, context.now)
+
+    def judge(self, context: CycleContext) -> None:
+        decisions = [
+            decide(rule, self.job, self.history, self.policy_state, context) for rule in context.policy.rules.values()
+        ]
+        self.policy_state.rule_states = {v.rule: s for v, s in decisions if s.warnings or s.attempts}
+        verdicts = [verdict for verdict, _ in decisions]
+        self.verdicts = [_without_second_warning(verdict, verdicts) for verdict in verdicts]
+
+    def due(self, step: Step, *, rehearsal: bool = False) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.step is step and verdict.rehearsal is rehearsal]
+
+    def withhold(self, verdict: Verdict, doubt: Doubt) -> None:
+        """The step that is due is not taken in this cycle."""
+        reason = f"{verdict.reason}; {doubt.reason}"
+        kept = replace(verdict, step=None, obstacle=doubt.obstacle, reason=reason, exclusion=doubt.exclusion)
+        self.verdicts = [kept if each is verdict else each for each in self.verdicts]
+
+    def try_warning(self, rule: Rule, context: CycleContext) -> int:
+        """Noted before the mail goes out, so that even a crash backs off. Returns the number of this attempt."""
+        rule_state = self._rule_state(rule, context)
+        retry = context.now + _backoff(context.policy.interval, rule_state.attempts, rule.over)
+        self.policy_state.rule_states[rule.name] = replace(
+            rule_state, attempts=rule_state.attempts + 1, warn_from=retry
+        )
+        return rule_state.attempts + 1
+
+    def warn_again_by(self, rule: str, latest: float) -> None:
+        """Shortens the wait after an attempt that failed for a passing reason."""
+        rule_state = self.policy_state.rule_states[rule]
+        self.policy_state.rule_states[rule] = replace(rule_state, warn_from=min(rule_state.warn_from, latest))
+
+    def warned(self, rule: Rule, verdict: Verdict, accepted: float, context: CycleContext) -> None:
+        """The mail server took the warning at the tick `accepted`."""
+        rule_state = self._rule_state(rule, context)
+        high = max((each.high for each in verdict.evidence if each.gpu in verdict.accused), default=0.0)
+        self.policy_state.rule_states[rule.name] = RuleState(
+            rule_state.terms,
+            ActiveWarning(verdict.accused, judged=accepted, counted_to=accepted, proven=context.now, high=high),
+            warnings=rule_state.warnings + 1,
+            warn_from=accepted + _backoff(2 * rule.over, rule_state.warnings, DAY),
+            no_deadline=verdict.deadline is None,
+        )
+        if self.job.array:
+            context.pace(rule).array_warnings[array_key(rule, self.job)] = accepted + (rule.cancel_after or rule.over)
+
+    def try_cancelling(self, rule: Rule, context: CycleContext) -> None:
+        rule_state = self._rule_state(rule, context)
+        retry = context.now + _backoff(3 * context.policy.interval, rule_state.attempts, rule.over)
+        self.policy_state.rule_states[rule.name] = replace(
+            rule_state, attempts=rule_state.attempts + 1, cancel_from=retry
+        )
+        context.pace(rule).cancels[limit_key(self.job)] = context.now
+        self.policy_state.rehearsed_cancel |= context.policy.rehearses(rule)
+
+    def _rule_state(self, rule: Rule, context: CycleContext) -> RuleState:
+        return self.policy_state.rule_states.get(rule.name) or RuleState(context.policy.terms[rule.name])
+
+
+def _backoff(first: float, times: int, longest: float) -> float:
+    return min(first * (1 << min(times, 30)), max(longest, first))
+
+
+def _without_second_warning(verdict: Verdict, verdicts: list[Verdict]) -> Verdict:
+    """Of two rules that would cancel a job, the owner hears the earlier deadline only."""
+    if verdict.step is not Step.WARN or verdict.deadline is None:
+        return verdict
+    for other in verdicts:
+        running = other.status is Status.BREACH and other.obstacle in (None, Obstacle.DEADLINE, Obstacle.RETRY)
+        if not running or other.deadline is None or other.rehearsal != verdict.rehearsal:
+            continue
+        if (other.deadline, other.rule) < (verdict.deadline, verdict.rule):
+            reason = f"{verdict.reason}; the rule {other.rule} has the earlier deadline"
+            return replace(verdict, step=None, obstacle=Obstacle.NOT_WARNED, deadline=None, reason=reason)
+    return verdict
