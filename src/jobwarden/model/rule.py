@@ -11,11 +11,11 @@ from msgspec import Meta
 
 from jobwarden.model.job_ids import JobIds, parse_job_ids
 from jobwarden.model.names import NameSet, validate_name
+from jobwarden.model.rule_metrics import GPU_UTILIZATION, PER_GPU, RuleMetricName
 from jobwarden.model.settings import DailyHours, Duration, HostList, Percent, Section, UserName
 
 Mode = Literal["observe", "warn", "enforce"]
 MODES: tuple[Mode, ...] = ("observe", "warn", "enforce")
-RuleMetric = Literal["gpu_utilization", "gpu_memory", "cpu_utilization", "memory"]
 
 Names = Annotated[frozenset[str], Meta(min_length=1)]
 NAME_KEYS = ("users", "accounts", "partitions", "qos", "reservations", "nodes")
@@ -76,7 +76,7 @@ class Exemption(Selector, frozen=True, kw_only=True, omit_defaults=True):
 
 class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
     name: str
-    metric: RuleMetric
+    metric: RuleMetricName
     below: Percent
     over: Duration
     gpus: Literal["all", "any", "mean"] = "all"
@@ -98,7 +98,7 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
             if getattr(self, key) == 0:
                 raise ValueError(f"`{key}` must be above zero")
         for key in ("cancel_after", "only_if"):
-            if getattr(self, key) and self.metric != "gpu_utilization":
+            if getattr(self, key) and self.metric != GPU_UTILIZATION.name:
                 raise ValueError(f"`{key}` needs `metric: gpu_utilization`; a {self.metric} rule can only warn")
         for key in ("cancel_only_if_waiting", "cancel_hours", "hold_array_after"):
             if getattr(self, key) and not self.cancel_after:
@@ -108,7 +108,7 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def on_gpus(self) -> bool:
-        return self.metric.startswith("gpu_")
+        return self.metric in PER_GPU
 
     def as_json(self) -> dict[str, Any]:
         """The rule for the audit trail, with durations in seconds and shares from 0 to 1."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from jobwarden.model.action import Kind
 from jobwarden.model.finding import Finding
+from jobwarden.model.rule_metrics import GPU_UTILIZATION, RULE_METRICS
 from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
 from jobwarden.model.verdict import Verdict
@@ -15,8 +16,6 @@ from jobwarden.notify.base import DeliveryError, Notice
 from jobwarden.report.explain import owner_notes
 
 SUGGESTED_EXTENSION = 8 * HOUR  # a night's sleep
-
-_MEASURES = {"gpu_utilization": "GPU use", "gpu_memory": "GPU memory", "cpu_utilization": "CPU use", "memory": "Memory"}
 
 
 class GpuView(Struct, frozen=True):
@@ -120,7 +119,7 @@ def job_view(notice: Notice, zone: tzinfo | None) -> JobView:
         name=printable(job.name, 80),
         rule=verdict.rule if verdict else "",
         rule_text=action.rule_text,
-        measure=_MEASURES[(action.rule or {}).get("metric", "gpu_utilization")],
+        measure=RULE_METRICS[(action.rule or {}).get("metric", GPU_UTILIZATION.name)].label,
         use=format_percent(verdict.use if verdict else None),
         gpus=_gpus(verdict) if verdict else [],
         deadline="" if deadline is None else format_time(math.floor(deadline), zone),

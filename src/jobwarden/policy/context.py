@@ -5,8 +5,13 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from jobwarden.model.rule import MODES, Mode, Rule, RuleMetric
+from jobwarden.model.metrics import Signal
+from jobwarden.model.rule import MODES, Mode, Rule
+from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.policy.state import ClusterPolicyState, RecentActions
+
+# `status` and the outage hold use these, whatever the rules are.
+_ALWAYS_READ = frozenset({Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_VACANT, Signal.NODE_UNOWNED_WORK})
 
 
 class Policy:
@@ -20,8 +25,10 @@ class Policy:
         self.cancels_per_hour = cancels_per_hour
         self.modes: dict[str, Mode] = {rule.name: min(mode, rule.mode or mode, key=MODES.index) for rule in rules}
         self.terms = {rule.name: rule.terms(self.modes[rule.name]) for rule in rules}
-        self.windows: dict[RuleMetric, float] = {r.metric: r.over for r in sorted(rules, key=lambda r: r.over)}
-        # Those that cancel, or will once the file's mode is enforce.
+        self.windows: dict[str, float] = {r.metric: r.over for r in sorted(rules, key=lambda r: r.over)}
+        metrics = [RULE_METRICS[name] for name in self.windows]
+        self.signals: frozenset[Signal] = _ALWAYS_READ.union(*((each.used, each.capacity) for each in metrics))
+        # The rules that cancel, or will once the file's mode is enforce.
         held_back = ("warn",) if mode == "observe" else ("warn", "observe")
         self.cancelling_rules = {rule.name for rule in rules if rule.cancel_after and rule.mode not in held_back}
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from jobwarden.model.rule import NAME_KEYS, Rule, Selector
+from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import format_duration
 from jobwarden.policy.context import Policy
 
@@ -11,12 +12,7 @@ _GPUS = {"all": "every GPU", "any": "any one GPU", "mean": "the average of the G
 
 def describe_test(rule: Rule) -> str:
     """The breach, as a clause that an owner can read."""
-    subject = {
-        "gpu_utilization": f"{_GPUS[rule.gpus]} is busy under {rule.below} of the time",
-        "gpu_memory": f"{_GPUS[rule.gpus]} has under {rule.below} of its memory in use",
-        "cpu_utilization": f"the CPUs are busy under {rule.below} of the time",
-        "memory": f"under {rule.below} of the memory is in use",
-    }[rule.metric]
+    subject = RULE_METRICS[rule.metric].breach.format(gpus=_GPUS[rule.gpus], below=rule.below)
     never = "no GPU has been used yet and " if rule.only_if else ""
     return f"{never}{subject} for {rule.over}" + (f", not counting the first {rule.grace}" if rule.grace else "")
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import MINUTE, format_duration, format_percent
 from jobwarden.model.verdict import Measurement, Obstacle, Status
 from jobwarden.policy.context import CycleContext
@@ -132,7 +133,7 @@ def _measure(rule: Rule, part: Part, span: float) -> Measurement:
     low, high, use = bounds.low, bounds.high, bounds.use
     if part.untrusted and use is not None:
         use = low  # its track lacks the pauses of a running process, so the share of observed time is too high
-    if rule.metric in ("memory", "gpu_memory") and use is not None:
+    if RULE_METRICS[rule.metric].kind == "level" and use is not None:
         # A job needs its peak, however briefly.
         use = low = part.track.highest(span)
         high = max(high, low)
@@ -142,12 +143,12 @@ def _measure(rule: Rule, part: Part, span: float) -> Measurement:
 def _combine(
     rule: Rule, job: Job, judged: tuple[Measurement, ...], weights: Sequence[float] = ()
 ) -> tuple[float, float, float | None]:
-    """The job's least share, its most, and its use over the time observed. `weights` are each node's CPUs."""
+    """The job's least share, its most, and its use over the time observed. `weights` are each node's capacity."""
     if len(judged) == 1:
         return judged[0].low, judged[0].high, judged[0].use
     lows, highs, uses = [m.low for m in judged], [m.high for m in judged], [m.use for m in judged if m.use is not None]
     known = len(uses) == len(judged)
-    if rule.metric == "cpu_utilization":
+    if RULE_METRICS[rule.metric].kind == "counter" and not rule.on_gpus:
         return fmean(lows, weights), fmean(highs, weights), fmean(uses, weights) if known else None
     if rule.gpus == "any":  # every GPU that is accused must be idle
         return job_share(rule, job, lows), max(highs), max(uses) if known else None

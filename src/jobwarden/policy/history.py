@@ -5,13 +5,12 @@ from collections.abc import Mapping as Map
 from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping, Reading, Values
-from jobwarden.model.rule import RuleMetric
+from jobwarden.model.rule_metrics import GPU_UTILIZATION, PER_GPU, RULE_METRICS, RuleMetric
 from jobwarden.policy.track import Stamp, Track
 
-Windows = Map[RuleMetric, float]  # the longest window on each metric
+Windows = Map[str, float]  # by rule metric: the longest window of any rule on it
 
-# What a share is taken of. These are read only now and then, so the last one is kept.
-CAPACITIES = (Signal.CPUS, Signal.MEMORY_LIMIT, Signal.GPU_MEMORY_TOTAL)
+CAPACITIES = tuple(metric.capacity for metric in RULE_METRICS.values() if metric.kind != "activity")
 
 
 class History:
@@ -19,37 +18,32 @@ class History:
 
     def __init__(self) -> None:
         self.newest: dict[str, Reading] = {}  # by node
-        self.tracks: dict[tuple[RuleMetric, str], Track] = {}  # by metric, and GPU or node
+        self.tracks: dict[tuple[str, str], Track] = {}  # by rule metric, and GPU or node
         self.untrusted: dict[str, Track] = {}  # by MIG slice: its use, with only time without a process as idle
-        self.capacities: dict[tuple[RuleMetric, str], float] = {}
+        self.capacities: dict[tuple[str, str], float] = {}  # the last known, since older frames often lack them
 
     def add(self, readings: list[Reading], windows: Windows, tick: float) -> None:
+        if GPU_UTILIZATION.name not in windows:
+            windows = {GPU_UTILIZATION.name: 1, **windows}
         for reading in readings:
             self.newest[reading.node] = reading
-            stamp, values = Stamp(reading.epoch, reading.clock, tick, reading.age), reading.values
-            if "cpu_utilization" in windows:
-                busy = self._share("cpu_utilization", reading.node, values.get(Signal.CPU), values.get(Signal.CPUS))
-                self._track("cpu_utilization", reading.node, windows).add_busy_seconds(stamp, busy)
-            if "memory" in windows:
-                share = self._share("memory", reading.node, values.get(Signal.MEMORY), values.get(Signal.MEMORY_LIMIT))
-                self._track("memory", reading.node, windows).add_level(stamp, share)
-            for gpu in reading.gpus:
-                values = gpu.values if reading.mapping is Mapping.PROVEN else {}
-                busy, observed = values.get(Signal.GPU_BUSY), values.get(Signal.GPU_OBSERVED)
-                totals = None if busy is None or observed is None else (busy, observed)
-                self._track("gpu_utilization", gpu.gpu, windows).add_counters(stamp, totals)
-                if gpu.gpu.startswith("MIG-"):
-                    self._add_untrusted(gpu.gpu, stamp, values, windows)
-                if "gpu_memory" in windows:
-                    used, capacity = values.get(Signal.GPU_MEMORY), values.get(Signal.GPU_MEMORY_TOTAL)
-                    share = self._share("gpu_memory", gpu.gpu, used, capacity)
-                    self._track("gpu_memory", gpu.gpu, windows).add_level(stamp, share)
+            stamp = Stamp(reading.epoch, reading.clock, tick, reading.age)
+            for name, window in windows.items():
+                metric = RULE_METRICS[name]
+                if name not in PER_GPU:
+                    self._add(metric, reading.node, stamp, reading.values, window)
+                    continue
+                for gpu in reading.gpus:
+                    values = gpu.values if reading.mapping is Mapping.PROVEN else {}
+                    self._add(metric, gpu.gpu, stamp, values, window)
+                    if metric is GPU_UTILIZATION and gpu.gpu.startswith("MIG-"):
+                        self._add_untrusted(gpu.gpu, stamp, values, window)
 
     def take_gpu_peak(self) -> float:
         """The highest use of any GPU between two readings, since the last call."""
         peak = 0.0
         for (metric, _), track in self.tracks.items():
-            if metric == "gpu_utilization":
+            if metric == GPU_UTILIZATION.name:
                 peak, track.peak = max(peak, track.peak), 0.0
         return peak
 
@@ -59,28 +53,36 @@ class History:
         return [
             gpu.index
             for gpu in gpus
-            if (track := self.tracks["gpu_utilization", gpu.gpu]).taken_at >= since and track.observing
+            if (track := self.tracks[GPU_UTILIZATION.name, gpu.gpu]).taken_at >= since and track.observing
         ]
 
-    def _add_untrusted(self, gpu: str, stamp: Stamp, values: Values, windows: Windows) -> None:
-        track = self.untrusted.setdefault(gpu, Track(from_origin=True))
-        track.forget(windows.get("gpu_utilization", 1))
+    def _add_untrusted(self, gpu: str, stamp: Stamp, values: Values, window: float) -> None:
+        if (track := self.untrusted.get(gpu)) is None:
+            track = self.untrusted[gpu] = Track(from_origin=True)
+        track.forget(window)
         busy, vacant = values.get(Signal.GPU_BUSY), values.get(Signal.GPU_VACANT)
         if vacant is None:  # an agent of an earlier release; its totals cannot be subtracted from those with it
             stamp, vacant = stamp._replace(epoch=f"{stamp.epoch} busy only"), 0.0
         track.add_counters(stamp, None if busy is None else (busy, busy + vacant))
 
-    def _track(self, metric: RuleMetric, part: str, windows: Windows) -> Track:
-        if (track := self.tracks.get((metric, part))) is None:
-            track = self.tracks[metric, part] = Track(from_origin=metric == "gpu_utilization")
-        track.forget(windows.get(metric, 1))
-        return track
-
-    def _share(self, metric: RuleMetric, part: str, used: float | None, capacity: float | None) -> float | None:
+    def _add(self, metric: RuleMetric, part: str, stamp: Stamp, values: Values, window: float) -> None:
+        key, kind = (metric.name, part), metric.kind
+        if (track := self.tracks.get(key)) is None:
+            track = self.tracks[key] = Track(from_origin=kind == "activity")
+        track.forget(window)
+        used, capacity = values.get(metric.used), values.get(metric.capacity)
+        if kind == "activity":
+            track.add_counters(stamp, None if used is None or capacity is None else (used, capacity))
+            return
         if capacity:
-            self.capacities[metric, part] = capacity
-        capacity = self.capacities.get((metric, part))
-        return used / capacity if used is not None and capacity else None
+            self.capacities[key] = capacity
+        else:
+            capacity = self.capacities.get(key)
+        share = used / capacity if used is not None and capacity else None
+        if kind == "counter":
+            track.add_busy_seconds(stamp, share)
+        else:
+            track.add_level(stamp, share)
 
 
 def readings_of(job: Job, readings: list[Reading]) -> list[Reading]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jobwarden.model.job import State
 from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import GPU_UTILIZATION
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
@@ -36,7 +37,7 @@ class _Vote(NamedTuple):
 
 def update_hold(runs: Collection[JudgedRun], context: CycleContext) -> None:
     cluster = context.cluster
-    on_gpus = [rule for rule in context.policy.rules.values() if rule.metric == "gpu_utilization"]
+    on_gpus = [rule for rule in context.policy.rules.values() if rule.metric == GPU_UTILIZATION.name]
     rules = [rule for rule in on_gpus if rule.cancel_after] or on_gpus
     for rule in rules:
         for run in runs:

@@ -7,6 +7,7 @@ from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping, Reading
 from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import GPU_UTILIZATION, RULE_METRICS
 from jobwarden.model.units import MINUTE, format_duration
 from jobwarden.model.verdict import Obstacle
 from jobwarden.policy.context import CycleContext
@@ -42,29 +43,30 @@ def freshness(rule: Rule, interval: float) -> float:
 
 def parts_of(rule: Rule, job: Job, history: History, context: CycleContext) -> list[Part] | Doubt:
     """Everything that the scheduler allocated, with fresh readings, or the reason why that cannot be had."""
-    if rule.on_gpus and job.unlisted_gpus:
+    metric, on_gpus = RULE_METRICS[rule.metric], rule.on_gpus
+    if on_gpus and job.unlisted_gpus:
         return _unproven("the scheduler does not say which GPUs the job holds")
     oldest = freshness(rule, context.policy.interval)
-    distrust = rule.metric == "gpu_utilization" and "mig" not in context.policy.trusted_hardware
+    distrust = metric is GPU_UTILIZATION and "mig" not in context.policy.trusted_hardware
     parts = []
     for allocation in job.nodes:
         node, reading = allocation.node, history.newest.get(allocation.node)
-        if rule.on_gpus and not allocation.gpus:
+        if on_gpus and not allocation.gpus:
             if not (reading and (reading.gpus or reading.mapping is Mapping.STRAY)):
                 continue
         elif reading is None:
             exclusion = Exclusion.NO_READINGS if job.elapsed > oldest else Exclusion.JUST_STARTED
             return Doubt(Obstacle.UNACCOUNTED, f"there is no reading from {node}", exclusion)
-        if rule.on_gpus and (doubt := _doubt_mapping(reading, allocation.gpus)):
+        if on_gpus and (doubt := _doubt_mapping(reading, allocation.gpus)):
             return doubt
-        for gpu, number in [(gpu.gpu, gpu.index) for gpu in reading.gpus] if rule.on_gpus else [(None, None)]:
+        for gpu, number in [(gpu.gpu, gpu.index) for gpu in reading.gpus] if on_gpus else [(None, None)]:
             untrusted = distrust and gpu in history.untrusted
             track = history.untrusted[gpu] if gpu and untrusted else history.tracks.get((rule.metric, gpu or node))
             if track is None or context.now - track.taken_at > oldest:
                 return stale(node, track, context.now)
-            weight = history.capacities.get((rule.metric, node)) if rule.metric == "cpu_utilization" else 1
+            weight = history.capacities.get((rule.metric, gpu or node)) if metric.kind == "counter" else 1
             if weight is None:
-                return Doubt(Obstacle.UNACCOUNTED, f"the number of the job's CPUs on {node} is not known yet")
+                return Doubt(Obstacle.UNACCOUNTED, f"{metric.capacity_text} on {node} is not known yet")
             parts.append(Part(node, gpu, number, track, weight, untrusted))
     if len(parts) > 1 and len({part.track for part in parts}) < len(parts):
         return _unproven("two of the job's GPUs report the same UUID")

@@ -1,0 +1,69 @@
+"""The one table of what a rule's `metric:` can name. Each is a share: one signal divided by another."""
+
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from jobwarden.model.metrics import METRICS, Signal
+
+# activity: seconds busy over seconds observed, both counters. Time that was not observed is unknown.
+# counter: a counter's growth a second, over a capacity. A job's nodes are averaged, weighted by their capacities.
+# level: a gauge over a capacity, judged by its peak in the window.
+ShareKind = Literal["activity", "counter", "level"]
+
+
+class RuleMetric(Struct, frozen=True):
+    name: str
+    kind: ShareKind
+    used: Signal
+    capacity: Signal
+    label: str  # in mail, before the figure
+    breach: str  # a clause for owners; `{gpus}` becomes "every GPU" or the like, and `{below}` the threshold
+    capacity_text: str = "the job's capacity"  # for the message that a counter's capacity is not known
+
+
+GPU_UTILIZATION = RuleMetric(  # the only one that can cancel; it is tracked even where no rule names it
+    name="gpu_utilization",
+    kind="activity",
+    used=Signal.GPU_BUSY,
+    capacity=Signal.GPU_OBSERVED,
+    label="GPU use",
+    breach="{gpus} is busy under {below} of the time",
+)
+
+_ROWS = (
+    GPU_UTILIZATION,
+    RuleMetric(
+        name="gpu_memory",
+        kind="level",
+        used=Signal.GPU_MEMORY,
+        capacity=Signal.GPU_MEMORY_TOTAL,
+        label="GPU memory",
+        breach="{gpus} has under {below} of its memory in use",
+    ),
+    RuleMetric(
+        name="cpu_utilization",
+        kind="counter",
+        used=Signal.CPU,
+        capacity=Signal.CPUS,
+        label="CPU use",
+        breach="the CPUs are busy under {below} of the time",
+        capacity_text="the number of the job's CPUs",
+    ),
+    RuleMetric(
+        name="memory",
+        kind="level",
+        used=Signal.MEMORY,
+        capacity=Signal.MEMORY_LIMIT,
+        label="Memory",
+        breach="under {below} of the memory is in use",
+    ),
+)
+
+RULE_METRICS = {row.name: row for row in _ROWS}
+PER_GPU = frozenset(row.name for row in _ROWS if METRICS[row.used].scope == "gpu")  # the others are per node
+
+if TYPE_CHECKING:
+    RuleMetricName = str
+else:  # so that the config loader lists the choices; mypy cannot follow a computed Literal
+    RuleMetricName = Literal[tuple(RULE_METRICS)]
