@@ -42,7 +42,7 @@ from jobwarden.model.units import HOUR, MIB, MINUTE
 from jobwarden.notify.notifications import Notifications
 from jobwarden.schedulers.connect import connect as connect_scheduler
 from jobwarden.telemetry.connect import connect as connect_telemetry
-from jobwarden.telemetry.transport import Client
+from jobwarden.telemetry.transport import TelemetryClient
 from tests.support.prometheus import prometheus
 
 YALE = Path(__file__).parents[1] / "configs/yale.yaml"
@@ -61,13 +61,13 @@ class Central:
         os.environ["PATH"] = f"{directory}{os.pathsep}{os.environ['PATH']}"
         gc.set_threshold(100_000)  # as `jobwarden evaluator` does
         # Slurm's adapter and Prometheus take the time from the host, so they are told ours.
-        ask = Client.ask
+        ask = TelemetryClient.ask
 
         def ask_at_our_time(client, url, params):
             return ask(client, url, params | {"time": self._now})._replace(date=self._now)
 
         mock.patch("time.time", self.wall).start()
-        mock.patch.object(Client, "ask", ask_at_our_time).start()
+        mock.patch.object(TelemetryClient, "ask", ask_at_our_time).start()
         config = load(directory / "evaluator.yaml", EvaluatorConfig)
         wiring = Wiring(
             config=config,

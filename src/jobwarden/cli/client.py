@@ -1,5 +1,6 @@
 """How the commands find and ask the evaluator."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,17 +9,19 @@ from urllib.parse import urlencode
 
 import click
 import msgspec
-import requests
 
 from jobwarden.config.web import is_base_url
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.text import printable
+from jobwarden.model.units import GIB
 from jobwarden.system.commands import CommandError
+from jobwarden.system.http_client import HttpClient, HttpError, HttpReply
 from jobwarden.web import munge
 
 SITE_FILE = Path("/etc/jobwarden/server")
 DEFAULT_SERVER = "http://127.0.0.1:9822"
 CONNECT_TIMEOUT = 5
+LARGEST_REPLY = 2 * GIB
 
 T = TypeVar("T")
 
@@ -60,47 +63,42 @@ def find_server(given: str | None) -> str:
 class EvaluatorClient:
     def __init__(self, server: str | None, timeout: float = 120) -> None:
         self.url = find_server(server)
-        self._timeout = timeout
+        ca_file = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+        self._http = HttpClient(
+            timeout=timeout,
+            connect_timeout=CONNECT_TIMEOUT,
+            largest=LARGEST_REPLY,
+            ca_file=ca_file if self.url.startswith("https:") else None,
+        )
 
     def get(self, route: str, query: Mapping[str, object], kind: type[T]) -> T:
         target = f"/api/v1/{route}?{urlencode({key: value for key, value in query.items() if value is not None})}"
         reply = self._send(target, {})
-        if reply.status_code == 401 and reply.headers.get("WWW-Authenticate") == munge.SCHEME:
+        if reply.status == 401 and reply.challenge == munge.SCHEME:
             try:
                 proof = munge.credential(target)
             except CommandError as error:
                 raise JobwardenError(f"the evaluator asks who you are, which takes MUNGE: {error}") from error
             reply = self._send(target, {"Authorization": f"{munge.SCHEME} {proof}"})
         try:
-            if reply.status_code == 200:
-                return msgspec.json.decode(reply.content, type=kind)
-            message = msgspec.json.decode(reply.content, type=_Refusal).error
+            if reply.status == 200:
+                return msgspec.json.decode(reply.body, type=kind)
+            message = msgspec.json.decode(reply.body, type=_Refusal).error
         except msgspec.DecodeError as error:
             raise UnreachableError(
-                f"{self.url} did not answer as a jobwarden evaluator does (HTTP {reply.status_code})"
+                f"{self.url} did not answer as a jobwarden evaluator does (HTTP {reply.status})"
             ) from error
-        if reply.status_code == 404 and message.startswith("The requested URL was not found"):
+        if reply.status == 404 and message.startswith("The requested URL was not found"):
             raise JobwardenError(f"the evaluator at {self.url} is of an earlier release, which has no `{route}`")
-        raise UsageError(message) if reply.status_code == 400 else JobwardenError(message)
+        raise UsageError(message) if reply.status == 400 else JobwardenError(message)
 
-    def _send(self, target: str, headers: dict[str, str]) -> requests.Response:
+    def _send(self, target: str, headers: dict[str, str]) -> HttpReply:
         """Follows no redirect and uses no web proxy, so that a credential goes to the evaluator alone."""
         try:
-            return requests.get(
-                self.url + target,
-                headers=headers,
-                auth=lambda request: request,  # or ~/.netrc would replace the credential
-                proxies=dict.fromkeys(("http", "https", "all"), ""),
-                allow_redirects=False,
-                timeout=(CONNECT_TIMEOUT, self._timeout),
-            )
-        except requests.RequestException as error:
-            cause: BaseException = error
-            while cause.__context__:
-                cause = cause.__context__
+            return self._http.request(self.url + target, headers)
+        except HttpError as error:
             raise UnreachableError(
-                f"cannot reach the evaluator at {self.url}: {getattr(cause, 'strerror', None) or cause}"
-                " (--server or JOBWARDEN_SERVER names another)"
+                f"cannot reach the evaluator at {self.url}: {error} (--server or JOBWARDEN_SERVER names another)"
             ) from error
 
 

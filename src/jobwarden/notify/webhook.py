@@ -1,13 +1,9 @@
 """The incoming webhook of Slack or Mattermost. Its URL is a secret, so no message here quotes it."""
 
-import http.client
 import re
-import urllib.error
-import urllib.request
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any
 
 import msgspec
 
@@ -15,10 +11,11 @@ from jobwarden.config.notify import WebhookConfig
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.errors import UsageError
 from jobwarden.model.text import printable
-from jobwarden.model.units import format_percent
+from jobwarden.model.units import MIB, format_percent
 from jobwarden.notify.base import DeliveryError, ServerDownError
 from jobwarden.notify.deadline import in_background
 from jobwarden.system.files import read_secret
+from jobwarden.system.http_client import HttpClient, HttpError, HttpReply
 
 LONGEST_TEXT = 3500  # Slack advises 4,000 characters at most
 
@@ -37,39 +34,31 @@ _WORDS = {
 _LOOKALIKES = str.maketrans("@<>&`", "\uff20\u2039\u203a\uff06'")
 
 
-class _NoRedirect(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 class Webhook:
     def __init__(self, config: WebhookConfig, cluster: str) -> None:
         self._url = read_secret(config.url_file) if config.url_file else config.url or ""
         if not re.fullmatch(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::[0-9]{1,5})?(?:/[!-~]*)?", self._url):
             raise UsageError("webhook: the URL must have the form https://host/path")
         self._timeout, self._cluster = config.timeout, cluster
-        self._last: Future[None] | None = None
+        self._http = HttpClient(timeout=config.timeout, largest=MIB, use_proxy=True)
+        self._last: Future[HttpReply] | None = None
 
     def post(self, actions: Sequence[Action]) -> None:
         if self._last and not self._last.done():
             raise ServerDownError("the webhook has not yet answered the last message")
         body = msgspec.json.encode({"text": message(self._cluster, actions)})
-        self._last = in_background(lambda: self._request(body))
+        self._last = in_background(lambda: self._http.request(self._url, {"Content-Type": "application/json"}, body))
         try:
-            self._last.result(self._timeout)
-        except urllib.error.HTTPError as error:
-            error.close()
-            raise DeliveryError(f"the webhook answered HTTP {error.code}") from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise ServerDownError(f"the webhook failed: {self._cause(error)}") from None
+            status = self._last.result(self._timeout).status
+        except (HttpError, TimeoutError) as error:
+            raise ServerDownError(f"the webhook failed: {self._cause(error.__cause__ or error)}") from None
+        if not 200 <= status < 300:
+            raise DeliveryError(f"the webhook answered HTTP {status}")
 
-    def _request(self, body: bytes) -> None:
-        # Not `requests`, which logs the URL of a malformed reply.
-        request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
-        urllib.request.build_opener(_NoRedirect).open(request, timeout=self._timeout).close()
-
-    def _cause(self, error: Exception) -> str:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
+    def _cause(self, cause: BaseException) -> str:
+        """Quotes nothing of the reply, which may repeat the URL."""
+        if isinstance(cause, HttpError):
+            return str(cause)
         if isinstance(cause, TimeoutError):
             return f"no answer in {self._timeout}"
         return getattr(cause, "strerror", None) or type(cause).__name__

@@ -19,7 +19,7 @@ from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.exposition import parse_page
 from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, Series, agent_statuses
 from jobwarden.telemetry.series_groups import group_series
-from jobwarden.telemetry.transport import Client
+from jobwarden.telemetry.transport import TelemetryClient
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 class DirectTelemetry:
     def __init__(self, config: AgentsConfig, cluster: str, addresses: Callable[[], dict[str, str]] = dict) -> None:
         self._config, self._cluster = config, cluster
-        self._client = Client(
+        self._client = TelemetryClient(
             timeout=config.timeout, largest=LARGEST_PAGE, ca_file=config.ca_file, secret_file=config.token_file
         )
         # Silent agents have their own threads and are hardly waited for, so that they delay one cycle and not all.
@@ -87,7 +87,7 @@ class DirectTelemetry:
         """Only what the agent says of its own node: it has no say about another's jobs."""
         accepted, stranger = [], None
         # An agent with no job says who it is too, which shows when an address has passed to another node.
-        for series in parse_page(self._client.get(url), names | _IDENTITY):
+        for series in parse_page(self._client.get(url).body, names | _IDENTITY):
             claim = series.metric.get("cluster"), series.metric.get("node")
             if claim == (self._cluster, node):
                 accepted.append(series)

@@ -13,7 +13,7 @@ from jobwarden.model.text import printable
 from jobwarden.model.units import GIB
 from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.series import Series
-from jobwarden.telemetry.transport import Client
+from jobwarden.telemetry.transport import TelemetryClient
 
 LARGEST_REPLY = 2 * GIB
 
@@ -48,7 +48,7 @@ class QueryApi:
         self._url = config.url.rstrip("/") + "/api/v1/query"
         self._cluster = cluster
         self._options = _WHOLE_AND_RAW | {"timeout": f"{config.timeout:f}"}
-        self._client = Client(
+        self._client = TelemetryClient(
             timeout=config.timeout,
             largest=LARGEST_REPLY,
             ca_file=config.ca_file,
