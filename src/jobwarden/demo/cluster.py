@@ -96,6 +96,9 @@ class DemoCluster:
     def queue(self) -> Queue:
         return Queue([demo.job for demo in self.jobs.values()])
 
+    def ended_between(self, since: float, until: float) -> list[Job]:
+        return []
+
     def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
         return [demo.job for demo in self.find(0).values()]
 

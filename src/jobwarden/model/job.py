@@ -59,6 +59,9 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     cpus: int | None = None
     memory_bytes: int | None = None  # asked for, over all nodes
     cpu_seconds: float | None = None  # the scheduler's own count, where it gives one
+    exit_code: int | None = None  # None while it is live, and if a signal ended it
+    exit_signal: int | None = None
+    oom_killed: bool = False  # the scheduler says that it, or a step of it, was killed for lack of memory
     owner_unknown: bool = False  # `user` is a bare uid, since its name could not be looked up
     unlisted_gpus: bool = False  # it holds GPUs that `nodes` does not name, so they cannot be accounted for
     unasked_gpus: int = 0  # how many of its GPUs it did not ask for, and holds only because of `--exclusive`

@@ -22,6 +22,13 @@ class Scheduler(Protocol):
     def queue(self) -> Queue:
         """Everyone's jobs, in a fixed number of calls."""
 
+    def ended_between(self, since: float, until: float) -> list[Job]:
+        """Everyone's runs that ended in this span, by start, from the scheduler's accounts. Empty if it keeps none.
+
+        The span is in Unix seconds, and includes both ends. `restarts` is unknown, so `Job.key` may differ from the
+        queue's: `raw_id` and `started` name the run. The accounts lag, so let spans overlap.
+        """
+
     def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
         """The live jobs that hold part of one node. With `raw_id`, the others may be left out, which costs less."""
 

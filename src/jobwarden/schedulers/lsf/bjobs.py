@@ -30,6 +30,7 @@ class Facts(Row, gc=False):
     user: str = ""
     queue: str = ""
     stat: str = ""
+    exit_code: str = ""
     exit_reason: str = ""
     interactive: str = ""
     first_host: str = ""

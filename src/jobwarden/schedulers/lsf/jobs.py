@@ -1,6 +1,7 @@
 """From bjobs' rows to our record."""
 
 import re
+from signal import NSIG
 from sys import intern
 
 from jobwarden.model.hosts import short_host
@@ -40,6 +41,7 @@ def started_job(facts: Facts, words: Words | None, now: float, size_unit: str) -
     ended = None if live else values.timestamp(facts.finish_time, not_after=now)  # a live job's is a forecast
     jobid, array = _ids(facts)
     nodes, unlisted_gpus = _allocations(facts)
+    code, signal = _exit_code_and_signal(facts)
     text = words or Words()
     return Job(
         jobid=jobid,
@@ -62,6 +64,9 @@ def started_job(facts: Facts, words: Words | None, now: float, size_unit: str) -
         cpus=sum(node.cpus or 0 for node in nodes) or None,
         memory_bytes=(values.size(facts.memlimit, size_unit) or 0) * len(nodes) or None,  # the limit is for each host
         cpu_seconds=values.seconds(facts.cpu_used),
+        exit_code=code,
+        exit_signal=signal,
+        oom_killed=state is State.OUT_OF_MEMORY,
         unlisted_gpus=unlisted_gpus,
         protected=None if words else UNREADABLE,
     )
@@ -79,6 +84,17 @@ def _state(facts: Facts) -> State:
     if facts.stat == "EXIT":
         return _EXITS.get(facts.exit_reason.partition(":")[0], State.FAILED)
     return _STATES.get(facts.stat, State.CHANGING)
+
+
+def _exit_code_and_signal(facts: Facts) -> tuple[int | None, int | None]:
+    """bjobs shows a signal as 128 plus its number. A script can exit with that too, unless LSF itself ended the job."""
+    if facts.stat != "EXIT":
+        return 0 if facts.stat == "DONE" else None, None
+    code = values.count(facts.exit_code)
+    if not code or code > 255:
+        return None, None
+    killed = facts.exit_reason.partition(":")[0] in _EXITS
+    return (None, code - 128) if killed and 128 < code < 128 + NSIG else (code, None)
 
 
 def _ids(facts: Facts) -> tuple[str, str | None]:

@@ -45,6 +45,10 @@ class Lsf:
     def queue(self) -> Queue:
         return self._list("-a")
 
+    def ended_between(self, since: float, until: float) -> list[Job]:
+        """`queue` already lists every ended job that mbatchd remembers."""
+        return []
+
     def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
         host = short_host(node)
         return [job for job in self._list("-m", node).jobs if job.live and any(s.node == host for s in job.nodes)]

@@ -6,13 +6,13 @@ from sys import intern
 from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.job import LIVE_STATES, Allocation, Job, State
 from jobwarden.schedulers.slurm import gres
-from jobwarden.schedulers.slurm.records import Record, cpus_by_node, has_whole_nodes, number
+from jobwarden.schedulers.slurm.records import Record, cpus_by_node, exit_status, has_whole_nodes, number
 from jobwarden.system.users import known_name
 
 HETEROGENEOUS = "it is part of a heterogeneous job, and cancelling one part can end them all"
 SCRONTAB = "it comes from scrontab, and cancelling it would disable its owner's crontab entry"
 
-_STATES = {
+STATES = {
     "RUNNING": State.RUNNING,
     "SUSPENDED": State.SUSPENDED,
     "COMPLETED": State.COMPLETED,
@@ -30,6 +30,7 @@ _NOT_STARTED = {"PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_
 _WINDING_UP = {"COMPLETING", "STAGE_OUT"}
 # A job runs on with these flags. Its owner can set the first three, and RESIZING then means only less memory.
 _STILL_RUNNING = {"STOPPED", "SIGNALING", "RESIZING", "UPDATE_DB"}
+_LAST_STANDARD_SIGNAL = 31
 _CLOCK_SKEW = 30  # under Slurm's shortest time limit
 
 
@@ -49,7 +50,8 @@ def started_job(record: Record, now: float, time_used: Callable[[int], int | Non
         return None
     jobid, array = _ids(record)
     ended = number(record.end_time) or None if state not in LIVE_STATES or _WINDING_UP & set(flags) else None
-    minutes, owner = number(record.time_limit), _owner_name(record)
+    minutes, owner = number(record.time_limit), owner_name(record.user_name, record.user_id)
+    code, signal = (None, None) if state in LIVE_STATES else exit_code_and_signal(state, *exit_status(record))
     return Job(
         jobid=jobid,
         raw_id=str(record.job_id),
@@ -74,6 +76,9 @@ def started_job(record: Record, now: float, time_used: Callable[[int], int | Non
         time_limit=minutes * 60.0 if minutes else None,
         cpus=number(record.cpus) or None,
         memory_bytes=gres.memory_bytes(record.tres_alloc_str or ""),
+        exit_code=code,
+        exit_signal=signal,
+        oom_killed=state is State.OUT_OF_MEMORY,
         unlisted_gpus=unlisted_gpus,
         unasked_gpus=_unasked_gpus(record, nodes),
         protected=HETEROGENEOUS if number(record.het_job_id) else SCRONTAB if record.cron else None,
@@ -87,12 +92,32 @@ def awaited_partitions(record: Record) -> list[str]:
     return []
 
 
+def owner_name(name: str | None, uid: int | None) -> str | None:
+    """None if neither Slurm nor this host can look the uid up. Slurm then prints nothing, or "nobody"."""
+    if name and (name != "nobody" or uid is None):
+        return name
+    if uid is None:
+        raise ValueError("a job has no owner")
+    return known_name(uid)
+
+
+def exit_code_and_signal(state: State, code: int | None, signal: int | None) -> tuple[int | None, int | None]:
+    """Leaves out what Slurm writes in place of a process's exit status.
+
+    That is 0 for a job that it ended itself, and its own errors as signals: 1 for a failed node or launch,
+    53 for an output file that cannot be opened, and 125 for lack of memory.
+    """
+    if signal:
+        return None, signal if 1 < signal <= _LAST_STANDARD_SIGNAL else None
+    return code if code or state is State.COMPLETED else None, None
+
+
 def _flags(record: Record) -> list[str]:
     return [record.job_state] if isinstance(record.job_state, str) else record.job_state or [""]
 
 
 def _state(flags: list[str]) -> State:
-    state = _STATES.get(flags[0], State.CHANGING)
+    state = STATES.get(flags[0], State.CHANGING)
     others = set(flags[1:]) - _STILL_RUNNING
     return State.CHANGING if others and (state is State.RUNNING or others & _WINDING_UP) else state
 
@@ -181,12 +206,3 @@ def _wants_gpus(record: Record) -> bool:
     totals = (record.tres_alloc_str, record.tres_req_str)
     shares = (record.tres_per_job, record.tres_per_node, record.tres_per_socket, record.tres_per_task)
     return any(map(gres.names_gpus, filter(None, totals + shares)))
-
-
-def _owner_name(record: Record) -> str | None:
-    """None if neither Slurm nor this host can look the uid up. Slurm then prints nothing, or "nobody"."""
-    if record.user_name and (record.user_name != "nobody" or record.user_id is None):
-        return record.user_name
-    if record.user_id is None:
-        raise ValueError("a job has no owner")
-    return known_name(record.user_id)

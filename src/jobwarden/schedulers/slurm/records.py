@@ -1,5 +1,6 @@
 """The part of `squeue --json` that we read, in every shape from Slurm 22.05 to 26.05."""
 
+import os
 from typing import Any
 
 import msgspec
@@ -62,6 +63,7 @@ class Record(Struct, gc=False):
     suspend_time: Number = None
     pre_sus_time: Number = None
     time_limit: Number = None
+    exit_code: Raw = Raw(b"null")  # needed only for an ended job
     gres_detail: list[str | None] | None = None
     job_resources: Raw = Raw(b"null")  # bulky, and needed only for a job on several nodes or with spare GPUs
     tres_alloc_str: str | None = None
@@ -85,6 +87,36 @@ def decode_record(raw: Raw) -> Record:
         return _decoder.decode(raw)
     except (ValueError, msgspec.DecodeError):  # Slurm passes on whatever bytes the owner typed
         return _decoder.decode(bytes(raw).decode(errors="replace"))
+
+
+class _ExitSignal(Struct):
+    id: Number = None
+
+
+class _ExitStatus(Wrapped):
+    """23.02 wraps the status that wait(2) gives. Later versions take it apart."""
+
+    return_code: Number = None
+    signal: _ExitSignal | None = None
+
+
+_exit_decoder: msgspec.json.Decoder[_ExitStatus | int | None] = msgspec.json.Decoder(_ExitStatus | int | None)
+
+
+def exit_status(record: Record) -> tuple[int | None, int | None]:
+    """The exit code and the signal, as Slurm gives them."""
+    try:
+        given = _exit_decoder.decode(record.exit_code)
+    except (ValueError, msgspec.DecodeError):
+        return None, None
+    if isinstance(given, _ExitStatus) and not given.set:
+        code = number(given.return_code)
+        return code if code is not None and code <= 0xFF else None, number(given.signal.id) if given.signal else None
+    if (status := number(given)) is None or status > 0xFFFF:
+        return None, None
+    if os.WIFEXITED(status):
+        return os.WEXITSTATUS(status), None
+    return None, os.WTERMSIG(status) if status <= 0xFF else None  # a larger one is an error number of Slurm's
 
 
 class _Cpus(Struct):

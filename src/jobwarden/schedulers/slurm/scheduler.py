@@ -8,6 +8,7 @@ from itertools import groupby
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.check import Check
 from jobwarden.model.job import Job, Queue
+from jobwarden.model.units import HOUR
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.commands import (
     CommandRunner,
@@ -18,6 +19,7 @@ from jobwarden.schedulers.commands import (
 )
 from jobwarden.schedulers.slurm.checks import slurm_checks
 from jobwarden.schedulers.slurm.jobs import SCRONTAB
+from jobwarden.schedulers.slurm.sacct import NoAccountingError, duration, ended_runs
 from jobwarden.schedulers.slurm.settings import read_settings, read_version
 from jobwarden.schedulers.slurm.squeue import SqueueListing, read_listing
 
@@ -25,7 +27,6 @@ _SQUEUE = ("squeue", "--all", "--local")
 _SINFO = ("sinfo", "--all", "--local", "--noheader", "--Node")
 _NUMBER = r"[1-9][0-9]{0,9}"
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
-_TIME_USED = re.compile(r"^([0-9]+) (?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)$", re.MULTILINE)
 # A sign after a state means not responding, or off or on the way to or from it.
 _UP = re.compile(r"(?!down|future|unknown|inval|power)[a-z_]+[+$@^!-]?")
 
@@ -37,6 +38,7 @@ class Slurm:
         fixed = {"SLURM_TIME_FORMAT": "%s", "SLURM_JSON": "compact", "SLURM_BITSTR_LEN": "0"}
         self._client = CommandRunner(config.timeout, ("SLURM_CONF", "SLURM_CONF_SERVER"), fixed)
         self._cluster = config.cluster
+        self._next_sacct = 0.0
 
     def cluster(self) -> str:
         self._cluster = self._cluster or read_settings(self._client)["ClusterName"]
@@ -45,6 +47,15 @@ class Slurm:
     def queue(self) -> Queue:
         listing = self._list()
         return Queue(listing.jobs, frozenset(listing.waiting))
+
+    def ended_between(self, since: float, until: float) -> list[Job]:
+        if until < since or time.monotonic() < self._next_sacct:
+            return []
+        try:
+            return ended_runs(self._client, since, until)
+        except NoAccountingError:
+            self._next_sacct = time.monotonic() + HOUR
+            return []
 
     def jobs_on(self, node: str, raw_id: str | None = None) -> list[Job]:
         jobs = (self._list_one(valid_id(raw_id, _NUMBER, "123")) if raw_id else self._list(f"--nodelist={node}")).jobs
@@ -127,8 +138,9 @@ class Slurm:
         """The seconds that each stopped or signalled job has run, by raw id."""
         rows = self._client.text(*_SQUEUE, "--noheader", "--states=STOPPED,SIGNALING", "--format=%A %M")
         return {
-            int(raw_id): int(days or 0) * 86400 + int(hours or 0) * 3600 + int(minutes) * 60 + int(seconds)
-            for raw_id, days, hours, minutes, seconds in _TIME_USED.findall(rows)
+            int(raw_id): int(seconds)
+            for raw_id, used in re.findall(r"^([0-9]+) (\S+)$", rows, re.MULTILINE)
+            if (seconds := duration(used)) is not None
         }
 
     def _list_one(self, number: str) -> SqueueListing:
