@@ -15,7 +15,7 @@ from jobwarden.model.job import Allocation, Job, State
 from jobwarden.model.metrics import Signal
 from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.connect_node import connect_node
+from jobwarden.schedulers.connect import connect_node
 from tests.support.clock import FakeClock
 from tests.support.metrics_page import Page
 from tests.support.waiting import until

@@ -12,6 +12,7 @@ from jobwarden.agent.jobs import JobSource
 from jobwarden.model.errors import JobwardenError
 from jobwarden.model.hosts import short_host
 from jobwarden.model.job import Allocation, Job, State
+from jobwarden.model.schedulers import NONE_ON_PATH
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.schedulers.node import Grant
 from jobwarden.system.clock import Clock
@@ -47,7 +48,7 @@ class SchedulerPoller:
 
     def __init__(self, scheduler: Scheduler | None, jobs: JobSource, clock: Clock, cluster: str | None) -> None:
         self.cluster = cluster
-        self.problem = None if scheduler else "neither squeue (Slurm) nor bjobs (LSF) is on PATH"
+        self.problem = None if scheduler else NONE_ON_PATH
         self.tried = threading.Event()  # every question has been put at least once
         self.tried.set()
         self._scheduler, self._jobs, self._clock = scheduler, jobs, clock

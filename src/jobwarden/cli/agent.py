@@ -17,9 +17,8 @@ from jobwarden.config.agent import AgentConfig
 from jobwarden.config.loader import load
 from jobwarden.model.errors import JobwardenError
 from jobwarden.model.settings import Address
-from jobwarden.probes.nvml.source import NvmlSource
-from jobwarden.schedulers.connect import connect, detect_kind
-from jobwarden.schedulers.connect_node import connect_node
+from jobwarden.probes.gpu_sources import open_gpu_source
+from jobwarden.schedulers.connect import connect, connect_node, detect_kind
 from jobwarden.system.clock import SystemClock
 from jobwarden.system.daemon import log_to_stderr, run_daemon
 from jobwarden.system.files import sole_use_of
@@ -57,7 +56,7 @@ def _build(config: AgentConfig) -> Agent:
         config,
         jobs=jobs,
         unmeasured=jobs.unmeasured,
-        gpus=ReleasableGpus(NvmlSource(), Path(config.state_dir), SystemClock().boot()),
+        gpus=ReleasableGpus(open_gpu_source(), Path(config.state_dir), SystemClock().boot()),
         scheduler=connect(config.scheduler) if detect_kind(config.scheduler) else None,
         facts=node,
     )

@@ -21,10 +21,9 @@ from jobwarden.model.job import Job
 from jobwarden.model.text import counted, printable
 from jobwarden.notify.base import DeliveryError
 from jobwarden.notify.notifications import Notifications
-from jobwarden.probes.nvml.source import NvmlSource
+from jobwarden.probes.gpu_sources import open_gpu_source
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.connect import connect
-from jobwarden.schedulers.connect_node import connect_node
+from jobwarden.schedulers.connect import connect, connect_node
 
 USUAL_FILES = (Path("/etc/jobwarden/agent.yaml"), Path("/etc/jobwarden/evaluator.yaml"))
 COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -64,7 +63,7 @@ def _on_node(config: AgentConfig) -> Iterator[Check]:
         yield from connect(config.scheduler).checks(cancelling=False)
     except JobwardenError as error:
         yield _no_scheduler(error)
-    with closing(NvmlSource()) as gpus:
+    with closing(open_gpu_source()) as gpus:
         yield from node_checks(config, connect_node(config), gpus)
 
 

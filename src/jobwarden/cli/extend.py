@@ -12,6 +12,7 @@ from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.job import Job
 from jobwarden.model.report import Report
 from jobwarden.model.requested_time import parse_time
+from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.model.text import printable
 from jobwarden.model.units import LONGEST_DURATION, format_duration, format_time
 from jobwarden.report.explain import Explanation
@@ -65,7 +66,7 @@ def _seconds(duration: str) -> float:
 
 
 def _ask(client: EvaluatorClient, jobid: str) -> tuple[Explanation | None, str]:
-    """The evaluator's view, and what to say if it is of no use."""
+    """The evaluator's explanation or None, and the reason to give if it confirms nothing."""
     try:
         return client.get("explain", {"job": jobid}, Explanation), "the evaluator has not judged this run yet"
     except JobwardenError as error:
@@ -73,11 +74,12 @@ def _ask(client: EvaluatorClient, jobid: str) -> tuple[Explanation | None, str]:
 
 
 def _require_local_cluster(scheduler: Scheduler) -> None:
-    """The variable sends the owner's own commands to another cluster, and ours never go there."""
-    wanted = os.environ.get("SLURM_CLUSTERS", "") if scheduler.kind == "slurm" else ""
+    """Raises if the environment points the owner's commands at another cluster, since ours act on the local one."""
+    variable = SCHEDULERS[scheduler.kind].clusters_variable
+    wanted = os.environ.get(variable, "")
     if wanted and not {"all", scheduler.cluster().lower()} & set(wanted.lower().split(",")):
         raise JobwardenError(
-            f"nothing was changed: SLURM_CLUSTERS names {printable(wanted, 60)}, but this host belongs to the cluster"
+            f"nothing was changed: {variable} names {printable(wanted, 60)}, but this host belongs to the cluster"
             f" {scheduler.cluster()}. Run this on a login node of the job's cluster"
         )
 
@@ -94,8 +96,8 @@ def _is_same_run(job: Job, explanation: Explanation, scheduler: Scheduler, clien
 
 
 def _runs_inside(job: Job) -> bool:
-    """A job's script that names its own id can mean no other job."""
-    return job.raw_id in (os.environ.get("SLURM_JOB_ID"), os.environ.get("LSB_BATCH_JID"))
+    """True if this command runs inside that job, which settles which job is meant."""
+    return any(os.environ.get(facts.job_variable) == job.raw_id for facts in SCHEDULERS.values())
 
 
 def _another_job(job: Job, theirs: Explanation, scheduler: Scheduler) -> JobwardenError:

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from jobwarden.model.errors import UsageError
 from jobwarden.model.names import loose_form
 from jobwarden.model.rule import Rule
+from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.policy.describe import blanket_exemptions
 from jobwarden.system.users import is_user
 
 
 def require_usable(rules: Sequence[Rule], kind: str | None) -> None:
+    if kind is None or SCHEDULERS[kind].has_reservations:
+        return
     for rule in rules:
-        if kind == "lsf" and any(exemption.reservations for exemption in rule.exempt):
+        if any(exemption.reservations for exemption in rule.exempt):
             raise UsageError(
-                f"rule {rule.name}: a job's reservation is not known on LSF, so `reservations` would exempt no job;"
-                " name its users, queues or hosts"
+                f"rule {rule.name}: a job's reservation is not known on {SCHEDULERS[kind].title}, so `reservations`"
+                " would exempt no job; name its users, queues or hosts"
             )
 
 

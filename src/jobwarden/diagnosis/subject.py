@@ -4,9 +4,9 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
-from jobwarden.diagnosis.directives import DIRECTIVES
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.model.report import GpuReport, NodeReport, Report, Timeline
+from jobwarden.model.schedulers import SCHEDULERS, WITHOUT_SCHEDULER
 from jobwarden.model.units import MINUTE
 
 IDLE_NODE_CPUS = 0.02
@@ -25,7 +25,7 @@ class Subject:
 
     def __init__(self, report: Report, settings: DiagnosisSettings) -> None:
         self.report, self.settings = report, settings
-        self.directives = DIRECTIVES[report.scheduler]
+        self.directives = SCHEDULERS[report.scheduler].directives if report.scheduler else WITHOUT_SCHEDULER
         self.scheduled = bool(report.scheduler)
         self.asked_gpus = max(len(report.gpus) - report.unasked_gpus, 0)
         self._enough = min(report.elapsed / 4, ENOUGH_OBSERVED)

@@ -12,7 +12,7 @@ from jobwarden.model.text import listed
 from jobwarden.policy.describe import blanket_exemptions
 from jobwarden.policy.selection import names_of
 from jobwarden.schedulers.base import SchedulerError
-from jobwarden.schedulers.names import known_names, sub_accounts
+from jobwarden.schedulers.connect import adapter_for
 from jobwarden.system.users import is_user
 
 _NAME = "selectors"
@@ -43,16 +43,16 @@ def _problems(
         written = {name for _, selector in selectors for name in selector.users}
         complete: set[str] | None = set(filter(is_user, written | {loose_form(key, name) for name in written}))
     else:
-        complete = known_names(kind, key, timeout)
+        complete = adapter_for(kind).known_names(key, timeout)
     known = in_use | (complete or set())
-    parents = cache(sub_accounts)
+    parents = cache(adapter_for(kind).sub_accounts)
     for place, selector in selectors:
         if unknown := _unknown(key, selector, known):
             among = f"no known {key}" if complete is not None else f"none of the {key} of the jobs in the queue"
             yield Check(
                 _NAME, "warn", f"{listed(unknown)} in {place} fits {among}", "write each as the scheduler shows it"
             )
-        if (kind, key) == ("slurm", "accounts"):
+        if key == "accounts":
             names = selector.name_sets[key]
             if left_out := {child for child, parent in parents(timeout) if parent in names and child not in names}:
                 detail = f"{place} does not cover the sub-accounts {listed(sorted(left_out))}"

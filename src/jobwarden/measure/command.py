@@ -24,8 +24,8 @@ from jobwarden.model.report import Report
 from jobwarden.model.settings import Duration
 from jobwarden.model.text import counted
 from jobwarden.model.usage import Usage
+from jobwarden.probes.gpu_sources import DriverSource, open_gpu_source
 from jobwarden.probes.machine import MachineWatch, in_container
-from jobwarden.probes.nvml.source import NvmlSource
 from jobwarden.probes.process_tree import ProcessTree
 from jobwarden.probes.threads import ThreadWatch
 from jobwarden.report.build import build_report
@@ -44,7 +44,7 @@ class CommandResult(NamedTuple):
 
 def measure_command(argv: Sequence[str], cpus: int | None) -> CommandResult:
     """`cpus` is how many it was meant to use; by default, all that it may."""
-    with closing(NvmlSource()) as source:
+    with closing(open_gpu_source()) as source:
         run = _Run(argv, cpus, source)
         while run.process.returncode is None:
             run.wait_and_sample()
@@ -52,7 +52,7 @@ def measure_command(argv: Sequence[str], cpus: int | None) -> CommandResult:
 
 
 class _Run:
-    def __init__(self, argv: Sequence[str], cpus: int | None, source: NvmlSource) -> None:
+    def __init__(self, argv: Sequence[str], cpus: int | None, source: DriverSource) -> None:
         self._inherited = {child.pid for child in psutil.Process().children(recursive=True)}  # from a shell's `exec`
         self._source = source
         self._gpus = CommandGpus(source.drain(), os.environ, in_container=in_container())

@@ -10,6 +10,7 @@ from jobwarden.config.notify import EmailConfig, is_address
 from jobwarden.model.action import Action, Kind
 from jobwarden.model.check import Check
 from jobwarden.model.errors import UsageError
+from jobwarden.model.schedulers import DEFAULT_SCHEDULER, SCHEDULERS
 from jobwarden.model.text import printable
 from jobwarden.notify.addresses import AddressBook
 from jobwarden.notify.base import DeliveryError, Notice, ServerDownError, UnconfirmedError
@@ -19,6 +20,7 @@ from jobwarden.notify.deadline import in_background
 from jobwarden.notify.smtp import MailServer
 from jobwarden.notify.views import Digest, RunView, Summary, job_view
 from jobwarden.notify.webhook import Webhook
+from jobwarden.schedulers.connect import detect_kind
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +40,7 @@ class Notifications:
     def __init__(self, config: EvaluatorConfig, cluster: str) -> None:
         email = config.email
         self._email = _Mail(email, AddressBook(email), Composer(email, cluster), MailServer(email)) if email else None
+        self._scheduler = SCHEDULERS[detect_kind(config.scheduler) or DEFAULT_SCHEDULER]
         self._admins = email.admins if email else ()
         self._webhook = Webhook(config.webhook, cluster) if config.webhook else None
 
@@ -46,7 +49,7 @@ class Notifications:
         if len(subjects) != 1 or notices[0].action.kind not in OWNER_KINDS:
             raise DeliveryError("a mail covers notices of one owner and one kind")
         user, kind = subjects.pop()
-        jobs = [job_view(notice, self._mail.config.zone) for notice in notices]
+        jobs = [job_view(notice, self._mail.config.zone, self._scheduler) for notice in notices]
         jobs = [jobs[i] for i in sorted(range(len(jobs)), key=lambda i: _deadline(notices[i]))]
         return self._to_user(user, kind, {job.link for job in jobs}, jobs=jobs)
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from jobwarden.model.action import Kind
 from jobwarden.model.finding import Finding
 from jobwarden.model.rule_metrics import GPU_UTILIZATION, RULE_METRICS
+from jobwarden.model.schedulers import SchedulerFacts
 from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
 from jobwarden.model.verdict import Verdict
@@ -104,7 +105,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     exemptions: list[Exempted]
 
 
-def job_view(notice: Notice, zone: tzinfo | None) -> JobView:
+def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> JobView:
     job, action = notice.job, notice.action
     warning = action.kind is Kind.WARN
     if warning and not _names_its_gpus(action.verdict):
@@ -127,7 +128,7 @@ def job_view(notice: Notice, zone: tzinfo | None) -> JobView:
         extension_left=format_duration(left) if left > 0 else "",
         explain=f"jobwarden explain {shlex.quote(jobid)}",
         array=array,
-        release=f"scontrol release {shlex.quote(array)}" if array else "",
+        release=f"{scheduler.release} {shlex.quote(array)}" if array and scheduler.release else "",
         finding=finding_view(notice.finding) if notice.finding else None,
         link=notice.link or "",
         notes=owner_notes(job) if warning else [],

@@ -14,7 +14,7 @@ class SchedulerError(JobwardenError):
 class Scheduler(Protocol):
     """Every method raises SchedulerError when it fails."""
 
-    kind: str  # picks the advice text, and nothing else
+    kind: str  # its key in model/schedulers.py
 
     def cluster(self) -> str:
         """The cluster's name, as in the agents' `cluster` label."""

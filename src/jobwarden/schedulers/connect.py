@@ -1,29 +1,35 @@
 """Picks the adapter for this cluster's scheduler."""
 
 import shutil
-from typing import Literal
+from importlib import import_module
 
+from jobwarden.config.agent import AgentConfig
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.errors import UsageError
+from jobwarden.model.schedulers import DEFAULT_SCHEDULER, NONE_ON_PATH, SCHEDULERS
+from jobwarden.schedulers.adapter import Adapter
 from jobwarden.schedulers.base import Scheduler
+from jobwarden.schedulers.node import NodeScheduler
 
 
-def detect_kind(config: SchedulerConfig) -> Literal["slurm", "lsf"] | None:
-    """Slurm comes first, since it ships look-alikes of LSF's commands."""
-    if config.kind:
-        return config.kind
-    return "slurm" if shutil.which("squeue") else "lsf" if shutil.which("bjobs") else None
+def detect_kind(config: SchedulerConfig) -> str | None:
+    """The configured scheduler, or else the first whose command is on PATH."""
+    return config.kind or next((kind for kind, facts in SCHEDULERS.items() if shutil.which(facts.command)), None)
+
+
+def adapter_for(kind: str) -> Adapter:
+    """`kind` is a key of SCHEDULERS."""
+    adapter: Adapter = import_module(f"jobwarden.schedulers.{kind}.adapter").ADAPTER
+    return adapter
 
 
 def connect(config: SchedulerConfig) -> Scheduler:
     """Asks the scheduler nothing yet, so it succeeds while the scheduler is down."""
-    match detect_kind(config):
-        case "slurm":
-            from jobwarden.schedulers.slurm.scheduler import Slurm
+    if not (kind := detect_kind(config)):
+        raise UsageError(f"found no scheduler: {NONE_ON_PATH}")
+    return adapter_for(kind).scheduler(config)
 
-            return Slurm(config)
-        case "lsf":
-            from jobwarden.schedulers.lsf.scheduler import Lsf
 
-            return Lsf(config)
-    raise UsageError("found no scheduler: neither squeue (Slurm) nor bjobs (LSF) is on PATH")
+def connect_node(config: AgentConfig) -> NodeScheduler:
+    """Works with no scheduler's commands installed, from the default scheduler's cgroups and prolog files."""
+    return adapter_for(detect_kind(config.scheduler) or DEFAULT_SCHEDULER).node(config)

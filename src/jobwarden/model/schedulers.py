@@ -1,0 +1,93 @@
+"""The one table of schedulers. The code for each is in schedulers/, in a folder with the name of its key."""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+
+class Directives(NamedTuple):
+    """How to ask for what a finding recommends, with commands in backticks.
+
+    Each is a template. `{each}` is a number per node, and `{total}` one for the job.
+    """
+
+    no_gpu: str
+    gpus: str
+    gpu_slice: str
+    cpus: str
+    one_cpu: str
+    nodes: str
+    launch: str
+    binding: str
+    memory: str = ""
+    time: str = ""
+
+
+class SchedulerFacts(NamedTuple):
+    title: str
+    command: str  # the scheduler counts as installed if this is on PATH
+    job_variable: str  # holds `Job.raw_id` inside a job
+    directives: Directives
+    clusters_variable: str = ""  # sends a user's commands to other clusters
+    release: str = ""  # with an array's id, releases its held tasks; empty if jobwarden cannot hold them
+    has_reservations: bool = False  # whether `Job.reservation` is filled in
+
+
+# In the order of detection. Slurm is first, since it ships look-alikes of LSF's commands.
+SCHEDULERS = {
+    "slurm": SchedulerFacts(
+        title="Slurm",
+        command="squeue",
+        job_variable="SLURM_JOB_ID",
+        clusters_variable="SLURM_CLUSTERS",
+        release="scontrol release",
+        has_reservations=True,
+        directives=Directives(
+            no_gpu="remove `--gres=gpu` or `--gpus` from the job",
+            gpus="`#SBATCH --gres=gpu:{each}`",
+            gpu_slice="`sinfo -o %G` lists the types for `#SBATCH --gres=gpu:TYPE:1`",
+            cpus="`#SBATCH --cpus-per-task={each}` for one task a node, or `#SBATCH --ntasks={total}` for MPI",
+            one_cpu="`#SBATCH --ntasks=1 --cpus-per-task=1`",
+            nodes="`#SBATCH --nodes={total}`",
+            launch="srun --ntasks-per-node=1",
+            binding="`srun --cpus-per-task={each} --cpu-bind=none`",
+            memory="`#SBATCH --mem={gigabytes}G`",
+            time="`#SBATCH --time={hours}:{minutes:02}:00`",
+        ),
+    ),
+    "lsf": SchedulerFacts(
+        title="LSF",
+        command="bjobs",
+        job_variable="LSB_BATCH_JID",
+        directives=Directives(
+            no_gpu="remove `-gpu` from the job",
+            gpus='`#BSUB -gpu "num={each}"`',
+            gpu_slice='`bhosts -gpu` lists the models; `#BSUB -gpu "num=1:mig=1"` asks for a slice',
+            cpus='`#BSUB -n {total} -R "span[ptile={each}]"`',
+            one_cpu="`#BSUB -n 1`",
+            nodes='`#BSUB -n {cpus} -R "span[{span}]"`',
+            launch='blaunch -z "$(uniq $LSB_DJOB_HOSTFILE | xargs)"',
+            binding='`#BSUB -R "affinity[core(1)]"`',
+            memory='`#BSUB -M {gigabytes}GB -R "rusage[mem={gigabytes}GB/host]"`',
+            time="`#BSUB -W {hours}:{minutes:02}`",
+        ),
+    ),
+}
+
+DEFAULT_SCHEDULER = "slurm"  # assumed where none is configured or installed
+NONE_ON_PATH = f"neither {' nor '.join(f'{each.command} ({each.title})' for each in SCHEDULERS.values())} is on PATH"
+
+# For `jobwarden run`.
+WITHOUT_SCHEDULER = Directives(
+    no_gpu="leave it to others with `CUDA_VISIBLE_DEVICES=`",
+    gpus="`CUDA_VISIBLE_DEVICES={indexes}`",
+    gpu_slice="`nvidia-smi -L` lists this machine's GPUs and slices",
+    cpus="`OMP_NUM_THREADS={total}`, or that many in a cluster job",
+    one_cpu="run several such commands side by side, as with `xargs -P`",
+    nodes="",
+    launch="",
+    binding="`taskset -c 0-{last} COMMAND`",
+)
+
+if TYPE_CHECKING:
+    SchedulerKind = str
+else:  # so that the config loader lists the choices; mypy cannot follow a computed Literal
+    SchedulerKind = Literal[tuple(SCHEDULERS)]
