@@ -14,6 +14,7 @@ from jobwarden.model.errors import UsageError
 from jobwarden.notify.base import DeliveryError
 from jobwarden.notify.notifications import Notifications
 from tests.notify.examples import notice
+from tests.support.waiting import free_port
 
 SECRET = "T0/B0/hush"
 
@@ -88,6 +89,16 @@ def test_a_failure_never_shows_the_url(chat, caplog, reply, complaint):
     with pytest.raises(DeliveryError, match=complaint) as raised:
         poster(url=chat.url, timeout="1m" if reply else "0.5s").post([notice().action])
     assert SECRET not in "".join(traceback.format_exception(raised.value)) + caplog.text
+
+
+def test_the_post_goes_through_the_proxy_of_the_environment(chat, monkeypatch):
+    url = f"http://127.0.0.1:{free_port()}/{SECRET}"
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{chat.server_port}")
+    with pytest.raises(DeliveryError, match="Connection refused"):
+        poster(url=url).post([notice().action])
+    monkeypatch.setenv("no_proxy", "other.example")
+    poster(url=url).post([notice().action])
+    assert [path for path, *_ in chat.posts] == [url]
 
 
 @pytest.mark.parametrize("url", ["chat.example.org/hush", "ftp://chat.example.org/hush", "https://a/ hush"])

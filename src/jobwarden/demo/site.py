@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from tempfile import TemporaryDirectory
 
 from jobwarden.agent.agent import Agent
-from jobwarden.agent.server import MetricsServer
+from jobwarden.agent.server import TEXT_FORMAT, MetricsServer
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
@@ -39,7 +39,7 @@ class DemoSite:
         self.inbox = stack.enter_context(closing(Inbox()))
         node = AgentConfig(listen=Address("127.0.0.1:0"), state_dir=state_dir, node=NODE)
         self._agent = stack.enter_context(closing(Agent(node, jobs=cluster, gpus=cluster, scheduler=cluster)))
-        exporter = stack.enter_context(closing(MetricsServer(node, self._agent.scrape)))
+        exporter = stack.enter_context(closing(MetricsServer(node, lambda query: (TEXT_FORMAT, self._agent.scrape()))))
         self._agent.start()
         exporter.start()
 
