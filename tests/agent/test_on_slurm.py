@@ -158,3 +158,14 @@ def test_slurm_counts_types_in_the_order_of_slurm_conf(gres, index):
         page = node.page(lambda page: page.run(job).get("restarts") == "0")
         assert f"IDX:{index}" in lab.run("scontrol", "--details", "show", "job", job).stdout
         assert page.gpus(job) == {index: node.uuid(0)}
+
+
+def test_children_killed_for_lack_of_memory_in_a_step_and_in_the_script_are_counted(cluster, lab):
+    _, first, _ = cluster
+    hog = f"{sys.executable} -c 'b\"x\" * 2**30'"
+    (lab.work / "step.sh").write_text(f"{hog}\nuntil [ -e counted ]; do sleep 0.2; done\n")
+    job = lab.sbatch("ana", "-w", "node1", "--mem=60M", f"--wrap=srun sh step.sh; {hog}; sleep 600")
+    first.page(lambda page: page.value(Signal.OOM_KILLS, jobid=job) == 1)
+    (lab.work / "counted").touch()
+    first.page(lambda page: page.value(Signal.OOM_KILLS, jobid=job) == 2)
+    assert not lab.run("find", "/sys/fs/cgroup/memory/", "-path", f"*/job_{job}/step_0", node="node1").stdout

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from jobwarden.config.agent import AgentConfig
-from jobwarden.model.metrics import Signal
+from jobwarden.model.metrics import COUNTERS, Signal
 from jobwarden.model.readings import Values
 from jobwarden.probes import proc
 from jobwarden.probes.cgroup import open_cgroup
@@ -16,10 +16,11 @@ from jobwarden.probes.threads import ThreadWatch
 # Walking the processes costs more than all else together, so only a young job is walked often.
 _SHORTEST_GAP, _LONGEST_GAP = 2, 30
 _GAP_PER_THREAD = 0.03
+_TRUE_AFTER_THE_END = {*COUNTERS, Signal.MEMORY_PEAK, Signal.MEMORY_LIMIT, Signal.CPUS, Signal.CPU_QUOTA}
 
 
 class CgroupJob:
-    """Lasts for as long as the cgroup is never empty."""
+    """Lasts for as long as the cgroup is never empty. Once closed, it gives its last totals."""
 
     def __init__(
         self, jobid: str, directory: str, name: str, key: str, config: AgentConfig, is_helper: Callable[[int], bool]
@@ -34,12 +35,32 @@ class CgroupJob:
         self._oldest: str | None = None
         self._seen: float | None = None
         self._walked: Values = {}
+        self._kills: int | None = None
+        self._last_cpu: float | None = None
+        self._last: Values = {}
+        self._taken_over = self._closed = False
 
     def cpu_seconds(self) -> float | None:
-        return self._cgroup.cpu_seconds()
+        if self._closed:
+            return self._last_cpu
+        if (seconds := self._cgroup.cpu_seconds()) is not None:
+            self._last_cpu = seconds
+        return seconds
 
     def read(self) -> Values:
-        return self._cgroup.usage() | self._walked
+        if self._closed:
+            return dict(self._last)
+        values = self._cgroup.usage() | self._walked
+        if self._kills is not None:
+            values[Signal.OOM_KILLS] = max(values.get(Signal.OOM_KILLS, 0), self._kills)
+        self._last |= values
+        return values
+
+    def count_oom_kills(self) -> None:
+        """Cannot wait for a scrape, since the count of a step can vanish with it."""
+        if (kills := self._cgroup.oom_kills()) is not None:
+            self._kills = kills
+        self.read()  # for the totals, should the cgroup be gone before the next scrape
 
     def still_runs(self, now: float) -> bool:
         """Cheap while the oldest process lives. False too once a later run has taken over the same cgroup."""
@@ -50,6 +71,7 @@ class CgroupJob:
             if self._seen is None:
                 self.born = min(started or self._made(now), now)
             elif started and started > self._seen:
+                self._taken_over = True
                 return False
         self._seen = now
         return True
@@ -64,10 +86,24 @@ class CgroupJob:
         self._walked = self._cgroup.limits() | self._threads.sample(own, now) | {Signal.PROCESSES: len(own)}
         if self._walked.get(Signal.CPUS, 0) >= (os.cpu_count() or 0):
             self._walked.pop(Signal.CPUS, None)  # a cpuset of the whole node says nothing of the allocation
+        self.count_oom_kills()
         gap = min(max((now - self.born) / 3, _SHORTEST_GAP), _LONGEST_GAP)
         self.next_walk = now + max(gap, self._threads.thread_count * _GAP_PER_THREAD)
 
+    def take_last_reading(self) -> None:
+        """The scheduler may not have removed the cgroup yet. What is there can only add to the totals."""
+        if self._taken_over:
+            return
+        cpu, before = self._last_cpu, dict(self._last)
+        self._cgroup.files.look_again()
+        self.count_oom_kills()
+        self._last |= {signal: value for signal, value in before.items() if value > self._last[signal]}
+        if (self.cpu_seconds() or 0) < (cpu or 0):
+            self._last_cpu = cpu
+
     def close(self) -> None:
+        self._closed = True
+        self._last = {signal: value for signal, value in self._last.items() if signal in _TRUE_AFTER_THE_END}
         self._cgroup.files.close()
 
     def _find_oldest(self, pids: list[int]) -> float | None:

@@ -8,7 +8,7 @@ from jobwarden.agent.cgroup_job import CgroupJob
 from jobwarden.config.agent import AgentConfig
 from jobwarden.probes import proc
 from jobwarden.probes.cgroup import trees
-from jobwarden.probes.cgroup_files import pids_below
+from jobwarden.probes.cgroup_files import field, pids_below
 from jobwarden.schedulers.node import CgroupNames
 from jobwarden.system.users import known_name
 
@@ -32,13 +32,16 @@ class CgroupJobs:
         self._passed_over: dict[_Place, tuple[float, float]] = {}  # since when, and when to look again
         self._unmeasured: dict[_Place, str | None] = {}
         self._by_name: dict[str, CgroupJob] = {}
+        self._node_kills: int | None = None
 
     def find(self, now: float) -> Mapping[str, CgroupJob]:
         if not self._jobs or now >= self._next_root_search:
             self._search_roots(now)
         places = {(entry.path, entry.inode()) for root in self._roots for entry in self._names.job_cgroups(root)}
         for place in [place for place, job in self._jobs.items() if place not in places or not job.still_runs(now)]:
-            self._jobs.pop(place).close()
+            self._drop(place, places)
+        if self._jobs:
+            self._count_oom_kills()
         self._passed_over = {place: times for place, times in self._passed_over.items() if place in places}
         for place in places - self._jobs.keys():
             self._adopt(place, now)
@@ -88,6 +91,24 @@ class CgroupJobs:
             self._tree, self._roots = tree, self._names.cgroup_roots(tree)
             if self._roots:
                 break
+
+    def _drop(self, place: _Place, places: set[_Place]) -> None:
+        job = self._jobs.pop(place)
+        made_anew = any(other != place and other[0] == place[0] for other in places)
+        if not made_anew:
+            job.take_last_reading()
+        job.close()
+
+    def _count_oom_kills(self) -> None:
+        """The node's count says only when to look. Where it is hidden, the walks find the kills."""
+        try:
+            kills = field(proc.read_file(f"{self._config.proc_root}/vmstat"), b"oom_kill")
+        except OSError:
+            return
+        if kills != self._node_kills:
+            self._node_kills = kills
+            for job in self._jobs.values():
+                job.count_oom_kills()
 
     def _adopt(self, place: _Place, now: float) -> None:
         """Passes over a cgroup that is empty, which may be a leftover, or whose job cannot be told yet."""

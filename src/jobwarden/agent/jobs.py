@@ -7,7 +7,10 @@ from jobwarden.model.readings import Values
 
 
 class JobProbe(Protocol):
-    """The processes of one run of a job on this node."""
+    """The processes of one run of a job on this node.
+
+    Once `find` has dropped it, `cpu_seconds` and `read` give its last counters, peak and limits, with no I/O.
+    """
 
     @property
     def key(self) -> str:

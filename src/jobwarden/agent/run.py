@@ -109,10 +109,11 @@ class NodeRun:
         return values
 
     def _with_carried(self, read: Values) -> Values:
-        """After a restart the sums over threads lack the threads that have ended, which the state makes up for."""
+        """After a restart the sums lack the threads and steps that have ended, which the state makes up for."""
         values, published = dict(read), self.state.published
         if self._carried is None:
-            self._carried = {signal: max(published.get(signal, 0) - read.get(signal, 0), 0) for signal in SUMMED}
+            sums = (*SUMMED, Signal.OOM_KILLS)
+            self._carried = {signal: max(published.get(signal, 0) - read.get(signal, 0), 0) for signal in sums}
         for signal, carried in self._carried.items():
             if signal in values:
                 values[signal] = max(values[signal] + carried, published.get(signal, 0))

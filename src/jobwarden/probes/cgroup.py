@@ -5,7 +5,7 @@ from typing import Protocol
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.probes.cgroup_files import KeptFiles, count_cpus, field, number
+from jobwarden.probes.cgroup_files import KeptFiles, count_cpus, field, number, read_below
 
 _V1_TREES = ("freezer", "cpuacct", "memory", "cpuset", "devices")  # the first tracks processes most fully
 _V1_UNLIMITED = 2**62
@@ -24,6 +24,9 @@ class Cgroup(Protocol):
 
     def limits(self) -> Values:
         """The figures that seldom change. CPUS is the size of the cpuset."""
+
+    def oom_kills(self) -> int | None:
+        """In this cgroup and all inside it. On v1 that takes a walk, so `usage` counts only this cgroup's own."""
 
 
 def is_unified(root: str) -> bool:
@@ -62,7 +65,7 @@ class CgroupV2:
                 Signal.MEMORY_PRESSURE: self._pressure("memory.pressure"),
                 Signal.IO_PRESSURE: self._pressure("io.pressure"),
                 Signal.MEMORY_PEAK: number(self._read("memory.peak")),
-                Signal.OOM_KILLS: field(self._read("memory.events"), b"oom_kill"),
+                Signal.OOM_KILLS: self.oom_kills(),
                 Signal.IO_READ: _total([word[7:] for word in io if word.startswith(b"rbytes=")]),
                 Signal.IO_WRITTEN: _total([word[7:] for word in io if word.startswith(b"wbytes=")]),
                 **_memory(field(memory, b"anon"), field(memory, b"file"), field(memory, b"shmem")),
@@ -79,6 +82,9 @@ class CgroupV2:
             }
         )
 
+    def oom_kills(self) -> int | None:
+        return field(self._read("memory.events"), b"oom_kill")
+
     def _pressure(self, file: str) -> float | None:
         some = self._read(file).partition(b"\n")[0]
         return _ratio(number(some.partition(b"total=")[2]), 1e6)
@@ -88,6 +94,7 @@ class CgroupV1:
     def __init__(self, root: str, name: str) -> None:
         self.files = KeptFiles()
         self._root, self._name = root, name
+        self._kills: dict[int, int] = {}  # by inode, also of cgroups that have since been removed
 
     def _read(self, controller: str, file: str) -> bytes:
         return self.files.read(f"{self._root}/{controller}{self._name}/{controller}.{file}")
@@ -121,6 +128,12 @@ class CgroupV1:
                 Signal.MEMORY_LIMIT: limit if limit and limit < _V1_UNLIMITED else None,
             }
         )
+
+    def oom_kills(self) -> int | None:
+        controls = read_below(f"{self._root}/memory{self._name}", "memory.oom_control")
+        counts = {inode: count for inode, text in controls if (count := field(text, b"oom_kill")) is not None}
+        self._kills |= {inode: count for inode, count in counts.items() if count}
+        return sum(self._kills.values()) if counts or self._kills else None
 
 
 def _memory(anonymous: int | None, files: int | None, shared: int | None) -> _Counts:

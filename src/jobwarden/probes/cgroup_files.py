@@ -2,6 +2,7 @@
 
 import os
 import resource
+from collections.abc import Iterator
 
 from jobwarden.probes.proc import CHUNK, read_file
 
@@ -79,14 +80,19 @@ def count_cpus(cpu_list: bytes) -> int | None:
 
 def pids_below(directory: str) -> list[int]:
     """The processes of a cgroup and of all cgroups inside it."""
-    pids: list[int] = []
+    lists = (content for _, content in read_below(directory, "cgroup.procs"))
+    return [pid for content in lists for pid in map(number, content.split()) if pid]
+
+
+def read_below(directory: str, file: str) -> Iterator[tuple[int, bytes]]:
+    """For a cgroup and each cgroup inside it, its inode and what this file of it holds."""
     unread = [directory]
     while unread:
         directory = unread.pop()
         try:
-            pids += filter(None, map(number, read_file(f"{directory}/cgroup.procs").split()))
-            if os.stat(directory).st_nlink != 2:  # two links mean no child, and spare us a long listing
+            content, status = read_file(f"{directory}/{file}"), os.stat(directory)
+            yield status.st_ino, content
+            if status.st_nlink != 2:  # two links mean no child, and spare us a long listing
                 unread += (entry.path for entry in os.scandir(directory) if entry.is_dir(follow_symlinks=False))
         except OSError:
             continue  # a step has just ended
-    return pids
