@@ -173,3 +173,17 @@ def test_a_named_gpu_is_diagnosed_although_it_was_never_opened(run, tmp_path):
     done, report = run("true", env=gpus.env)
     assert report["gpus"] == []
     assert b"CUDA_VISIBLE_DEVICES" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "ending", "told"),
+    [
+        ("exit 0", (0, None), None),
+        ("exit 3", (3, None), b"exit code 3"),
+        ("kill -9 $$", (None, 9), b"signal 9 (SIGKILL)"),
+    ],
+)
+def test_the_report_tells_how_the_command_ended(run, script, ending, told):
+    done, report = run("sh", "-c", script)
+    assert (report["exit_code"], report["exit_signal"]) == ending
+    assert b"Ended with " + told in done.stderr if told else b"Ended with" not in done.stderr

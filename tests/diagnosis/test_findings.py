@@ -221,3 +221,17 @@ def test_the_manual_has_every_finding_in_order_and_every_setting():
         assert set(re.findall(r"`([a-z-]+)`", section.partition("Mutes ")[2])) == set(kind.mutes), kind.id
     for name in DiagnosisSettings.__struct_fields__:
         assert f"| `{name}` | {getattr(DiagnosisSettings(), name)} |" in text
+
+
+@pytest.mark.parametrize(
+    ("kills", "fields", "victim"),
+    [
+        ((None, 0), {"state": State.COMPLETED, "oom_killed": True}, "part of the job"),
+        ((None, 0), {"state": State.OUT_OF_MEMORY, "oom_killed": True}, "the job"),
+        ((0, 1 / HOUR), {"oom_killed": True}, "1 process on gpu02"),
+        ((1 / HOUR, 1 / HOUR), {}, "2 processes on 2 nodes"),
+    ],
+)
+def test_out_of_memory_names_only_the_node_and_count_that_are_known(kills, fields, victim):
+    report = report_of(*(Node(oom=rate) for rate in kills), **fields)
+    assert told(report, "out-of-memory").evidence == f"Lack of memory killed {victim}, at a limit of 32 GiB."

@@ -27,6 +27,7 @@ def test_cancelling_an_element_kills_its_processes_and_spares_its_sibling(versio
 
         until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in doomed), "the processes to end")
         until(lambda: lab.state(done) == "DONE", "the short job to end")
+        assert (lsf.lookup(idle).exit_signal, lsf.lookup(done).exit_code) == (9, 0)
         assert lab.pids(busy) == spared
         assert lab.calls("bkill") == [["-C", "idle GPU for 2 h", "7302[4]"]]
     assert not jobs.exists()

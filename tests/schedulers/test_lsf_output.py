@@ -233,3 +233,21 @@ def test_checks_name_missing_rights_and_settings(monkeypatch):
 def test_a_hosts_full_name_is_its_address(canned):
     canned.answer("bhosts", "HOST_NAME STATUS\ngpu01.example.org ok\ngpu02 ok\n")
     assert adapter("lsf", canned.env).addresses() == {"gpu01": "gpu01.example.org"}
+
+
+@pytest.mark.parametrize(
+    ("stat", "reason", "code", "ending"),
+    [
+        ("RUN", "", "3", (None, None, False)),
+        ("DONE", "", "", (0, None, False)),
+        ("EXIT", "", "3", (3, None, False)),
+        ("EXIT", "", "139", (139, None, False)),
+        ("EXIT", "", "-", (None, None, False)),
+        ("EXIT", "TERM_OWNER: job killed by owner", "130", (None, 2, False)),
+        ("EXIT", "TERM_OWNER: job killed by owner", "255", (255, None, False)),
+        ("EXIT", "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit", "137", (None, 9, True)),
+    ],
+)
+def test_reads_how_a_job_ended(read, stat, reason, code, ending):
+    job = read(STAT=stat, EXIT_REASON=reason, EXIT_CODE=code)
+    assert (job.exit_code, job.exit_signal, job.oom_killed) == ending

@@ -1,6 +1,7 @@
 """The Slurm adapter on captured and derived output of the versions that do not run here."""
 
 import json
+import secrets
 import time
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from jobwarden.model.job import Allocation, State
 from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.slurm.sacct import SacctRow
 from tests.support.schedulers import adapter
 
 DATA = Path(__file__).parents[1] / "data" / "slurm"
@@ -326,3 +328,55 @@ def test_nodes_that_are_down_or_off_are_left_out(canned, slurm):
 def test_an_owner_whose_name_cannot_be_looked_up_is_marked(read, name):
     assert ((job := read(user_name=name, user_id=49871)).user, job.owner_unknown) == ("49871", True)
     assert ((job := read(user_name=name, user_id=0)).user, job.owner_unknown) == ("root", False)
+
+
+UNSET = {"set": False, "infinite": False, "number": 0}
+
+
+@pytest.mark.parametrize(
+    ("state", "given", "ending"),
+    [
+        ("FAILED", 200 << 8, (200, None)),  # 22.05
+        ("FAILED", 0x80 | 11, (None, 11)),  # with a core dump
+        ("FAILED", 4021, (None, None)),  # an error number of Slurm's
+        ("NODE_FAIL", 1, (None, None)),
+        ("CANCELLED", 0, (None, None)),
+        ("FAILED", wrapped(3 << 8), (3, None)),  # 23.02
+        ("CANCELLED", wrapped(15), (None, 15)),
+        ("FAILED", UNSET, (None, None)),
+        (["COMPLETED"], {"return_code": wrapped(0), "signal": {"id": UNSET}}, (0, None)),  # from 23.11
+        (["FAILED"], {"return_code": wrapped(3), "signal": {"id": UNSET}}, (3, None)),
+        (["FAILED"], {"return_code": UNSET, "signal": {"id": wrapped(9), "name": "KILL"}}, (None, 9)),
+        (["OUT_OF_MEMORY"], {"return_code": UNSET, "signal": {"id": wrapped(125)}}, (None, None)),
+        (["RUNNING"], {"return_code": wrapped(3)}, (None, None)),
+        (["FAILED"], ["new in a later version"], (None, None)),
+    ],
+)
+def test_reads_the_exit_status_in_each_versions_shape(read, state, given, ending):
+    job = read(job_state=state, exit_code=given)
+    assert (job.exit_code, job.exit_signal) == ending
+
+
+def test_without_slurmdbd_sacct_is_run_once_an_hour(canned, slurm, monkeypatch):
+    canned.answer("sacct", stderr="Slurm accounting storage is disabled\n", status=1)
+    now = time.monotonic()
+    for later, calls in ((0, 1), (3500, 1), (3700, 2)):
+        monkeypatch.setattr(time, "monotonic", lambda later=later: now + later)
+        assert (slurm.ended_between(0, time.time()), len(canned.calls("sacct"))) == ([], calls)
+
+
+@pytest.mark.parametrize(("stdout", "stderr"), [("7|ana|COMPLETED\n", ""), ("", "sacct: error: Too wide a range")])
+def test_an_unusable_answer_from_sacct_is_not_an_empty_one(canned, slurm, stdout, stderr):
+    canned.answer("sacct", stdout, stderr=stderr)
+    with pytest.raises(SchedulerError, match="sacct gave no usable answer"):
+        slurm.ended_between(0, time.time())
+
+
+def test_leaves_out_a_run_whose_start_slurmdbd_lacks_and_one_that_makes_no_sense(canned, slurm, monkeypatch, caplog):
+    monkeypatch.setattr(secrets, "token_hex", lambda _: "|")
+    run = SacctRow(*[""] * len(SacctRow._fields))._replace(jobid="7", jobidraw="7", user="ana", partition="gpu")
+    run = run._replace(state="FAILED", start="1700000000", end="1700000009", elapsedraw="9", nodelist="node1")
+    rows = [run._replace(jobidraw="5", user="root", partition=""), run._replace(jobid="6", end="Unknown"), run]
+    canned.answer("sacct", "".join("|".join(row) + "|\n" for row in rows))
+    assert [job.raw_id for job in slurm.ended_between(0, time.time())] == ["7"]
+    assert "cannot read 1 job from sacct: job 6" in caplog.text

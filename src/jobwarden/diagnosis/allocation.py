@@ -113,12 +113,18 @@ def _of_gpus(subject: Subject, node: NodeReport) -> str:
 def out_of_memory(subject: Subject) -> Told | None:
     report = subject.report
     killed = [node for node in report.nodes if node.oom_kills]
-    if not killed and report.state is not State.OUT_OF_MEMORY:
+    if not (killed or report.oom_killed or report.state is State.OUT_OF_MEMORY):
         return None
     nodes = killed or report.nodes
     limit = max((_memory_asked(subject, node) or 0.0 for node in nodes), default=report.memory_limit_bytes)
     kills = sum(node.oom_kills or 0 for node in killed)
-    what = f"{kills:,} {'process' if kills == 1 else 'processes'}{where(report, killed[0])}" if killed else "the job"
+    if killed:
+        place = where(report, killed[0]) if len(killed) == 1 else f" on {len(killed)} nodes"
+        what = f"{kills:,} {'process' if kills == 1 else 'processes'}{place}"
+    elif report.state is State.OUT_OF_MEMORY:
+        what = "the job"
+    else:
+        what = "part of the job"
     more = (
         f"Ask for more, such as {_ask_for_memory(subject, 2 * limit)}, or hold"
         if subject.scheduled and limit

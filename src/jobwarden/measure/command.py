@@ -91,7 +91,9 @@ class _Run:
         unused = len(node.gpus.keys() - self._gpus.claimed)
         node.gpus = {uuid: gpu for uuid, gpu in node.gpus.items() if uuid in self._gpus.claimed}
         state = State.CANCELLED if -returncode in _STOPS else State.FAILED if returncode else State.COMPLETED
-        job = replace(self._job, state=state, ended=self._job.started + self._job.elapsed)
+        code, number = (returncode, None) if returncode >= 0 else (None, -returncode)
+        ended = self._job.started + self._job.elapsed
+        job = replace(self._job, state=state, ended=ended, exit_code=code, exit_signal=number)
         report = build_report(job, self._usage, cluster="", scheduler="", run=0, settings=SETTINGS)
         return replace(report, machine=self._machine.facts(), notes=report.notes + self._notes(unused))
 

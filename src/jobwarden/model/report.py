@@ -4,6 +4,8 @@ None is unknown, shares run from 0 to 1, and times are seconds. Point i of a tim
 `(i + 1) * step` seconds of run time, or None for a gap; all of a report's timelines have the same length.
 """
 
+from signal import Signals
+
 from msgspec import Struct
 
 from jobwarden.model.finding import Finding
@@ -95,6 +97,9 @@ class Report(Totals, frozen=True, kw_only=True):
     run: int
     user: str
     state: State
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    oom_killed: bool = False  # by the scheduler's word; `nodes` has the agents' counts
     scheduler: str = ""  # slurm, lsf, or nothing under `jobwarden run`
     name: str = ""
     account: str = ""
@@ -125,6 +130,16 @@ class Report(Totals, frozen=True, kw_only=True):
     @property
     def live(self) -> bool:
         return self.state in LIVE_STATES
+
+    @property
+    def failure(self) -> str | None:
+        """Such as "exit code 3" or "signal 11 (SIGSEGV)", for a run that failed."""
+        if self.state not in (State.FAILED, State.OUT_OF_MEMORY):
+            return None
+        if self.exit_signal:
+            name = next((f" ({each.name})" for each in Signals if each == self.exit_signal), "")
+            return f"signal {self.exit_signal}{name}"
+        return f"exit code {self.exit_code}" if self.exit_code else None
 
 
 def share(part: float | None, whole: float | None) -> float | None:

@@ -33,14 +33,16 @@ def plain_report(report: Report) -> str:
 def _facts(report: Report) -> list[Text]:
     ran = format_duration(report.elapsed) + (f" of {format_duration(report.time_limit)}" if report.time_limit else "")
     style = _STATE_STYLES.get(report.state, "yellow")
+    failure = prose(f"Ended with {report.failure}") if report.failure else []
     if report.machine:
-        return [title("Command", report.name, f"{report.state} in {ran}", style), *_machine(report.machine)]
+        return [title("Command", report.name, f"{report.state} in {ran}", style), *failure, *_machine(report.machine)]
     held = {"node": len(report.nodes), "CPU": report.cpus, "GPU": len(report.gpus)}
     holds = ", ".join(counted(count, noun) for noun, count in held.items() if count)
     return [
         title(f"Job {report.jobid}", report.name, report.state, style),
         *prose(owner(report)),
         *prose(f"Started {format_time(report.started)}, ran {ran}" + (f" on {holds}" if holds else "")),
+        *failure,
     ]
 
 

@@ -48,9 +48,11 @@ def kill_all(cgroups):
             os.kill(pid, signal.SIGKILL)
 
 
-def finish(job, stat, reason=""):
+def finish(job, stat, reason="", status=0):
+    """`status` is negative for a signal."""
     if job["fields"]["STAT"] not in FINISHED:
-        job["fields"] |= {"STAT": stat, "EXIT_REASON": reason}
+        code = 128 - status if status < 0 else status
+        job["fields"] |= {"STAT": stat, "EXIT_REASON": reason, "EXIT_CODE": str(code or "")}
         job["ended"] = time.time()
 
 
@@ -80,7 +82,7 @@ def bkill(state, arguments):
         return _fail(f"Job <{' '.join(ids)}>: No matching job found")
     for job in jobs:
         job["fields"]["KILL_REASON"] = options.get("-C", "")
-        finish(job, "EXIT", "TERM_ADMIN: job killed by root or an administrator")
+        finish(job, "EXIT", "TERM_ADMIN: job killed by root or an administrator", -signal.SIGKILL)
         kill_all(job["cgroups"])
         print(f"Job <{job['id']}> is being terminated")
     return 0

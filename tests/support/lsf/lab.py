@@ -148,7 +148,7 @@ class LsfLab:
         status = children[0].wait()
         with self.edit() as state:
             (current,) = (j for j in state["jobs"] if (j["id"], j["started"]) == (job["id"], job["started"]))
-            commands.finish(current, "EXIT" if status else "DONE")
+            commands.finish(current, "EXIT" if status else "DONE", status=status)
         self._cgroups.remove(job["cgroups"])
         for child in children:
             child.wait()
