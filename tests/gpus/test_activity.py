@@ -207,7 +207,7 @@ def test_gpm_covers_the_time_between_snapshots(make_bench):
 
 @pytest.mark.parametrize("percent", [0, 5, 80])
 @pytest.mark.parametrize("card", [{"empty_buffer": True}, {"missing": OPTIONAL}, {"empty_buffer": True, "gpm": True}])
-def test_without_samples_glances_between_drains_cover_all_the_time(make_bench, card, percent):
+def test_without_samples_polls_between_drains_cover_all_the_time(make_bench, card, percent):
     bench = make_bench(utilization=percent, **card)
     bench.run(2, glancing=True)
     bench.run(20, glancing=True)
@@ -215,29 +215,29 @@ def test_without_samples_glances_between_drains_cover_all_the_time(make_bench, c
 
 
 @pytest.mark.parametrize("engine", ["utilization", "decoder"])
-def test_glances_see_work_that_keeps_step_with_the_drains(make_bench, engine):
+def test_polls_see_work_that_keeps_step_with_the_drains(make_bench, engine):
     bench = make_bench(empty_buffer=True)
     bench.run(0)
     for _ in range(10):
         for percent in [100] * 4 + [0] * 5:
             bench.gpus.set(0, **{engine: percent})
-            bench.glance(0.1)
+            bench.poll(0.1)
         bench.tick(0.1)
     assert bench.time() == about(4, 10, within=0.5)
 
 
-def test_a_late_glance_covers_one_sample_period_only(make_bench):
+def test_a_late_poll_covers_one_sample_period_only(make_bench):
     bench = make_bench(empty_buffer=True)
     bench.run(1)
     bench.run(0)
-    bench.glance(2)
+    bench.poll(2)
     bench.tick(2)
     assert bench.time() == about(0, 2 / 6)
 
 
-def test_glances_stop_when_samples_flow(make_bench):
+def test_polls_stop_when_samples_flow(make_bench):
     bench = make_bench(empty_buffer=True, utilization=50)
-    assert bench.sampler.wants_glances
+    assert bench.sampler.needs_polling
     bench.gpus.set(0, empty_buffer=False)
     bench.run(3, glancing=True)
-    assert not bench.sampler.wants_glances
+    assert not bench.sampler.needs_polling

@@ -149,7 +149,7 @@ def test_a_slice_that_may_have_a_process_is_observed_but_not_vacant(make_bench, 
 
 def test_a_process_that_is_listed_once_takes_the_seconds_on_both_sides_of_it(make_bench):
     bench, part, _ = sliced(make_bench, gpm=True)
-    for _ in range(5):  # at every distance from a survey
+    for _ in range(5):  # at every distance from a refresh
         bench.run(10)
         for pids in ([41], []):
             bench.gpus.set(part, pids=pids)

@@ -48,7 +48,7 @@ def command(config_path: Path | None, address: str | None) -> None:
 
 
 def _usual_configs() -> list[AgentConfig | EvaluatorConfig]:
-    """With no file, a host is a node unless the scheduler says that it is not."""
+    """The configs in /etc/jobwarden. With none, the agent's defaults, or the evaluator's on a host that is no node."""
     if files := [path for path in USUAL_FILES if path.exists()]:
         return [load_either(path) for path in files]
     agent = AgentConfig()

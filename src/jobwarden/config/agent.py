@@ -46,5 +46,5 @@ class AgentConfig(Section, frozen=True, kw_only=True):
 
     @property
     def node_name(self) -> str:
-        """Until the scheduler's files or daemon give a better one."""
+        """The configured name or the short host name, used unless the scheduler gives its own."""
         return self.node or short_host(socket.gethostname())

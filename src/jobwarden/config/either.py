@@ -8,7 +8,7 @@ from jobwarden.config.loader import convert, read_mapping
 
 
 def load_either(path: Path) -> AgentConfig | EvaluatorConfig:
-    """The keys tell which it is. Where both daemons would take them, the file's name does."""
+    """Loads the file with the schema that knows more of its keys. On a tie, the file's name decides."""
     mapping = read_mapping(path)
     agent, evaluator = (len(mapping.keys() & set(kind.__struct_fields__)) for kind in (AgentConfig, EvaluatorConfig))
     if agent > evaluator or (agent == evaluator and "agent" in path.name):

@@ -26,7 +26,7 @@ Schema = TypeVar("Schema", bound=Section)
 
 
 def load(path: Path | None, schema: type[Schema]) -> Schema:
-    """The defaults, when there is no path."""
+    """Reads the file into the schema. With no path, returns the defaults."""
     return convert(read_mapping(path), schema, str(path)) if path else schema()
 
 

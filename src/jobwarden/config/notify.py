@@ -57,7 +57,7 @@ class EmailConfig(Section, frozen=True, kw_only=True):
 
     @property
     def zone(self) -> tzinfo | None:
-        """None is this host's."""
+        """The configured time zone, or None for this host's."""
         return ZoneInfo(self.time_zone) if self.time_zone else None
 
 

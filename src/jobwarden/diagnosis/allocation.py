@@ -2,7 +2,7 @@
 
 import math
 
-from jobwarden.diagnosis.subject import Subject, Told, busy, demand
+from jobwarden.diagnosis.subject import FindingText, Subject, busy, demand
 from jobwarden.diagnosis.wording import amount, of_cpus, where
 from jobwarden.model.job import State
 from jobwarden.model.report import NodeReport
@@ -14,9 +14,9 @@ LEAST_SPARE_MEMORY = 4 * GIB  # a node; less is not worth a change
 LEAST_SPARE_CPUS = 4
 
 
-def idle_nodes(subject: Subject) -> Told | None:
+def idle_nodes(subject: Subject) -> FindingText | None:
     report, idle = subject.report, subject.idle_nodes
-    # That nothing was started is a fact and not an average, so it needs no more than a minute to show.
+    # A minute is enough if no process was started there, or the job has ended. Otherwise wait for `min_runtime`.
     nothing = all(node.started_nothing for node in idle)
     if not idle or report.elapsed < min(
         MINUTE if nothing or not report.live else math.inf, subject.settings.min_runtime
@@ -27,7 +27,7 @@ def idle_nodes(subject: Subject) -> Told | None:
     held = " and ".join(counted(count, noun) for count, noun in ((cpus, "CPU"), (gpus, "GPU")) if count)
     launch = subject.directives.launch
     launcher = f"`{launch} torchrun --nnodes={len(report.nodes)} ...`" if gpus else f"`{launch.split()[0]}` and MPI"
-    return Told(
+    return FindingText(
         f"{'Nothing was started' if nothing else 'Nothing worked'} on {_named(idle)}"
         f"{f', which left {held} idle' if held else ''}. The job ran on {_named(working)} only.",
         f"The script starts on the first node alone. Reach the others with a distributed launcher: {launcher}. "
@@ -40,7 +40,7 @@ def _named(nodes: list[NodeReport]) -> str:
     return listed([node.node for node in nodes], most=4)
 
 
-def too_many_nodes(subject: Subject) -> Told | None:
+def too_many_nodes(subject: Subject) -> FindingText | None:
     report, nodes = subject.report, subject.report.nodes
     if len(nodes) < 2 or not subject.complete or not report.cpus or report.memory_bytes is None:
         return None
@@ -56,7 +56,7 @@ def too_many_nodes(subject: Subject) -> Told | None:
         return None
     held, size = (counted(len(report.gpus), "GPU"), gpus) if report.gpus else (of_cpus(report.cpus), logical)
     each = f" with {subject.directives.gpus.format(each=math.ceil(len(report.gpus) / needed))}" if report.gpus else ""
-    return Told(
+    return FindingText(
         f"{held} are spread over {len(nodes):,} nodes that have {size} each.",
         f"The job fits on {counted(needed, 'node')}, where less of its traffic crosses the network: "
         f"{_ask_for_nodes(subject, needed, nodes)}{each}.",
@@ -69,13 +69,13 @@ def _ask_for_nodes(subject: Subject, count: int, nodes: list[NodeReport]) -> str
     return subject.directives.nodes.format(total=count, cpus=cpus, span=span)
 
 
-def too_many_cores_per_gpu(subject: Subject) -> Told | None:
+def too_many_cores_per_gpu(subject: Subject) -> FindingText | None:
     for node in subject.nodes:
         if not (part := _gpu_part(subject, node)) or not node.cpus or not node.node_cpus:
             continue
         fair = max(math.floor(part * node.node_cpus), 1)
         if node.cpus >= max(1.5 * fair, fair + LEAST_SPARE_CPUS) and demand(node) <= fair:
-            return Told(
+            return FindingText(
                 f"The job holds {_of_gpus(subject, node)} but {node.cpus} of its {of_cpus(node.node_cpus)}, and kept "
                 f"{amount(busy(node))} busy.",
                 f"That leaves too few CPUs for the other GPUs to be used. Ask for at most {fair}: "
@@ -84,14 +84,14 @@ def too_many_cores_per_gpu(subject: Subject) -> Told | None:
     return None
 
 
-def too_much_memory_per_gpu(subject: Subject) -> Told | None:
+def too_much_memory_per_gpu(subject: Subject) -> FindingText | None:
     for node in subject.nodes:
         asked, part = _memory_asked(subject, node), _gpu_part(subject, node)
         if not part or not asked or not node.node_memory_bytes or node.memory_bytes is None:
             continue
         fair, enough = part * node.node_memory_bytes, _memory_needed(subject)
         if enough and enough <= fair and asked >= max(HEADROOM * fair, fair + LEAST_SPARE_MEMORY):
-            return Told(
+            return FindingText(
                 f"The job holds {_of_gpus(subject, node)} but {format_bytes(asked)} of its "
                 f"{format_bytes(node.node_memory_bytes)} of memory, and used {format_bytes(node.memory_bytes)}.",
                 f"That leaves too little memory for the other GPUs to be used. "
@@ -110,7 +110,7 @@ def _of_gpus(subject: Subject, node: NodeReport) -> str:
     return f"{len(subject.gpus_on(node))} of the {node.node_gpus} GPUs of {node.node}"
 
 
-def out_of_memory(subject: Subject) -> Told | None:
+def out_of_memory(subject: Subject) -> FindingText | None:
     report = subject.report
     killed = [node for node in report.nodes if node.oom_kills]
     if not (killed or report.oom_killed or report.state is State.OUT_OF_MEMORY):
@@ -130,20 +130,20 @@ def out_of_memory(subject: Subject) -> Told | None:
         if subject.scheduled and limit
         else "Hold"
     )
-    return Told(
+    return FindingText(
         f"Lack of memory killed {what}{f', at a limit of {format_bytes(limit)}' if limit else ''}.",
         f"{more} less at once: each worker process has its own copy of the data.",
     )
 
 
-def memory_overrequested(subject: Subject) -> Told | None:
+def memory_overrequested(subject: Subject) -> FindingText | None:
     report, enough = subject.report, _memory_needed(subject)
     if not subject.scheduled or not enough or not report.memory_limit_bytes or report.memory_utilization is None:
         return None
     asked = report.memory_limit_bytes / len(report.nodes)
     if report.memory_utilization >= subject.settings.memory_low or asked - enough < LEAST_SPARE_MEMORY:
         return None
-    return Told(
+    return FindingText(
         f"Memory peaked at {format_bytes(report.memory_bytes)}{' so far' if report.live else ''}, "
         f"{format_percent(report.memory_utilization)} of the {format_bytes(report.memory_limit_bytes)} asked for.",
         f"Ask for {_ask_for_memory(subject, enough)}. A smaller job starts sooner.",
@@ -156,7 +156,7 @@ def _memory_asked(subject: Subject, node: NodeReport) -> float | None:
 
 
 def _memory_needed(subject: Subject) -> float | None:
-    """For the fullest node. A job that failed may have done so before it needed the most."""
+    """Bytes to ask for on each node. None if unknown, or if the job failed and so may not have reached its peak."""
     report = subject.report
     if report.state in (State.FAILED, State.OUT_OF_MEMORY) or not all(map(subject.knows_node, report.nodes)):
         return None
@@ -176,24 +176,24 @@ def _ask_for_memory(subject: Subject, size: float) -> str:
     return f"{gigabytes} GiB{each}: {subject.directives.memory.format(gigabytes=gigabytes)}"
 
 
-def timeout(subject: Subject) -> Told | None:
+def timeout(subject: Subject) -> FindingText | None:
     report = subject.report
     if report.state is not State.TIMEOUT or report.interactive:
         return None
     limit = report.time_limit or report.elapsed
-    return Told(
+    return FindingText(
         f"The job was stopped at its limit of {format_duration(limit)}.",
         f"Ask for more, such as {_ask_for_time(subject, 2 * limit)}, and save checkpoints so that a run can resume.",
     )
 
 
-def time_overrequested(subject: Subject) -> Told | None:
+def time_overrequested(subject: Subject) -> FindingText | None:
     report, limit = subject.report, subject.report.time_limit
     if report.state is not State.COMPLETED or report.interactive or not limit:
         return None
     if report.elapsed >= subject.settings.time_low * limit or limit - report.elapsed < HOUR:
         return None
-    return Told(
+    return FindingText(
         f"The job finished in {format_duration(report.elapsed)}, {format_percent(report.elapsed / limit)} of its "
         f"limit of {format_duration(limit)}.",
         f"Ask for {_ask_for_time(subject, 1.5 * report.elapsed)}. A shorter job fits into gaps and starts sooner.",

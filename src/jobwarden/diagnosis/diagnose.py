@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jobwarden.diagnosis import allocation, cpus, gpus
 from jobwarden.diagnosis.settings import DiagnosisSettings
-from jobwarden.diagnosis.subject import Subject, Told
+from jobwarden.diagnosis.subject import FindingText, Subject
 from jobwarden.model.finding import Finding
 from jobwarden.model.report import Report
 
@@ -13,7 +13,7 @@ from jobwarden.model.report import Report
 class FindingKind(NamedTuple):
     id: str
     title: str
-    check: Callable[[Subject], Told | None]
+    check: Callable[[Subject], FindingText | None]
     mutes: tuple[str, ...] = ()  # the findings further down that it explains
     early: bool = False  # checked before `min_runtime` too
 
@@ -83,19 +83,19 @@ KINDS = (
 
 
 def diagnose(report: Report, settings: DiagnosisSettings) -> list[Finding]:
-    """A finding that is muted still mutes those that it explains."""
+    """The findings, worst first, without those that another explains. A muted finding still mutes others."""
     subject = Subject(report, settings)
     findings, muted = [], set[str]()
     for kind in KINDS:
-        if (kind.early or report.elapsed >= settings.min_runtime) and (told := kind.check(subject)):
+        if (kind.early or report.elapsed >= settings.min_runtime) and (text := kind.check(subject)):
             if kind.id not in muted:
-                findings.append(Finding(kind.id, kind.title, told.evidence, told.advice))
+                findings.append(Finding(kind.id, kind.title, text.evidence, text.advice))
             muted.update(kind.mutes)
     return findings
 
 
 def fully_checked(report: Report, settings: DiagnosisSettings) -> bool:
-    """Whether having no findings says that the job is healthy."""
+    """True if the run was long enough and wholly observed, so that no findings means that it is healthy."""
     return (
         report.elapsed >= settings.min_runtime
         and Subject(report, settings).complete

@@ -3,7 +3,7 @@
 from itertools import groupby
 from statistics import fmean
 
-from jobwarden.diagnosis.subject import Subject, Told, busiest_timeline, busy, demand, mean_use, usable_cpus, use
+from jobwarden.diagnosis.subject import FindingText, Subject, busiest_timeline, busy, demand, mean_use, usable_cpus, use
 from jobwarden.diagnosis.wording import amount, of_cpus, where
 from jobwarden.model.report import GpuReport, NodeReport, Timeline
 from jobwarden.model.text import counted, listed
@@ -14,7 +14,7 @@ CLEARLY_WORKING = 5  # times the idle threshold
 LONG_IDLE_TAIL = 30 * MINUTE
 
 
-def running_on_cpu(subject: Subject) -> Told | None:
+def running_on_cpu(subject: Subject) -> FindingText | None:
     gpus = subject.gpus
     if not gpus or not all(subject.idle(gpu) and (gpu.memory_bytes or 0) < UNTOUCHED_BYTES for gpu in gpus):
         return None
@@ -25,8 +25,8 @@ def running_on_cpu(subject: Subject) -> Told | None:
         f"{format_percent(mean_use(gpus))}."
     )
     if not subject.asked_gpus:
-        return Told(evidence, _whole_nodes(subject))
-    return Told(
+        return FindingText(evidence, _whole_nodes(subject))
+    return FindingText(
         evidence,
         "If `torch.cuda.is_available()` is false or `tf.config.list_physical_devices('GPU')` is empty, install a CUDA "
         'build. Otherwise move the model and data with `.to("cuda")`. If the program cannot use a GPU, '
@@ -34,7 +34,7 @@ def running_on_cpu(subject: Subject) -> Told | None:
     )
 
 
-def gpu_unused(subject: Subject) -> Told | None:
+def gpu_unused(subject: Subject) -> FindingText | None:
     gpus = subject.gpus
     if not gpus:
         return None
@@ -47,8 +47,8 @@ def gpu_unused(subject: Subject) -> Told | None:
         return None
     ending = "End a session that you are not using. " if subject.report.interactive else ""
     if not subject.asked_gpus:
-        return Told(evidence, ending + _whole_nodes(subject))
-    return Told(
+        return FindingText(evidence, ending + _whole_nodes(subject))
+    return FindingText(
         evidence,
         f"{ending}If the work needs no GPU, {subject.directives.no_gpu}. "
         f"If only one stage needs it, run the CPU stages as a job of their own. {_whole_nodes(subject)}".strip(),
@@ -68,7 +68,7 @@ def _whole_nodes(subject: Subject) -> str:
 
 
 def _idle_stretch(subject: Subject) -> str | None:
-    """Half of the run in one piece, or a long while up to now."""
+    """Words for an idle stretch that covers half of the run, or its last LONG_IDLE_TAIL. None if there is none."""
     report = subject.report
     stretches = _stretches(busiest_timeline(subject.gpus), subject.settings.gpu_idle)
     steps = max((length for quiet, length in stretches if quiet), default=0)
@@ -86,7 +86,7 @@ def _stretches(timeline: Timeline, threshold: float) -> list[tuple[bool, int]]:
     return [(quiet, len(list(steps))) for quiet, steps in groupby(under)]
 
 
-def some_gpus_idle(subject: Subject) -> Told | None:
+def some_gpus_idle(subject: Subject) -> FindingText | None:
     for node in subject.working_nodes:
         gpus = [gpu for gpu in subject.gpus_on(node) if subject.knows_gpu(gpu)]
         idle = [gpu for gpu in gpus if subject.idle(gpu)]
@@ -96,7 +96,7 @@ def some_gpus_idle(subject: Subject) -> Told | None:
             indexes = ",".join(gpu.index for gpu in gpus if not subject.idle(gpu))
             fewer = subject.directives.gpus.format(each=held - len(idle), indexes=indexes)
             whole_nodes = _whole_nodes(subject)
-            return Told(
+            return FindingText(
                 f"{_named(idle)} stayed at {format_percent(mean_use(idle))}{where(subject.report, node)}, while "
                 f"{_named(working)} averaged {format_percent(mean_use(working))}.",
                 f"A program uses one GPU unless it is written for more: `torchrun --nproc-per-node={held}` with "
@@ -107,7 +107,7 @@ def some_gpus_idle(subject: Subject) -> Told | None:
     return None
 
 
-def gpu_hang(subject: Subject) -> Told | None:
+def gpu_hang(subject: Subject) -> FindingText | None:
     stuck = [
         (gpu, gpu.power_watts, gpu.power_limit_watts)
         for gpu in subject.own_gpus
@@ -118,7 +118,7 @@ def gpu_hang(subject: Subject) -> Told | None:
     if not stuck:
         return None
     gpus, watts, limits = zip(*stuck, strict=True)
-    return Told(
+    return FindingText(
         f"{counted(len(gpus), 'GPU')} showed {format_percent(mean_use(list(gpus)))} use but drew only "
         f"{fmean(watts):.0f} W of {fmean(limits):.0f} W.",
         "A collective that waits for a lost rank looks like this. Check that the output still advances. "
@@ -127,14 +127,14 @@ def gpu_hang(subject: Subject) -> Told | None:
     )
 
 
-def input_bottleneck(subject: Subject) -> Told | None:
+def input_bottleneck(subject: Subject) -> FindingText | None:
     working = {gpu.gpu for gpu in subject.own_gpus}
     for node in subject.nodes:
         gpus = [gpu for gpu in subject.gpus_on(node) if gpu.gpu in working]
         if not gpus or not (starved := _starved(subject, gpus)):
             continue
         if waiting := _waits_for_io(subject, node, len(gpus)):
-            return Told(
+            return FindingText(
                 f"{starved}{where(subject.report, node)}, while {waiting}.",
                 "Copy the data to the node's local scratch first (`cp -r DATA $TMPDIR`), pack small files into large "
                 "ones, and read ahead with `DataLoader(num_workers=4, prefetch_factor=4)`.",
@@ -144,7 +144,7 @@ def input_bottleneck(subject: Subject) -> Told | None:
             each = max(2 * round(cpus), 4 * len(gpus))
             more = subject.directives.cpus.format(each=each, total=each * len(subject.working_nodes))
             workers = f"`DataLoader(num_workers={each // len(gpus) - 1}, pin_memory=True)`"
-            return Told(
+            return FindingText(
                 f"{starved}{where(subject.report, node)}, while {amount(busy(node))} of {of_cpus(cpus)} were busy.",
                 f"Give each GPU more CPUs ({more}) and loader workers to use them: {workers}."
                 if subject.scheduled
@@ -173,11 +173,11 @@ def _waits_for_io(subject: Subject, node: NodeReport, gpus: int) -> str | None:
     return None
 
 
-def uneven_gpu_memory(subject: Subject) -> Told | None:
+def uneven_gpu_memory(subject: Subject) -> FindingText | None:
     peaks = sorted(gpu.memory_bytes for gpu in subject.gpus if not gpu.shared and gpu.memory_bytes is not None)
     if len(peaks) < 2 or peaks[0] >= peaks[-1] / 3 or peaks[-1] - peaks[0] < 2 * GIB:
         return None
-    return Told(
+    return FindingText(
         f"The fullest of {len(peaks)} GPUs peaked at {format_bytes(peaks[-1])}, the emptiest at "
         f"{format_bytes(peaks[0])}.",
         "Use `DistributedDataParallel` in place of `DataParallel`, call `torch.cuda.set_device(local_rank)` first in "
@@ -185,12 +185,12 @@ def uneven_gpu_memory(subject: Subject) -> Told | None:
     )
 
 
-def small_batch(subject: Subject) -> Told | None:
+def small_batch(subject: Subject) -> FindingText | None:
     gpus, fullest = subject.own_gpus, _fullest(subject.own_gpus)
     if fullest is None or fullest >= subject.settings.gpu_memory_low or mean_use(gpus) >= subject.settings.gpu_low:
         return None
     factor = "four times" if fullest < 0.2 else "twice"
-    return Told(
+    return FindingText(
         f"The {_the(gpus)} averaged {format_percent(mean_use(gpus))}, and GPU memory peaked at "
         f"{format_percent(fullest)}.",
         f"Try {factor} the `batch_size`, and retune the learning rate. Small batches leave the GPU waiting "
@@ -198,7 +198,7 @@ def small_batch(subject: Subject) -> Told | None:
     )
 
 
-def gpu_too_large(subject: Subject) -> Told | None:
+def gpu_too_large(subject: Subject) -> FindingText | None:
     gpus, fullest, settings = subject.own_gpus, _fullest(subject.own_gpus), subject.settings
     if fullest is None or max(fullest, *map(use, gpus)) >= settings.gpu_small or "MIG" in gpus[0].model:
         return None
@@ -206,7 +206,7 @@ def gpu_too_large(subject: Subject) -> Told | None:
     if highest is None or highest >= settings.gpu_low:
         return None
     peak = max(gpu.memory_bytes or 0.0 for gpu in gpus)
-    return Told(
+    return FindingText(
         f"Use never passed {format_percent(highest)}, nor memory {format_bytes(peak)}, on the "
         f"{gpus[0].model or 'GPU'}.",
         f"If the work cannot grow, a MIG slice or a smaller GPU would do: {subject.directives.gpu_slice}. "
@@ -214,25 +214,25 @@ def gpu_too_large(subject: Subject) -> Told | None:
     )
 
 
-def low_gpu(subject: Subject) -> Told | None:
+def low_gpu(subject: Subject) -> FindingText | None:
     gpus = subject.own_gpus
     if not gpus or mean_use(gpus) >= subject.settings.gpu_low:
         return None
-    return Told(
+    return FindingText(
         f"The {_the(gpus)} averaged {format_percent(mean_use(gpus))}.",
         "Find what runs between kernels with `nsys profile COMMAND` or `torch.profiler`. Common causes are loading "
         "data in the main process (`num_workers=0`) and calling `.item()` or `.cpu()` in every step.",
     )
 
 
-def tensor_cores_unused(subject: Subject) -> Told | None:
+def tensor_cores_unused(subject: Subject) -> FindingText | None:
     gpus = subject.own_gpus
     if not gpus or any("tensor" not in gpu.activity or "fp32" not in gpu.activity for gpu in gpus):
         return None
     fp32, fp64, tensor = (fmean(gpu.activity.get(unit, 0.0) for gpu in gpus) for unit in ("fp32", "fp64", "tensor"))
     if mean_use(gpus) < subject.settings.gpu_low or fp32 < max(0.1, fp64) or tensor >= 0.01:
         return None
-    return Told(
+    return FindingText(
         f"The FP32 units were active {format_percent(fp32)} of the time, the tensor cores {format_percent(tensor)}.",
         'For a neural network, use mixed precision: `torch.autocast("cuda", dtype=torch.bfloat16)` or '
         '`keras.mixed_precision.set_global_policy("mixed_bfloat16")`.',

@@ -13,15 +13,15 @@ IDLE_NODE_CPUS = 0.02
 ENOUGH_OBSERVED = 30 * MINUTE  # or a quarter of a shorter run
 
 
-class Told(NamedTuple):
-    """What a check that fires has to say."""
+class FindingText(NamedTuple):
+    """The text of a finding."""
 
     evidence: str
     advice: str
 
 
 class Subject:
-    """Checks see only what was observed for long enough, and leave the idle nodes to `idle-nodes`."""
+    """A report as the checks see it: `nodes` and `gpus` leave out idle nodes, and what was observed too briefly."""
 
     def __init__(self, report: Report, settings: DiagnosisSettings) -> None:
         self.report, self.settings = report, settings
@@ -76,7 +76,7 @@ class Subject:
 
     @cached_property
     def own_gpus(self) -> list[GpuReport]:
-        """Those that work, and for this job alone."""
+        """The GPUs that are neither idle nor shared."""
         return [gpu for gpu in self.gpus if not gpu.shared and not self.idle(gpu)]
 
     def _quiet(self, node: NodeReport) -> bool:

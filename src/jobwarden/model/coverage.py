@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Exclusion(StrEnum):
-    """Why a job would not be cancelled however long it sat idle. Of a job's rules, the earliest here is shown."""
+    """Why a job would not be cancelled however long it sat idle. If several apply, the first listed is shown."""
 
     CANCEL_FAILED = "cancel_failed"
     NOT_CONFIRMED = "not_confirmed"

@@ -16,7 +16,7 @@ class State(StrEnum):
     TIMEOUT = "TIMEOUT"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
     REQUEUED = "REQUEUED"
-    ENDED = "ENDED"  # left the queue unseen
+    ENDED = "ENDED"  # left the queue with no final state seen
 
 
 LIVE_STATES = frozenset({State.RUNNING, State.SUSPENDED, State.CHANGING})

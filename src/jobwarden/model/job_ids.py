@@ -22,7 +22,7 @@ class JobIds(NamedTuple):
 
 
 def parse_job_ids(text: str) -> JobIds:
-    """A step stands for its job."""
+    """Parses one id or range of ids. A step's id gives its job."""
     if match := _IDS.fullmatch(text):
         spans = re.findall(_RANGE, match["one"] or match["list"] or "")
         parts = tuple(range(int(low), int(high or low) + 1, int(step or 1) or 1) for low, high, step in spans)

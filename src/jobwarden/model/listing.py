@@ -15,7 +15,7 @@ MOST_ROWS = 100_000
 class Selection(Struct, frozen=True, kw_only=True):
     """Runs that fit every field given."""
 
-    since: float  # it was running then, or has been since
+    since: float  # selects the runs that were running at or after this time
     user: str | None = None
     account: str | None = None
     partition: str | None = None

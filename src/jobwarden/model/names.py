@@ -25,7 +25,7 @@ class NameSet:
 
 
 def loose_form(key: str, name: str) -> str:
-    """What is left without case, a domain, and the zeros that pad a host's number."""
+    """The name without its case, its domain, and the zeros that pad a host's number."""
     if key == "users":
         name = name.rpartition("\\")[2].partition("@")[0] or name
     elif key == "nodes":

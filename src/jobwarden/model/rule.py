@@ -44,19 +44,19 @@ class Selector(Section, frozen=True, kw_only=True, omit_defaults=True, dict=True
         _ = self.job_ids
 
     def names(self, key: str) -> frozenset[str]:
-        """Those under one of NAME_KEYS, with host lists spelled out."""
+        """The names under one of NAME_KEYS, with host lists spelled out."""
         if key == "nodes":
             return frozenset().union(*(hostlist.hosts for hostlist in self.nodes))
         return frozenset(getattr(self, key))
 
     @cached_property
     def name_sets(self) -> dict[str, NameSet]:
-        """For each of NAME_KEYS that is given."""
+        """A NameSet for each of NAME_KEYS that is given."""
         return {key: NameSet(key, self.names(key), loosely=self.loose) for key in NAME_KEYS if getattr(self, key)}
 
     @cached_property
     def job_ids(self) -> dict[int | None, list[JobIds]]:
-        """By the job's number."""
+        """The ids under `jobs`, parsed and grouped by job number."""
         found: dict[int | None, list[JobIds]] = {}
         for ids in map(parse_job_ids, self.jobs):
             found.setdefault(ids.job, []).append(ids)
@@ -116,6 +116,6 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
         return msgspec.json.decode(encoded, type=dict[str, Any])
 
     def terms(self, mode: Mode) -> str:
-        """Identifies what a warning told the owner. Whom else the rule covers is no part of that."""
+        """A hash of the mode and of the keys that a warning states, which leaves out `match` and `exempt`."""
         told = {key: value for key, value in self.as_json().items() if key not in ("match", "exempt", "mode")}
         return hashlib.sha256(msgspec.json.encode([mode, told], order="sorted")).hexdigest()[:16]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.units import format_duration, format_percent, parse_duration, parse_percent
 
-# Every verdict of every cycle spells out its rule's.
+# Cached, since every verdict formats its rule's window and threshold in every cycle.
 _duration_text, _percent_text = lru_cache(format_duration), lru_cache(format_percent)
 
 
@@ -59,7 +59,7 @@ class Address(str):
 
 
 class UserName(str):
-    """A uid in its place becomes the name when the file is read."""
+    """A user's name. The loader turns a uid into the name."""
 
 
 class HostList(str):

@@ -47,13 +47,13 @@ class Notifier(Protocol):
         """
 
     def mail_admins(self, action: Action) -> None:
-        """Of a hold, or its end. Does nothing if no admins are configured."""
+        """Mails the admins that a hold began or ended. Does nothing if no admins are configured."""
 
     def greet(self) -> None:
         """Connects to the mail server and sends nothing. Only called if the config has an `email` section."""
 
     def connecting(self) -> bool:
-        """Whether a mail is waiting for the server and has not yet named its recipient. Likewise."""
+        """Whether a mail is waiting for the server and has not yet named its recipient. Needs `email` too."""
 
     def post(self, actions: Sequence[Action]) -> None:
         """One webhook message for the actions of a cycle. Does nothing if there is no webhook."""

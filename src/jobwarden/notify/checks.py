@@ -41,7 +41,7 @@ def check_addresses(config: EmailConfig) -> Check:
 def check_owners(
     owners: Collection[str], config: EmailConfig, addresses: AddressBook, server: MailServer | None
 ) -> Iterator[Check]:
-    """`server` is None if it is down."""
+    """Looks up the owners' addresses, and tries them at the mail server unless `server` is None."""
     name = "owners' mail"
     users = sorted(set(owners), key=lambda user: (user.isascii() and user.isalnum(), user))  # unusual names first
     found = _try_each(users, addresses.address_of, None, 0)

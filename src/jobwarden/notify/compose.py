@@ -105,7 +105,7 @@ def _omissions(text: str, jobs: Sequence[JobView]) -> Iterator[str]:
 
 
 def _find(text: str, fact: str, near: int) -> int:
-    """Where `fact` stands whole: job 12_3 is not named by 12_34."""
+    """Finds `fact` as a whole word, so that 12_34 is no match for job 12_3."""
     for start in (max(near, 0), 0):
         while (at := text.find(fact, start)) >= 0:
             if not (text[at - 1 : at].isalnum() or text[at + len(fact) : at + len(fact) + 1].isalnum()):

@@ -96,7 +96,7 @@ class MailServer:
             in_background(lambda: self._converse(session, work)).result(self._config.timeout)
         except (OSError, ValueError) as error:
             session.cut()
-            if not session.finished:  # a failed goodbye takes nothing back
+            if not session.finished:  # a failed QUIT does not undo an accepted mail
                 raise self._failure(error, session) from error
         finally:
             self._sessions.remove(session)

@@ -1,4 +1,4 @@
-"""What templates are given. Site templates use these names, so they only grow. All text is one printable line."""
+"""What templates are given. Site templates use these names, so none may go. All text is one printable line."""
 
 import math
 import shlex

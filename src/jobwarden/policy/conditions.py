@@ -17,12 +17,12 @@ def against_warning(
     if doubt := _against_acting(extended, context):
         return doubt
     if context.now - context.cluster.recovered < rule.over:
-        return Doubt(Obstacle.NOT_WARNED, "its warning waits until the window is past the outage that began a hold")
+        return Doubt(Obstacle.NOT_WARNED, "it is not warned until a full window has passed since the outage")
     if (wait := rule_state.warn_from - context.now) > 0:
-        cause = "the owner could not be warned by mail" if rule_state.attempts else "the last warning ended lately"
+        cause = "the owner could not be warned by mail" if rule_state.attempts else "its last warning ended recently"
         return Doubt(Obstacle.NOT_WARNED, f"{cause}, and the next warning waits {format_duration(wait)}")
     if job.array and context.pace(rule).array_warnings.get(array_key(rule, job), NEVER) > context.now:
-        return Doubt(Obstacle.NOT_WARNED, "its warning waits, since other tasks of the array were just warned of")
+        return Doubt(Obstacle.NOT_WARNED, "its warning waits, since the owner was just warned about this array")
     return None
 
 
@@ -43,7 +43,7 @@ def against_cancelling(
     if doubt := protection(job) or _against_acting(extended, context):
         return doubt
     if (wait := rule.cancel_after - warning.in_breach) > 0:
-        return Doubt(Obstacle.DEADLINE, f"it can be cancelled after {format_duration(wait)} more of this")
+        return Doubt(Obstacle.DEADLINE, f"it can be cancelled if it stays idle for another {format_duration(wait)}")
     if doubt := doubt_present(rule, job, parts, warning.gpus, context):
         return doubt
     if rule.cancel_only_if_waiting and job.partition not in context.waiting:
@@ -60,7 +60,7 @@ def against_cancelling(
 
 
 def protection(job: Job) -> Doubt | None:
-    """Why the job can only be warned."""
+    """Why the job can only be warned, or None if it can be cancelled."""
     if job.protected:
         return Doubt(Obstacle.PROTECTED, f"it is never cancelled: {job.protected}", Exclusion.PROTECTED)
     if asked_for_no_gpu(job):

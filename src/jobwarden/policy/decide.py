@@ -18,7 +18,7 @@ from jobwarden.policy.state import RuleState, RunPolicyState
 from jobwarden.policy.warning import Ending, renew_proof, run_clock
 
 _USED = Evidence(Status.CLEAR, "the job has used a GPU")
-_WORKED = Evidence(Status.UNKNOWN, "the job worked after its warning, while it could not be judged")
+_WORKED = Evidence(Status.UNKNOWN, "the job worked after its warning, during a gap in its readings")
 
 
 def decide(
@@ -118,7 +118,11 @@ def _unmatched(rule: Rule, reason: str) -> Verdict:
 
 def _not_running(rule: Rule, job: Job, state: RunPolicyState, context: CycleContext) -> Doubt | None:
     if job.state is not State.RUNNING:
-        return Doubt(Obstacle.NOT_RUNNING, f"the job is {job.state.lower()}, not plainly running", Exclusion.SUSPENDED)
+        return Doubt(
+            Obstacle.NOT_RUNNING,
+            f"the job is {job.state.lower()}, and only a running job is judged",
+            Exclusion.SUSPENDED,
+        )
     if context.now - state.unsettled < rule.over:
         reason = f"the job has not run for {rule.over} since it started or was resumed"
         return Doubt(Obstacle.NOT_RUNNING, reason, Exclusion.SUSPENDED if job.elapsed > rule.over else None)
@@ -127,7 +131,7 @@ def _not_running(rule: Rule, job: Job, state: RunPolicyState, context: CycleCont
 
 def _too_early(rule: Rule, job: Job, parts: list[Part]) -> Doubt | None:
     if (wait := rule.grace + rule.over - min(job.elapsed, *(part.track.age for part in parts))) > 0:
-        return Doubt(Obstacle.NOT_WARNED, f"too early to judge: the first window is full in {format_duration(wait)}")
+        return Doubt(Obstacle.NOT_WARNED, f"too early to judge: that takes another {format_duration(wait)}")
     return None
 
 
@@ -163,7 +167,7 @@ def _examine(
 def _exclusion(
     job: Job, parts: list[Part], evidence: Evidence, doubt: Doubt | None, failing: RuleState | None
 ) -> Exclusion | None:
-    """Why this rule would not cancel the job however long it sat idle, if anything says so now."""
+    """Why this rule would not cancel the job however long it sat idle, or None if it could."""
     if evidence is _USED:
         return Exclusion.NOT_COVERED
     if failing and evidence.status is Status.BREACH:

@@ -22,7 +22,7 @@ def describe(rule: Rule, policy: Policy) -> list[str]:
     if policy.cancels(rule):
         limits = [f", only in the hours {rule.cancel_hours}"] if rule.cancel_hours else []
         limits += [", only while jobs wait for GPUs in its partition"] if rule.cancel_only_if_waiting else []
-        lines.append(f"Cancels the job after another {rule.cancel_after} in breach{''.join(limits)}.")
+        lines.append(f"Cancels the job if that goes on for another {rule.cancel_after}{''.join(limits)}.")
         if rule.hold_array_after:
             lines.append(f"Holds an array's pending tasks once {rule.hold_array_after} of its tasks are cancelled.")
     else:

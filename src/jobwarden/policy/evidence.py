@@ -15,7 +15,7 @@ from jobwarden.policy.context import CycleContext
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale
 from jobwarden.policy.track import LONGEST_LAG, MARGIN, Track
 
-OLDEST_FOR_CANCELLING = 2 * MINUTE  # a scrape a minute, and as much delay in the store
+OLDEST_FOR_CANCELLING = 2 * MINUTE  # one minute between scrapes, plus one of delay in the store
 
 
 class Evidence(Struct, frozen=True, gc=False):
@@ -28,7 +28,7 @@ class Evidence(Struct, frozen=True, gc=False):
 
 
 def under(rule: Rule, share: float) -> bool:
-    """Rounding cannot put a job at exactly the threshold under it."""
+    """True if the share is under the threshold by more than a rounding error."""
     return share < rule.below - MARGIN
 
 
@@ -41,7 +41,7 @@ def job_share(rule: Rule, job: Job, shares: Sequence[float]) -> float:
 
 
 def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...]) -> Evidence:
-    """Over the rule's window. `warned_of` are the GPUs that a standing warning names."""
+    """The job's status over the rule's window. `warned_of` are the GPUs that its current warning names."""
     judged = measurements = tuple(_measure(rule, part, rule.over) for part in parts)
     if rule.gpus == "any":
         judged = _suspects(rule, measurements, warned_of, _spare(job))
@@ -67,7 +67,7 @@ def share_bounds(rule: Rule, job: Job, parts: list[Part], span: float) -> tuple[
 
 
 def doubt_never_used(rule: Rule, job: Job, parts: list[Part]) -> str | None:
-    """A GPU counts as never used only if its whole life was watched, bar the gap that one window tolerates."""
+    """A reason if a GPU was unobserved, since the job began, for longer than one window tolerates; else None."""
     for part in parts:
         if part.track.unobserved + max(job.elapsed - part.track.age - LONGEST_LAG, 0) >= rule.below * rule.over:
             return f"{part.node} was unobserved for too long to prove that the job never used its GPUs"
@@ -81,7 +81,7 @@ def oldest_for_cancelling(rule: Rule, interval: float) -> float:
 def doubt_present(
     rule: Rule, job: Job, parts: list[Part], accused: tuple[str, ...], context: CycleContext
 ) -> Doubt | None:
-    """Cancelling needs proof that the job is idle now, and not only that it was."""
+    """None if fresh readings prove that the job is idle now, as cancelling needs. Otherwise, why they do not."""
     now, interval = context.now, context.policy.interval
     for part in parts:
         track = part.track
@@ -96,17 +96,19 @@ def doubt_present(
     for label, highs in ((f"the last {format_duration(rule.over / 4)}", quarter), ("the last reading", last_step)):
         high = max(highs) if rule.gpus == "any" else job_share(rule, job, highs)
         if not under(rule, high):
-            return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {label} allows {format_percent(min(high, 1))}")
+            return Doubt(
+                Obstacle.WOKE_UP, f"it may have woken up: use in {label} was up to {format_percent(min(high, 1))}"
+            )
     return None
 
 
 def recent_span(span: float, track: Track, interval: float) -> float:
-    """Nothing can be proven of a span that is shorter than the usual step between two readings."""
+    """`span`, widened to the last step between readings (up to three intervals), as a shorter one proves nothing."""
     return max(span, min(track.last_step, 3 * interval))
 
 
 def _undiluted_last_step(track: Track, interval: float) -> float:
-    """The most that the last step allows. All the work of an unusually long one may have come at its end."""
+    """The highest possible use in the last step. For a very long step, as if all of its work came at the end."""
     step = track.last_step
     return track.bounds(step).high * max(step / max(3 * interval, 2.5 * MINUTE), 1)
 

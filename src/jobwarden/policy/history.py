@@ -1,4 +1,4 @@
-"""One run's readings, as the tracks that the rules need."""
+"""One run's readings, as one Track for each rule metric and each GPU or node."""
 
 from collections.abc import Mapping as Map
 

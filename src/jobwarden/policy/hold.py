@@ -1,4 +1,4 @@
-"""When many owners' jobs go quiet together, as in a file-system outage, the fault is not theirs."""
+"""Holds warnings and cancelling while many owners' jobs go quiet together, as in a file-system outage."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -22,7 +22,7 @@ REMIND_EVERY = DAY
 
 
 class _Vote(NamedTuple):
-    """Each owner counts once, by most of their jobs. A tie is quiet."""
+    """The owners, split by whether most of their jobs are quiet or working. A tie counts as quiet."""
 
     quiet: set[str]
     working: set[str]
@@ -73,7 +73,7 @@ def _note_activity(rule: Rule, run: JudgedRun, context: CycleContext) -> None:
 
 
 def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: float = NEVER) -> bool | None:
-    """Looks at a span much shorter than the window, so that a hold begins before the first warning would."""
+    """True if proven busy, False if proven idle, else None. The span is short, so a hold begins before any warning."""
     job = run.job
     tracks = [track for (metric, _), track in run.history.tracks.items() if metric == rule.metric]
     if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks):
@@ -94,7 +94,7 @@ def _is_exempt(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
 
 
 def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> Hold | None:
-    """Jobs outside the rule's `match` can bear an outage out, but only those that it covers begin a hold."""
+    """A new hold if most owners under the rule just went quiet. Jobs outside `match` count toward the minimums."""
     cluster, now = context.cluster, context.now
     lately = max(now - rule.over, cluster.released)
     quiet, busy = [], []
@@ -112,7 +112,7 @@ def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> H
         if len(vote.quiet) <= len(vote.working):
             return None
         if len(jobs) >= FEWEST_JOBS and len(vote.quiet) >= FEWEST_OWNERS:
-            owners = f"{len(vote.quiet)} of the {len(vote.quiet) + len(vote.working)} owners who were lately at work"
+            owners = f"{len(vote.quiet)} of the {len(vote.quiet) + len(vote.working)} owners who were recently at work"
             return Hold(
                 rule.name,
                 {run.id for run in own_quiet},
@@ -126,7 +126,7 @@ def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> H
 
 
 def _follow(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context: CycleContext) -> None:
-    """Ends a hold once the cluster is seen to work, and sets it aside while no job shows the outage."""
+    """Ends the hold once the cluster works again. While no job shows the outage, moves it to `cluster.lapsed`."""
     cluster = context.cluster
     if not rules:
         _end(hold, context)

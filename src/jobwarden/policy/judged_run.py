@@ -43,13 +43,13 @@ class JudgedRun:
         return [verdict for verdict in self.verdicts if verdict.step is step and verdict.rehearsal is rehearsal]
 
     def withhold(self, verdict: Verdict, doubt: Doubt) -> None:
-        """The step that is due is not taken in this cycle."""
+        """Removes the step that is due from this verdict, and adds the doubt to its reason."""
         reason = f"{verdict.reason}; {doubt.reason}"
         kept = replace(verdict, step=None, obstacle=doubt.obstacle, reason=reason, exclusion=doubt.exclusion)
         self.verdicts = [kept if each is verdict else each for each in self.verdicts]
 
     def try_warning(self, rule: Rule, context: CycleContext) -> int:
-        """Noted before the mail goes out, so that even a crash backs off. Returns the number of this attempt."""
+        """Counts an attempt and returns its number. Call it before mailing, so that a crash delays the retry too."""
         rule_state = self._rule_state(rule, context)
         retry = context.now + _backoff(context.policy.interval, rule_state.attempts, rule.over)
         self.policy_state.rule_states[rule.name] = replace(
@@ -58,7 +58,7 @@ class JudgedRun:
         return rule_state.attempts + 1
 
     def warn_again_by(self, rule: str, latest: float) -> None:
-        """Shortens the wait after an attempt that failed for a passing reason."""
+        """Shortens the wait after an attempt that failed with a temporary error."""
         rule_state = self.policy_state.rule_states[rule]
         self.policy_state.rule_states[rule] = replace(rule_state, warn_from=min(rule_state.warn_from, latest))
 
@@ -94,7 +94,7 @@ def _backoff(first: float, times: int, longest: float) -> float:
 
 
 def _without_second_warning(verdict: Verdict, verdicts: list[Verdict]) -> Verdict:
-    """Of two rules that would cancel a job, the owner hears the earlier deadline only."""
+    """The verdict, without its warning if another rule has an earlier deadline for the job."""
     if verdict.step is not Step.WARN or verdict.deadline is None:
         return verdict
     for other in verdicts:

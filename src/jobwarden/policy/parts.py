@@ -1,4 +1,4 @@
-"""Matches what the scheduler allocated to a job with the readings that speak of it."""
+"""Matches what the scheduler allocated to a job with its readings."""
 
 from msgspec import Struct
 
@@ -29,7 +29,7 @@ class Part(Struct, frozen=True, gc=False):
 class Doubt(Struct, frozen=True, gc=False):
     obstacle: Obstacle
     reason: str
-    exclusion: Exclusion | None = None  # set where waiting may not end it
+    exclusion: Exclusion | None = None  # set if the doubt may be permanent
 
 
 def asked_for_no_gpu(job: Job) -> bool:

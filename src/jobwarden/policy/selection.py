@@ -1,4 +1,4 @@
-"""Which jobs a rule covers. Where a fact is unknown or only partly fits, the job gets the benefit."""
+"""Which jobs a rule covers. Where a fact is unknown or only partly fits, `match` fails and `exempt` applies."""
 
 from datetime import date
 

@@ -10,7 +10,7 @@ from jobwarden.model.units import MINUTE
 from jobwarden.policy.extension import MOST_TOKENS, Extension, requested
 
 NEVER = -1e18
-RUN_TIME_SLACK = 5 * MINUTE  # how far a scheduler's count of a job's run time may trail
+RUN_TIME_SLACK = 5 * MINUTE  # how far a scheduler's count of a job's run time may lag
 
 
 class ActiveWarning(Struct, frozen=True):
@@ -18,10 +18,10 @@ class ActiveWarning(Struct, frozen=True):
 
     gpus: tuple[str, ...]
     judged: float  # when the job was last judged
-    in_breach: float = 0.0  # seconds proven since the warning
-    counted_to: float | None = None  # None while that clock is stopped
+    in_breach: float = 0.0  # seconds proven in breach since the warning
+    counted_to: float | None = None  # the tick up to which `in_breach` is counted; None while it is stopped
     proven: float | None = None  # when fresh readings last showed the job in breach
-    high: float = 0.0  # the most that it had used of the window then
+    high: float = 0.0  # the upper bound of its use over the window, at `proven`
 
 
 class RuleState(Struct, frozen=True, omit_defaults=True):
@@ -30,9 +30,9 @@ class RuleState(Struct, frozen=True, omit_defaults=True):
     terms: str  # `Rule.terms`; if the rule changes, this record is dropped
     warning: ActiveWarning | None = None
     warnings: int = 0
-    warn_from: float = NEVER
-    cancel_from: float = NEVER
-    attempts: int = 0  # at the step that is due, so far without success
+    warn_from: float = NEVER  # no warning before this tick
+    cancel_from: float = NEVER  # no further request to cancel before this tick
+    attempts: int = 0  # tries to warn or cancel that have not yet succeeded
     no_deadline: bool = False  # the warning said that the job would not be cancelled
     lapsed: bool = False  # the last warning ended in doubt, so its owner still gets an all-clear if the job works
 
@@ -47,14 +47,14 @@ class RunPolicyState(Struct, omit_defaults=True):
     requests: list[float] = []  # the extension tokens now in the comment
     extensions: list[Extension] = field(name="grants", default_factory=list)
     last_suspend: float | None = None
-    unsettled: float = NEVER  # when the job was last seen not plainly running
-    gpu_peak: float = 0.0
-    quiet_since: dict[str, float | None] = {}  # by rule; None while busy, and absent until it first is
+    unsettled: float = NEVER  # when the job was last seen not running, or found to have been suspended
+    gpu_peak: float = 0.0  # the highest use of any GPU between two readings, for `never_used`
+    quiet_since: dict[str, float | None] = {}  # by rule; None while busy, and absent if never yet busy
     rehearsed_cancel: bool = False
     origin: float | None = None  # the tick minus the job's run time, which a suspension moves
 
     def note(self, job: Job, now: float) -> list[Extension]:
-        """Takes in what the scheduler shows, and returns the extensions that are new."""
+        """Records suspensions and the comment's tokens. Returns the extensions that are new."""
         origin, self.origin = self.origin, now - job.elapsed
         stood_still = origin is not None and self.origin - origin > RUN_TIME_SLACK  # LSF gives no other sign
         if job.state is not State.RUNNING or job.last_suspend != self.last_suspend or stood_still:
@@ -76,7 +76,7 @@ class Hold(Struct):
     began: float = NEVER
     owners: set[str] = set()  # of those runs
     unaffected: set[int] = set()  # runs that have worked throughout, and so show no recovery
-    minor: bool = False  # it follows another hold and has lasted under a window: no mail, and no clock starts again
+    minor: bool = False  # a repeat that has lasted under a window: it sends no mail and resets no deadline
     told: float | None = None  # when the admins were last told
 
 
@@ -94,7 +94,7 @@ class ClusterPolicyState(Struct, omit_defaults=True):
     hold: Hold | None = None
     stopped: float = NEVER  # when a pause or hold was last in force; the breach clocks start again after it
     released: float = NEVER  # when a hold last ended; jobs that were quiet before cannot start another
-    lapsed: Hold | None = None  # ended since its jobs left the queue, and is back if they are
+    lapsed: Hold | None = None  # a hold whose jobs left the queue; it resumes if they return
     recovered: float = NEVER  # when a hold last ended because its jobs went back to work
     hold_ended: float = NEVER  # when a hold last ended by itself
 

@@ -11,7 +11,7 @@ from jobwarden.model.readings import ROUNDING
 from jobwarden.model.units import DAY, MINUTE
 
 LONGEST_LAG = 5 * MINUTE  # how much older than its arrival a reading may be
-LONGEST_GAP = 1000 * DAY  # so that a nonsensical clock cannot swallow the digits of later steps
+LONGEST_GAP = 1000 * DAY  # caps a step, so that a wild clock cannot cost later steps their precision
 FINE_POINTS = 256
 MARGIN = 1e-9  # for rounding
 
@@ -32,7 +32,7 @@ class Stamp(NamedTuple):
 
 
 class Track:
-    """Times are on the agent's clock, stitched over epochs."""
+    """Times are seconds on the agent's clock, which is continued across epochs."""
 
     __slots__ = ("_clock", "_epoch", "_totals", "busy", "idle", "peak", "read_at", "taken_at", "times")
 
@@ -58,7 +58,7 @@ class Track:
         self._append(elapsed, busy, observed)
 
     def add_busy_seconds(self, stamp: Stamp, busy: float | None) -> None:
-        """For CPU time, which has no unobserved part and may pass 100%."""
+        """For a counter such as CPU time, which has no unobserved part and may pass 100%."""
         if (elapsed := self._advance(stamp)) is None:
             return
         growth = busy - self._totals[0] if busy is not None and self._totals else -1
@@ -66,7 +66,7 @@ class Track:
         self._append(elapsed, max(growth, 0), elapsed if growth >= 0 else 0)
 
     def add_level(self, stamp: Stamp, share: float | None) -> None:
-        """For memory. The higher of two neighbouring readings stands for the time between them."""
+        """For a level such as memory. The higher of two neighbouring readings stands for the time between them."""
         if (elapsed := self._advance(stamp)) is None:
             return
         if share is not None and self._totals and elapsed <= LONGEST_LAG:
@@ -76,7 +76,7 @@ class Track:
         self._totals = None if share is None else (share, 0)
 
     def bounds(self, span: float) -> Bounds:
-        """Over exactly the last `span` seconds. What may have happened before them proves nothing."""
+        """The busy share in the last `span` seconds. Time that may lie before them counts as unobserved."""
         times, busy, idle = self.times, self.busy, self.idle
         start = times[-1] - span
         first = max(bisect_right(times, start) - 1, 0)
@@ -144,7 +144,7 @@ class Track:
         apart = max(waited, tick - age - self.taken_at)  # the most by which the two readings were taken apart
         plausible = -age - LONGEST_LAG < elapsed < apart + LONGEST_LAG
         if self._epoch is not None and (epoch != self._epoch or not plausible):
-            # Nothing can be subtracted. The longer guess at the gap keeps older readings out of the window.
+            # The counters cannot be subtracted. Assume the longer gap, which keeps older readings out of the window.
             self._totals = None
             elapsed = max(apart, elapsed)
         if not elapsed > ROUNDING:
@@ -158,5 +158,5 @@ class Track:
         self.times.append(self.times[-1] + elapsed)
         self.busy.append(self.busy[-1] + busy)
         self.idle.append(self.idle[-1] + max(min(observed, elapsed) - busy, 0))
-        # A long step must not water a short burst down.
+        # The step is capped, so that a long gap cannot hide a short burst of work.
         self.peak = max(self.peak, busy / min(elapsed, LONGEST_LAG))

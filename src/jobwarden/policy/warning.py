@@ -1,4 +1,4 @@
-"""A warning stands only while the job is proven to have stayed in breach since. Its clock runs toward the deadline."""
+"""Keeps a warning valid only while the job is proven to stay in breach, and counts that time toward the deadline."""
 
 from enum import Enum, auto
 
@@ -14,14 +14,14 @@ from jobwarden.policy.state import ActiveWarning, RunPolicyState
 
 
 class Ending(Enum):
-    WORKED = auto()  # in a gap, and seen only now
+    WORKED = auto()  # the newest readings show work during a gap in the data
     LAPSED = auto()  # the job may have worked, so a cancellation needs a new warning
 
 
 def renew_proof(
     rule: Rule, job: Job, warning: ActiveWarning, parts: list[Part], window: Evidence, context: CycleContext
 ) -> ActiveWarning | Ending:
-    """Checks every window since the last proof, given fresh readings and their newest window."""
+    """The renewed warning if every window since its last proof was in breach. Otherwise, how it ends."""
     interval = context.policy.interval
     proven = warning.judged if warning.proven is None else warning.proven
     # A reboot can hide time from the evaluator's clock, but not from the agent's.

@@ -76,7 +76,7 @@ def node_charts(node: NodeReport, axis: Axis) -> tuple[Chart, Chart]:
 
 
 def _age(record: RunRecord, moment: float) -> float:
-    """The axis leaves out suspensions, so a moment after the last one is counted back from the end."""
+    """The run time at a moment. After the last suspension it is counted back from the end, to leave that out."""
     job = record.job
     if job.last_suspend is not None and moment > job.last_suspend:
         return job.elapsed - ((job.ended or record.judged) - moment)

@@ -40,7 +40,7 @@ _OBSTACLES = {
     Obstacle.STALE: "its readings are not fresh",
     Obstacle.WOKE_UP: "the newest readings do not show it idle",
     Obstacle.UNACCOUNTED: "not all of its GPUs are accounted for",
-    Obstacle.NOT_RUNNING: "it has not plainly run for a whole window",
+    Obstacle.NOT_RUNNING: "it has not run without a break for a whole window",
     Obstacle.EXEMPT: "it is exempt",
     Obstacle.EXTENDED: "its owner has asked for time",
     Obstacle.PROTECTED: "such a job is only warned",
@@ -98,7 +98,7 @@ def build_explanation(record: RunRecord, actions: list[Action], status: Evaluato
 
 
 def owner_notes(job: Job) -> list[str]:
-    """What the owner may not expect, for a warning and for `explain`."""
+    """Notes on unreadable extension tokens and on GPUs held through --exclusive, for a warning and for `explain`."""
     notes = []
     if tokens := unreadable(job.comment):
         written = ", ".join(f"`{token}`" for token in tokens)
@@ -159,7 +159,7 @@ def measurement_text(measurement: Measurement) -> str:
 
 
 def evidence_lines(verdict: Verdict) -> list[str]:
-    """The least used first, since those are what a rule is about."""
+    """A line for each GPU or node, the least used first."""
     ranked = sorted(verdict.evidence, key=lambda measurement: measurement.high)
     shown, rest = ranked[:MOST_MEASUREMENTS], ranked[MOST_MEASUREMENTS:]
     more = [f"and {len(rest)} more, at up to {format_percent(rest[-1].high)}"] if rest else []

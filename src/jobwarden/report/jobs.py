@@ -56,7 +56,7 @@ def groups_table(rows: Sequence[GroupRow], by: GroupBy) -> Table:
 
 
 def field_names(by: GroupBy | None) -> list[str]:
-    """Names first, then figures. A group's name goes by what the jobs are grouped by."""
+    """The CSV and JSON fields, with the totals last. The field `group` is renamed to the value of `by`."""
     totals, kind = Totals.__struct_fields__, GroupRow if by else JobRow
     return [by if name == "group" and by else name for name in kind.__struct_fields__ if name not in totals] + [*totals]
 

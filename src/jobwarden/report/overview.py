@@ -29,13 +29,13 @@ def count_idle_gpus(idle: list[Flagged]) -> int:
 
 
 def count_unjudged_jobs(live: LiveRuns, gpu_rules: frozenset[str]) -> int:
-    """Jobs whose GPUs may be idle too, for all that the rules can tell."""
+    """The number of jobs that are unknown under a GPU rule, and in breach of none."""
     statuses = ({verdict.status for verdict in verdicts if verdict.rule in gpu_rules} for _, _, verdicts in live)
     return sum(Status.UNKNOWN in each and Status.BREACH not in each for each in statuses)
 
 
 def warned_jobs(live: LiveRuns) -> list[Flagged]:
-    """Each with the warning whose deadline is nearest, and the nearest first."""
+    """The warned jobs, each with its most urgent warning, sorted by deadline."""
     found = []
     for run_id, job, verdicts in live:
         if warnings := [verdict for verdict in verdicts if verdict.warned and not verdict.rehearsal]:

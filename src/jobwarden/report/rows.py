@@ -109,7 +109,7 @@ def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, ste
 
 
 def _covered(gpu: GpuUsage, signal: Signal) -> float | None:
-    """A total that covers no time is only a baseline, and not a zero."""
+    """The counter's growth, or None if it covers no time, as after a single reading."""
     return None if gpu.mean(signal) is None else gpu.total(signal)
 
 

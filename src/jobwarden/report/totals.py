@@ -9,7 +9,7 @@ from jobwarden.model.usage import NodeUsage, Usage
 
 
 def totals(job: Job, usage: Usage) -> Totals:
-    """Each job on a shared GPU is charged its part, so sums count it once."""
+    """The run's totals. A shared GPU is split among its jobs, so that sums count it once."""
     held = allocations(job, usage)
     cpus = cpu_count(job, usage)
     cpu_utilization, wasted_cpu = _cpu_use(job, usage, held, cpus)
@@ -25,7 +25,7 @@ def totals(job: Job, usage: Usage) -> Totals:
 
 
 def allocations(job: Job, usage: Usage) -> tuple[Allocation, ...]:
-    """The scheduler's nodes, read or not. The agents' word counts only where it names none."""
+    """The nodes that the scheduler lists, read or not. If it lists none, those that agents reported."""
     return job.nodes or tuple(map(Allocation, usage.nodes))
 
 

@@ -20,7 +20,7 @@ class Bench:
         monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
         self.sampler = Sampler(clock.monotonic)
         self._counters = defaultdict(GpuCounters)
-        self._glancing = 0.0  # seconds spent on glances since the last drain
+        self._polling = 0.0  # seconds spent on polls since the last drain
         self.first = self.last = self.sampler.drain().drain
 
     def tick(self, seconds=1.0):
@@ -28,21 +28,21 @@ class Bench:
         self.last = self.sampler.drain().drain
         samples = {sample.device.uuid: sample for sample in self.last.samples}
         for uuid in {*samples, *self._counters}:
-            self._counters[uuid].add(samples.get(uuid), seconds + self._glancing)
-        self._glancing = 0.0
+            self._counters[uuid].add(samples.get(uuid), seconds + self._polling)
+        self._polling = 0.0
 
-    def glance(self, seconds):
+    def poll(self, seconds):
         self.gpus.advance(seconds)
-        self._glancing += seconds
-        self.sampler.glance()
+        self._polling += seconds
+        self.sampler.poll()
 
     def run(self, seconds, every=1.0, *, glancing=False):
         """Starts the counters afresh, and drains for that long."""
         self._counters.clear()
         for _ in range(round(seconds / every)):
             for _ in range(9 * glancing):
-                self.glance(every / 10)
-            self.tick(every - self._glancing)
+                self.poll(every / 10)
+            self.tick(every - self._polling)
 
     def totals(self, which=0):
         return self._counters[self.gpus[which].uuid].totals

@@ -1,4 +1,4 @@
-"""Tells a figure that NVML does not have from a device that is gone."""
+"""Wrappers for NVML calls, which return None for a missing figure and raise for a lost device."""
 
 from collections.abc import Callable
 from typing import Any

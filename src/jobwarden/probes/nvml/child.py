@@ -9,11 +9,11 @@ import msgspec
 
 from jobwarden.probes.nvml.sampler import Sampler
 
-_GLANCE_EVERY = 0.11  # seconds: enough for GPM, and so far within a sample period that a late glance leaves no gap
+_POLL_EVERY = 0.11  # seconds: over GPM's minimum, and well under a sample period so that a late poll leaves no gap
 
 
 def _exit_with_parent() -> None:
-    """A thread of its own, so that it works while the main thread hangs in the driver."""
+    """Exits when the parent hangs up. Runs in its own thread, since the main one may hang in the driver."""
     hang_up = select.poll()
     hang_up.register(0, select.POLLHUP)
     hang_up.poll()
@@ -21,8 +21,8 @@ def _exit_with_parent() -> None:
 
 
 def _wait_for_question(sampler: Sampler) -> bytes:
-    while sampler.wants_glances and not select.select([0], [], [], _GLANCE_EVERY)[0]:
-        sampler.glance()
+    while sampler.needs_polling and not select.select([0], [], [], _POLL_EVERY)[0]:
+        sampler.poll()
     return os.read(0, 1)
 
 

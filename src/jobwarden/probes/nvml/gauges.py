@@ -16,7 +16,7 @@ _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
 
 
 def memory(handle: Handle) -> Values:
-    """Nothing where the GPU uses the host's memory. The first form of the call counts the driver's reserve as used."""
+    """Used and total memory; empty if the GPU uses the host's. NVML's v1 call counts the driver's reserve as used."""
     info = if_readable(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     if info is None:
         info = if_readable(pynvml.nvmlDeviceGetMemoryInfo, handle)
@@ -51,7 +51,7 @@ def throttled(card: Handle, seconds: float) -> Values:
 
 
 def processes(handle: Handle) -> dict[int, int | None] | None:
-    """GPU memory by pid. None unless every list that the driver has was read: a part would pass for the whole."""
+    """GPU memory by pid. None unless every list that the driver has was read: a partial list would look complete."""
     try:
         compute, *others = [_process_list(handle, kind) for kind in _PROCESS_LISTS]
     except pynvml.NVMLError:

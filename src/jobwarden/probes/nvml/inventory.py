@@ -14,7 +14,7 @@ class Found(Struct, frozen=True):
     divided: bool = False  # a slice that may be only a part of its GPU instance
 
     def is_stale(self) -> bool:
-        """A slice's handle dies with the slice, and may then come to mean another."""
+        """True if a slice's handle no longer names it. NVML may reuse the handle of a destroyed slice."""
         if self.device.card is None:
             return False
         try:

@@ -40,7 +40,7 @@ _SHORTEST_SPAN = 0.11  # NVML wants its snapshots more than 100 ms apart
 
 class Profile(Struct, frozen=True):
     any_activity: Span | None
-    busiest: Span | None  # of the units and engines: evidence of work when high, and of nothing when low
+    busiest: Span | None  # the busiest unit or engine; a high share proves work, but a low one does not prove idleness
     growth: Values
     engine_failed: bool = False  # an engine that the device has could not be read
 

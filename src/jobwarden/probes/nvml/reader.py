@@ -29,7 +29,7 @@ class DeviceReader:
         )
         self._profiler: Profiler | None = None
         self._read_at: float | None = None
-        self.wants_glances = False  # nothing but snapshots covers the card's time
+        self.needs_polling = False  # the card gives only snapshots, so it must be polled between drains
         self._looked_at: float | None = None
         self._activity: Values = {}  # since the last read
         self._millijoules: int | None = None
@@ -37,27 +37,27 @@ class DeviceReader:
         self._processes: dict[int, int | None] | None = None
         self._was_empty = False  # of a slice, at the last read
 
-    def read(self, now: float, survey: bool) -> GpuSample:
-        """Slow figures are read on a survey, and repeated until the next. The first read only sets the cursors."""
+    def read(self, now: float, refresh: bool) -> GpuSample:
+        """Power, heat and processes are read if `refresh`, and otherwise repeated. The first read has no growth."""
         found = self.found
-        if survey:
+        if refresh:
             self._power_and_heat = gauges.power_and_heat(found)
             self._profiler = self._profiler or Profiler.open(found)
-        if survey or self._was_empty:  # a slice counts as vacant only between two fresh, empty lists
+        if refresh or self._was_empty:  # a slice counts as vacant only between two fresh, empty lists
             self._processes = gauges.processes(found.handle)
         levels = self._power_and_heat | gauges.memory(found.handle)
         since, self._read_at = self._read_at, now
         elapsed = 0.0 if since is None else now - since
         growth = gauges.throttled(found.card_handle, min(elapsed, _LONGEST_ESTIMATE))
         if found.device.card is None:
-            self.glance(now)
+            self.poll(now)
             growth |= self._activity | self._energy(elapsed)
             self._activity = {}
         elif self._profiler:
             growth |= self._slice_activity(now, elapsed, is_empty(self._processes, levels))
         return GpuSample(found.device, {} if since is None else growth, levels, self._processes)
 
-    def glance(self, now: float) -> None:
+    def poll(self, now: float) -> None:
         """Adds a whole card's activity since the last look to what the next read returns."""
         since, self._looked_at = self._looked_at, now
         for signal, amount in self._card_activity(now, 0.0 if since is None else now - since).items():
@@ -75,7 +75,7 @@ class DeviceReader:
         work = [span for span in (profile.any_activity, profile.busiest) if span]
         vacant = empty and self._was_empty and elapsed <= _LONGEST_ESTIMATE and all(s.share < NOISE for s in work)
         self._was_empty = empty
-        # GPM measures the whole GPU instance, so it may water down the work of one compute instance.
+        # GPM measures the whole GPU instance, so it may understate the work of one compute instance.
         shows_idle = vacant or not (profile.engine_failed or self.found.divided)
         time = _busy_time(profile.any_activity if shows_idle else None, work)
         if time:
@@ -84,17 +84,17 @@ class DeviceReader:
 
     def _card_activity(self, now: float, elapsed: float) -> Values:
         handle = self.found.handle
-        self.wants_glances = False
+        self.needs_polling = False
         coverage = self._utilization.drain(handle, now)
         if coverage is None and self._utilization.is_between_samples(now):
             return {}  # the next drain covers this time, for every signal
         profile = self._profile(now)
         if coverage is None:
             coverage = self._current_utilization(elapsed)
-            if coverage and profile.any_activity:  # backed by the snapshot, GPM speaks for the time around it
+            if coverage and profile.any_activity:  # the snapshot worked, so GPM's whole span counts as observed
                 coverage = Span(profile.any_activity.seconds, coverage.share)
             else:
-                self.wants_glances = coverage is not None
+                self.needs_polling = coverage is not None
         engines = [engine.drain(handle, now, elapsed) for engine in self._engines]
         work = [span for span in (coverage, profile.any_activity, profile.busiest, *engines) if span]
         # An unread engine may be at work. A driver that has no call for JPEG shows that engine through GPM alone.

@@ -10,7 +10,7 @@ from jobwarden.probes.nvml.inventory import find_devices
 from jobwarden.probes.nvml.reader import DeviceReader
 from jobwarden.probes.nvml.reply import NvmlReply
 
-_SURVEY_EVERY = 4.5  # seconds between looks at what changes slowly: every fifth drain, at one a second
+_REFRESH_EVERY = 4.5  # seconds between looks at what changes slowly: every fifth drain, at one a second
 
 
 class Sampler:
@@ -19,7 +19,7 @@ class Sampler:
         self._started = False
         self._readers: dict[Device, DeviceReader] = {}
         self._unlisted: list[str] = []
-        self._survey_at = float("-inf")
+        self._refresh_at = float("-inf")
 
     def drain(self) -> NvmlReply:
         try:
@@ -32,25 +32,25 @@ class Sampler:
             return NvmlReply(GpuDrain(problem=f"NVML: {error}"), library_found=found)
 
     @property
-    def wants_glances(self) -> bool:
-        return any(reader.wants_glances for reader in self._readers.values())
+    def needs_polling(self) -> bool:
+        return any(reader.needs_polling for reader in self._readers.values())
 
-    def glance(self) -> None:
-        """A snapshot covers one sample period only, so a card that gives no samples is looked at between drains."""
+    def poll(self) -> None:
+        """Reads the cards that give no samples. Called between drains, since a snapshot covers one sample period."""
         for reader in self._readers.values():
-            if reader.wants_glances:
+            if reader.needs_polling:
                 with contextlib.suppress(pynvml.NVMLError):  # the next drain reports a card that is gone
-                    reader.glance(self._monotonic())
+                    reader.poll(self._monotonic())
 
     def _read_devices(self) -> GpuDrain:
-        survey = self._monotonic() >= self._survey_at or any(r.found.is_stale() for r in self._readers.values())
-        if survey:
+        refresh = self._monotonic() >= self._refresh_at or any(r.found.is_stale() for r in self._readers.values())
+        if refresh:
             self._list_devices()
-            self._survey_at = self._monotonic() + _SURVEY_EVERY
+            self._refresh_at = self._monotonic() + _REFRESH_EVERY
         samples, problems = [], list(self._unlisted)
         for device, reader in self._readers.items():
             try:
-                samples.append(reader.read(self._monotonic(), survey))
+                samples.append(reader.read(self._monotonic(), refresh))
             except pynvml.NVMLError as error:
                 problems.append(f"GPU {device.index}: {error}")
         return GpuDrain(tuple(samples), "; ".join(dict.fromkeys(problems)) or None)

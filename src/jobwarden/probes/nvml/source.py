@@ -13,7 +13,9 @@ from jobwarden.probes.gpus import GpuDrain
 from jobwarden.probes.nvml.reply import NvmlReply
 from jobwarden.system.clock import Clock, SystemClock
 
-_PATIENCE = 60.0  # before a silent child is killed; without persistence mode, a healthy driver is slow to start
+_KILL_AFTER = (
+    60.0  # seconds before a silent child is killed; without persistence mode, a healthy driver is slow to start
+)
 _MOST_STUCK = 2  # children that outlived SIGKILL, as one inside a wedged driver does
 _LONGEST_BACK_OFF = 60.0
 _LOOK_FOR_LIBRARY_EVERY = 300.0
@@ -82,7 +84,7 @@ class NvmlSource:
 
     @property
     def pids(self) -> set[int]:
-        """Of our child processes, which nobody else may wait for."""
+        """The pids of our child processes, which nobody else may wait for."""
         return {child.process.pid for child in (self._child, *self._stuck) if child}
 
     def drain(self) -> GpuDrain:
@@ -108,7 +110,7 @@ class NvmlSource:
         now = self._clock.monotonic()
         # A hang delays one drain only. The late reply is thrown away, because it does not describe the present.
         if child.asked_at is not None and child.reply(0) is None:
-            return self._fail(_SILENT) if now - child.asked_at > _PATIENCE else _SILENT
+            return self._fail(_SILENT) if now - child.asked_at > _KILL_AFTER else _SILENT
         child.ask(now)
         reply = child.reply(deadline)
         return self._accept(reply) if reply else _SILENT
@@ -119,7 +121,9 @@ class NvmlSource:
         if reply.drain.problem and not reply.drain.samples:
             return self._fail(reply.drain)  # after a driver upgrade, only a new process loads the new library
         self._saw_gpus |= bool(reply.drain.samples)
-        if self._clock.monotonic() > self._retry_at + _LONGEST_BACK_OFF:  # it has lasted, so this is no crash loop
+        if (
+            self._clock.monotonic() > self._retry_at + _LONGEST_BACK_OFF
+        ):  # the child has run for long, so this is no crash loop
             self._back_off = 0.0
         return reply.drain
 
