@@ -30,6 +30,10 @@ CAUSES = {
     "exclusive": lambda world, job: job.change(unasked_gpus=2),
     "exempt": lambda world, job: world.reload(IDLE_RULE | {"exempt": [{"users": ["ana"]}]}),
     "not_covered": lambda world, job: world.reload(IDLE_RULE | {"match": {"users": ["ben"]}}),
+    "owner_unknown": lambda world, job: (
+        job.change(user="1234", owner_unknown=True),
+        world.reload(IDLE_RULE | {"exempt": [{"users": ["ana"]}]}),
+    ),
 }
 
 
