@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from remote_write import encode_samples
 
 from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.units import GIB, HOUR, MINUTE
 from jobwarden.model.verdict import Status
+from tests.support.remote_write import encode_samples
 
 CLUSTER = "bench"
 START = 1_780_016_400  # an hour into one of Prometheus's six-hour blocks

@@ -28,13 +28,12 @@ sys.path.insert(1, str(Path(__file__).parents[1]))
 
 from big_cluster import CLUSTER, LIFETIME, START, agent_series, make_jobs, write_squeue
 from jobstats_queries import ask_about, jobstats_series
-from remote_write import write
+from jobwarden.evaluator.turns import MOST_TURNS
 
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
 from jobwarden.evaluator.cycle import Evaluator
 from jobwarden.evaluator.health import Health
-from jobwarden.evaluator.turns import MOST_TURNS
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.metrics import Signal
@@ -44,6 +43,7 @@ from jobwarden.schedulers.connect import connect as connect_scheduler
 from jobwarden.telemetry.connect import connect as connect_telemetry
 from jobwarden.telemetry.transport import TelemetryClient
 from tests.support.prometheus import prometheus
+from tests.support.remote_write import write
 
 YALE = Path(__file__).parents[1] / "configs/yale.yaml"
 TIMED = [START + HOUR + turn * MINUTE for turn in range(1, MOST_TURNS + 1)]

@@ -4,9 +4,9 @@ import random
 
 import requests
 from big_cluster import CLUSTER, gpu_uuid
-from remote_write import encode_samples
 
 from jobwarden.model.units import GIB, HOUR
+from tests.support.remote_write import encode_samples
 
 QUERIES = (
     "max_over_time(cgroup_memory_total_bytes{X}[{D}s])",

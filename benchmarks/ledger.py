@@ -58,7 +58,10 @@ def finished_run(number, now):
     for age in range(MINUTE, HOUR + 1, MINUTE):
         gpu = GpuReading("GPU-0", "0", {Signal.GPU_BUSY: busy * age, Signal.GPU_OBSERVED: age, Signal.GPU_MEMORY: GIB})
         fold(
-            usage, job, [Reading("gpu01", "e", age, {Signal.CPU: 4 * age, Signal.MEMORY: GIB}, (gpu,), Mapping.PROVEN)]
+            usage,
+            job,
+            [Reading("gpu01", "e", age, {Signal.CPU: 4 * age, Signal.MEMORY: GIB}, (gpu,), Mapping.PROVEN)],
+            job.started + age,
         )
     return RunRecord(FIRST_ID + number, 0, job, usage, RunPolicyState())
 
@@ -72,7 +75,7 @@ def fill(state_dir, jobs, now):
             ledger.set_mark("status", EvaluatorStatus("bench", "slurm", "observe", 60.0, now))
             for number in range(RECENT):
                 record = finished_run(number, now)
-                ledger.save_run(record, totals(record.job, record.usage), now, 0)
+                ledger.add_run(record, totals(record.job, record.usage), now, 0)
             for copy in range(jobs // RECENT - 1, 0, -1):
                 back, earlier = copy * RECENT, 8 * DAY + copy * RECENT / jobs * 365 * DAY
                 changed = dict.fromkeys(("id", "jobid", "raw_id"), f"id - {back}") | {"run_id": f"run_id - {back}"}

@@ -133,7 +133,7 @@ def test_2_a_warning_for_the_run_before_a_requeue(world):
     job.requeue(world.clock.wall())
     world.run("3h")
     assert (world.mailed("warn")[1], world.cancelled) == ((179, ["1"]), [(239, "1")])
-    assert [(record.run, record.job.state) for record in world.ledger.runs_where("1")] == [
+    assert [(record.run, record.job.state) for record in world.ledger.all_runs()] == [
         (0, State.REQUEUED),
         (1, State.CANCELLED),
     ]
@@ -207,7 +207,7 @@ def test_3_the_wall_clock_does_not_count(world, step):
     world.restart()
     world.run("2h")
     assert world.cancelled == [(120, "1")]
-    assert len(list(world.ledger.runs_where("1"))) == 2
+    assert len(list(world.ledger.all_runs())) == 2
 
 
 def test_3_a_reboot_starts_the_clock_again(world):

@@ -154,7 +154,7 @@ def test_a_reboot_with_the_clock_ahead_uses_up_no_extension_and_deletes_no_recor
     world.run("1m")
     reboot(world, away=60, wall_error=3650 * DAY)
     world.run("4h")
-    assert (world.cancelled, len(list(world.ledger.runs_where("1")))) == ([], 2)
+    assert (world.cancelled, len(list(world.ledger.all_runs()))) == ([], 2)
     world.run("2h")
     assert len(world.cancelled) == 1
 

@@ -41,7 +41,7 @@ def world(tmp_path):
 
 
 def test_the_runs_open_whole(world):
-    runs = list(world.ledger.runs_where("1"))
+    runs = list(world.ledger.all_runs())
     assert [(run.job.jobid, run.run, run.job.state) for run in runs] == [
         ("1", 0, State.CANCELLED),
         ("2_0", 0, State.RUNNING),
@@ -55,7 +55,7 @@ def test_the_runs_open_whole(world):
 
 
 def test_the_actions_readings_and_switch_open_whole(world):
-    actions = world.ledger.actions_where("1")
+    actions = world.ledger.all_actions()
     assert [(action.kind, action.jobid) for action in actions] == [
         ("resume", None),
         ("warn", "1"),

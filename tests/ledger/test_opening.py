@@ -54,7 +54,7 @@ def test_a_migration_that_fails_changes_nothing(path, monkeypatch):
         patch.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, "DELETE FROM actions; DELETE FROM nowhere"))
         Ledger(path.parent)
     with read_ledger(path.parent) as ledger:
-        assert len(ledger.actions_where("1")) == 2
+        assert len(ledger.all_actions()) == 2
 
 
 def test_an_action_keeps_its_evidence_and_the_rule_as_it_stood(path):

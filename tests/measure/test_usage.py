@@ -22,7 +22,7 @@ class Run:
         gpu = GpuReading(
             "G", "0", {Signal.GPU_BUSY: busy, Signal.GPU_OBSERVED: clock if observed is None else observed}
         )
-        fold(self.usage, job, [Reading("n", epoch, clock, {Signal.CPU: cpu} | (more or {}), (gpu,), restarts=0)])
+        fold(self.usage, job, [Reading("n", epoch, clock, {Signal.CPU: cpu} | (more or {}), (gpu,), restarts=0)], clock)
         return self
 
     @property
@@ -113,7 +113,7 @@ def test_a_week_stays_small_and_survives_storage():
             run.usage = msgspec.msgpack.decode(msgspec.msgpack.encode(run.usage), type=Usage)
     assert run.usage.step == 7680
     assert run.gpu.load.points() == [1] * 40 + [0] * 39
-    assert len(msgspec.msgpack.encode(run.usage)) < 1500
+    assert len(msgspec.msgpack.encode(run.usage)) < 3500
 
 
 @given(

@@ -78,7 +78,7 @@ def save_run(ledger, user, *, ended, hours=10, busy=0.0, verdicts=(), **more):
         )
     record = RunRecord(run_id, 0, job, usage, RunPolicyState(), list(verdicts))
     with ledger.transaction():
-        ledger.save_run(record, totals(job, usage), ended, 0)
+        ledger.add_run(record, totals(job, usage), ended, 0)
     return record
 
 

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobwarden.evaluator.pause import PauseSwitch, write_switch
+from jobwarden.ledger.outbox import Queued, enqueue
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.notify.notifications import Notifications
@@ -156,7 +157,7 @@ def test_a_pause_stops_the_warnings_that_have_not_begun(start, server, monkeypat
 
 def test_a_full_disk_loses_the_outcome_of_no_mail_on_its_way(start, server, monkeypatch):
     server.fail(addresses(["ana"]), "stall")
-    world, save, threads = start(["ana", "ben", "cai"], timeout="2s"), Ledger.save_policy_state, set()
+    world, save, threads = start(["ana", "ben", "cai"], timeout="2s"), Ledger.save_verdicts, set()
 
     def fill_the_disk(ledger, record):
         threads.add(threading.current_thread())
@@ -165,7 +166,7 @@ def test_a_full_disk_loses_the_outcome_of_no_mail_on_its_way(start, server, monk
         save(ledger, record)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "save_case", fill_the_disk)
+        patch.setattr(Ledger, "save_verdicts", fill_the_disk)
         world.run("1m")
     world.ledger.db.execute("PRAGMA query_only = OFF")
     server.fail([])
@@ -176,7 +177,8 @@ def test_a_full_disk_loses_the_outcome_of_no_mail_on_its_way(start, server, monk
 
 def owe_the_admins(world, kind):
     with world.ledger.transaction():
-        world.ledger.save_action(Action(at=0, kind=kind, outcome=Outcome.DONE, detail=f"<{kind}>"), 1e9, untold=True)
+        world.ledger.save_action(action := Action(at=0, kind=kind, outcome=Outcome.DONE, detail=f"<{kind}>"), 1e9)
+        enqueue(world.ledger, [Queued(kind, 0, action_id=action.id)])
 
 
 @pytest.mark.parametrize("how", ["421", "drop", "stall"])

@@ -6,23 +6,29 @@ import subprocess
 import sys
 import time
 from datetime import datetime
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from jobwarden.config.notify import DigestsConfig
-from jobwarden.evaluator.follow_ups import mailings as module
-from jobwarden.evaluator.follow_ups.mailings import Mailings, last_digest_time
-from jobwarden.ledger.digests import outbox
+from jobwarden.evaluator.action_log import ActionLog
+from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.mail import outbox
+from jobwarden.evaluator.mail.outbox import Outbox
+from jobwarden.evaluator.mail.weekly import last_digest_time
+from jobwarden.evaluator.wiring import Wiring
+from jobwarden.ledger.outbox import Queued, enqueue, queued_mail
 from jobwarden.ledger.records import EvaluatorStatus
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.job import State
 from jobwarden.model.units import DAY, HOUR
 from jobwarden.model.verdict import Status, Verdict
-from jobwarden.notify.base import DeliveryError, ServerDownError, UnconfirmedError
+from jobwarden.notify.base import ServerDownError, UnconfirmedError
 from jobwarden.notify.notifications import Notifications
 from tests.notify.examples import MONDAY, configured, save_run
+from tests.support.clock import FakeClock
 
 WEEK = 7 * DAY
 DIGESTS = {"wasted_gpu_hours": 15, "admin_summary": True}
@@ -35,24 +41,45 @@ def ledger(tmp_path):
     opened.close()
 
 
+class Mailings:
+    """The outbox of an evaluator that has just started."""
+
+    def __init__(self, config, scheduler, ledger):
+        self._clock, self._health = FakeClock(), Health()
+        self._outbox = Outbox(ActionLog(ledger, self._clock, self._health))
+        self._wiring = Wiring(
+            config=config,
+            cluster="grace",
+            scheduler=SimpleNamespace(kind=scheduler),
+            telemetry=None,
+            notifier=Notifications(config, "grace"),
+            link=lambda record: f"https://h/{record.id}",
+        )
+
+    def send_due(self, wall):
+        """Returns the errors."""
+        errors = []
+        self._health.failed = lambda source, error: errors.append(error)
+        self._clock.uptime += max(wall - self._clock.wall_time, 0)
+        self._clock.wall_time = wall
+        self._outbox.send(self._wiring)
+        return errors
+
+
 @pytest.fixture
-def start(server, ledger, monkeypatch):
+def start(server, ledger):
     """Each call is a restart of the evaluator."""
-    monkeypatch.setattr(module, "BUDGET", 600)
 
     def start(digests=None, scheduler="slurm", **email):
-        config = configured(server, {"digests": digests}, **email)
-        return Mailings(
-            config, "grace", scheduler, ledger, Notifications(config, "grace"), lambda r: f"https://h/{r.id}"
-        )
+        return Mailings(configured(server, {"digests": digests}, **email), scheduler, ledger)
 
     return start
 
 
-def end_job(mailings, ledger, user="ana", comment="note jobwarden:report", **more):
-    record = save_run(ledger, user, ended=MONDAY, comment=comment, **more)
+def end_job(ledger, user="ana", **more):
+    record = save_run(ledger, user, ended=MONDAY, **more)
     with ledger.transaction():
-        mailings.job_ended(record)
+        enqueue(ledger, [Queued("report", MONDAY, user, record.id)])
 
 
 def recipients(server):
@@ -61,8 +88,7 @@ def recipients(server):
 
 @pytest.mark.parametrize(("scheduler", "jobid"), [("slurm", "77_4"), ("lsf", "7302[4]")])
 def test_a_report_survives_a_restart_and_is_sent_once(start, ledger, server, scheduler, jobid):
-    end_job(start(), ledger, jobid=jobid)
-    end_job(start(), ledger, "ben", "jobwarden:reported")
+    end_job(ledger, jobid=jobid)
     assert not server.mails
     for _ in range(2):
         start(scheduler=scheduler).send_due(MONDAY)
@@ -75,7 +101,7 @@ def test_a_report_survives_a_restart_and_is_sent_once(start, ledger, server, sch
 def test_the_tasks_of_an_array_share_mails(start, ledger, server):
     mailings = start()
     for second in range(60):
-        end_job(mailings, ledger)
+        end_job(ledger)
         mailings.send_due(MONDAY + second)
     mailings.send_due(MONDAY + 300)
     assert [mail.subject for mail in server.mails] == [
@@ -87,14 +113,12 @@ def test_the_tasks_of_an_array_share_mails(start, ledger, server):
 
 def test_an_outage_is_waited_out_with_ever_fewer_tries(start, ledger, server):
     mailings, tries = start(), []
-    end_job(mailings, ledger)
+    end_job(ledger)
     server.misbehave("nonsense")
     for minute in range(20):
-        try:
-            mailings.send_due(MONDAY + 60 * minute)
-        except ServerDownError:
+        if [error for error in mailings.send_due(MONDAY + 60 * minute) if isinstance(error, ServerDownError)]:
             tries.append(minute)
-    assert tries == [0, 1, 3, 7, 15]
+    assert tries == [0, 1, 2, 4, 8, 13, 18]
     server.misbehave(None)
     mailings.send_due(MONDAY + HOUR)
     assert recipients(server) == ["ana"]
@@ -103,12 +127,11 @@ def test_an_outage_is_waited_out_with_ever_fewer_tries(start, ledger, server):
 def test_a_refused_owner_blocks_nobody_and_is_given_up(start, ledger, server):
     mailings = start()
     server.refuse("ana@example.org")
-    end_job(mailings, ledger, "ana")
-    end_job(mailings, ledger, "ben")
+    end_job(ledger, "ana")
+    end_job(ledger, "ben")
     for wall, waiting in ((MONDAY, 1), (MONDAY + 4 * DAY, 0)):
-        with pytest.raises(DeliveryError, match="550"):
-            mailings.send_due(wall)
-        assert (recipients(server), len(outbox(ledger))) == (["ben"], waiting)
+        assert "550" in str(mailings.send_due(wall))
+        assert (recipients(server), len(queued_mail(ledger))) == (["ben"], waiting)
 
 
 @pytest.mark.parametrize("how", ["421", "drop", "stall"])
@@ -118,9 +141,8 @@ def test_failing_owners_delay_no_other_report_or_digest(start, ledger, server, h
     mailings = start(DIGESTS, timeout="2s" if how == "stall" else "1m")
     mailings.send_due(MONDAY - 1)
     for user in [*failing, "zoe"]:
-        end_job(mailings, ledger, user)
-    with pytest.raises(DeliveryError):
-        mailings.send_due(MONDAY)
+        end_job(ledger, user)
+    assert len(mailings.send_due(MONDAY)) == 2 * len(failing)
     assert sorted(recipients(server)) == ["ops", "zoe", "zoe"]
     server.fail([])
     mailings.send_due(MONDAY + 60)
@@ -128,19 +150,23 @@ def test_failing_owners_delay_no_other_report_or_digest(start, ledger, server, h
 
 
 def test_a_mail_that_may_have_arrived_is_not_repeated(start, ledger, server):
-    end_job(start(), ledger)
+    end_job(ledger)
     server.misbehave("unconfirmed")
-    with pytest.raises(UnconfirmedError):
-        start().send_due(MONDAY)
+    assert [type(error) for error in start().send_due(MONDAY)] == [UnconfirmedError]
     start().send_due(MONDAY + HOUR)
     assert recipients(server) == ["ana"]
 
 
 def test_a_call_stops_when_its_time_is_spent(start, ledger, server, monkeypatch):
-    monkeypatch.setattr(module, "BUDGET", 0)
-    mailings = start()
+    mailings, mail_reports = start(), Notifications.mail_reports
+
+    def slowly(*arguments):
+        mailings._clock.uptime += outbox.TIME_A_CYCLE + 1
+        mail_reports(*arguments)
+
+    monkeypatch.setattr(Notifications, "mail_reports", slowly)
     for user in ("ana", "ben"):
-        end_job(mailings, ledger, user)
+        end_job(ledger, user)
     for expected in (["ana"], ["ana", "ben"]):
         mailings.send_due(MONDAY)
         assert recipients(server) == expected

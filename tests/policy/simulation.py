@@ -275,8 +275,8 @@ class Cluster(World):
         many = any(each.jobs > len(each.examples) for each in self.ledger.health().coverage.excluded)
         assert all(map(true.get, shown)) and (shown or many), f"job {job.jobid} is spared, and status says {shown}"
 
-    def read(self, nodes, detailed):
-        readings = super().read(nodes, detailed)
+    def read(self, nodes, signals):
+        readings = super().read(nodes, signals)
         taken, _ = self.newest_stored()
         for fake in self.live:
             if len(readings.get(fake.job.raw_id, ())) == len(fake.job.nodes):

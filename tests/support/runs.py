@@ -61,7 +61,7 @@ def run_of(*nodes, elapsed=HOUR, interval=60, **fields):
     usage = Usage(step=interval)
     for age in range(interval, elapsed + 1, interval):
         readings = [_reading(name, node, age, interval) for name, node in zip(names, nodes, strict=True) if node.read]
-        fold(usage, Job(elapsed=age, **fields), readings)
+        fold(usage, Job(elapsed=age, **fields), readings, fields["started"] + age)
     return Job(elapsed=elapsed, **fields), usage
 
 

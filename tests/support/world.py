@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
-from jobwarden.evaluator.cycle import Evaluator
+from jobwarden.evaluator.cycle import Enforcer
 from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.job import Allocation, Job, Queue, State
-from jobwarden.model.metrics import METRICS, Signal
+from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import GpuReading, Mapping, Reading
 from jobwarden.model.units import GIB, parse_duration
 from jobwarden.notify.base import DeliveryError
@@ -96,9 +96,9 @@ def fake_job(raw_id, wall, loads, nodes=1, prefix="node", **fields):
     )
 
 
-def _without_details(reading):
+def _only(signals, reading):
     def stripped(part):
-        return replace(part, values={key: value for key, value in part.values.items() if METRICS[key].use == "policy"})
+        return replace(part, values={key: value for key, value in part.values.items() if key in signals})
 
     return replace(stripped(reading), gpus=tuple(map(stripped, reading.gpus)))
 
@@ -126,7 +126,7 @@ class World:
             self.ledger.close()
         self.ledger, self.health = Ledger(self.state_dir), Health()
         self.ledger.db.execute("PRAGMA synchronous = OFF")
-        self.evaluator = Evaluator(self._wiring(), self.ledger, self.clock, self.health)
+        self.evaluator = Enforcer(self._wiring(), self.ledger, self.clock, self.health)
 
     def reload(self, *rules, **config):
         self.settings |= config | ({"rules": list(rules)} if rules else {})
@@ -154,7 +154,7 @@ class World:
         return list(self.ledger.runs_where("raw_id = ?", [fake.job.raw_id]))[-1].verdicts[rule]
 
     def actions(self):
-        return [(action.kind, action.outcome) for action in self.ledger.actions_where("1")]
+        return [(action.kind, action.outcome) for action in self.ledger.all_actions()]
 
     def mailed(self, kind):
         """The minute and job ids of each such mail."""
@@ -187,16 +187,12 @@ class World:
     def hold_pending(self, job):
         self.held.append(job.array)
 
-    def read(self, nodes, detailed):
+    def read(self, nodes, signals):
         began = self.clock.uptime
         self._call("read", TelemetryError)
         taken, scrape = self.newest_stored() if self.lag is not None else (self.clock.uptime, self._scrape(nodes))
         return {
-            raw_id: [
-                replace(one if one.node in detailed else _without_details(one), age=began - taken)
-                for one in readings
-                if one.node in nodes
-            ]
+            raw_id: [replace(_only(signals, one), age=began - taken) for one in readings if one.node in nodes]
             for raw_id, readings in scrape.items()
         }
 

@@ -8,6 +8,7 @@ import trustme
 
 from jobwarden.config.loader import convert
 from jobwarden.config.telemetry import AgentsConfig, TelemetryConfig
+from jobwarden.model.metrics import RECORDED
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.telemetry import addresses
 from jobwarden.telemetry.connect import connect
@@ -56,7 +57,7 @@ def direct(address, scheduler, **options):
 
 
 def is_read(telemetry, others=()):
-    return "11" in telemetry.read(["n1", *others], ())
+    return "11" in telemetry.read(["n1", *others], RECORDED)
 
 
 def test_a_name_that_fails_is_tried_once_and_the_scheduler_is_asked_once(hosts, caplog):

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobwarden.model.metrics import METRICS, Signal
+from jobwarden.model.metrics import METRICS, RECORDED, Signal
 from jobwarden.model.readings import GpuReading, Mapping, Reading
 from jobwarden.telemetry.choose import choose_readings
-from jobwarden.telemetry.series import DETAILED_NAMES, Sample, Series
+from jobwarden.telemetry.series import Sample, Series, reading_names
 from jobwarden.telemetry.series_groups import group_series
 from tests.telemetry.pages import assert_one_scrape, job_series, node_series
 
@@ -21,7 +21,7 @@ def scrape(time, clock=None, without=(), **options):
 def choose(*scrapes):
     stored = {}
     for labels, time, value in sorted((row for rows in scrapes for row in rows), key=lambda row: row[1]):
-        if labels["__name__"] in DETAILED_NAMES:
+        if labels["__name__"] in reading_names(RECORDED):
             stored.setdefault(tuple(sorted(labels.items())), []).append(Sample(time, str(value)))
     found = [Series(dict(labels), tuple(samples)) for labels, samples in stored.items()]
     return choose_readings(group_series(found, "lab"))

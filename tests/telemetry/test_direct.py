@@ -4,7 +4,7 @@ import trustme
 
 from jobwarden.config.loader import convert
 from jobwarden.config.telemetry import TelemetryConfig
-from jobwarden.model.metrics import Signal
+from jobwarden.model.metrics import RECORDED, Signal
 from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.connect import connect
 from tests.support.waiting import free_port, until
@@ -27,7 +27,7 @@ def direct(address, scheme="http", **options):
 
 
 def node_of(head):
-    return head.split()[1].lstrip("/")
+    return head.split()[1].lstrip("/").partition("?")[0]
 
 
 def good(head):
@@ -35,31 +35,31 @@ def good(head):
 
 
 def nodes_read(telemetry, nodes):
-    return [reading.node for reading in telemetry.read(nodes, nodes).get("11", ())]
+    return [reading.node for reading in telemetry.read(nodes, RECORDED).get("11", ())]
 
 
-def test_each_node_is_read_and_some_in_detail():
+def test_each_node_is_read_with_the_signals_asked_for():
     with serving(good) as address:
-        readings = direct(address).read(["n2", "n1"], ["n2"])
+        readings, few = (direct(address).read(["n2", "n1"], signals) for signals in (RECORDED, {Signal.CPU}))
         assert direct(address).agents(["n1"]) == {"n1": AgentStatus("1.2", ("nvml",))}
     assert set(readings) == {"11", "12", "7303[4]"}
-    for plain, detailed in readings.values():
-        assert (plain.node, detailed.node) == ("n1", "n2")
-        assert_one_scrape(plain)
-        assert Signal.CPUS not in plain.values
-        assert (detailed.values[Signal.CPUS], detailed.values[Signal.NODE_CPUS]) == (4, 64)
+    for first, second in readings.values():
+        assert (first.node, second.node) == ("n1", "n2")
+        assert_one_scrape(first)
+        assert (second.values[Signal.CPUS], second.values[Signal.NODE_CPUS]) == (4, 64)
+    assert list(few["11"][0].values) == [Signal.CPU]
 
 
 def test_an_agent_speaks_only_for_its_own_node_and_cluster(caplog):
     series = job_series("1", 5) + job_series("2", 5, node="n2") + job_series("3", 5, cluster="other")
     with serving(lambda _: ok(page(series))) as address:
-        assert list(direct(address).read(["n1", "n3"], ["n1", "n3"])) == ["1"]
+        assert list(direct(address).read(["n1", "n3"], RECORDED)) == ["1"]
     assert "n3: its agent says that it is node n1 of cluster other" in caplog.text
 
 
 def test_a_series_given_twice_with_two_values_gives_no_reading():
     with serving(lambda _: ok(page(job_series("1", 5) + job_series("1", 5, busy=0) + job_series("2", 5)))) as address:
-        assert list(direct(address).read(["n1"], ["n1"])) == ["2"]
+        assert list(direct(address).read(["n1"], RECORDED)) == ["2"]
 
 
 def test_broken_agents_are_only_left_out():
@@ -102,7 +102,7 @@ def test_a_silent_agent_is_not_waited_for_again_and_its_late_answer_is_not_used(
             assert nodes_read(telemetry, ["n1", "n2"]) == ["n1"]
         until(lambda: len(asked) == 2)
         release.set()
-        assert until(lambda: telemetry.read(["n2"], ["n2"]))["11"][0].clock > 2
+        assert until(lambda: telemetry.read(["n2"], RECORDED))["11"][0].clock > 2
 
 
 def test_proxy_settings_are_ignored(monkeypatch):

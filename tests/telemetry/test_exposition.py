@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from jobwarden.model.metrics import RECORDED
 from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.exposition import parse_page
-from jobwarden.telemetry.series import DETAILED_NAMES
+from jobwarden.telemetry.series import reading_names
 from jobwarden.telemetry.series_groups import group_series
 from tests.telemetry.pages import job_series, page
 
@@ -31,7 +32,7 @@ def test_a_damaged_page_is_read_or_refused(edits):
     for start, length, replacement in edits:
         damaged[start % len(damaged) : start % len(damaged) + length] = replacement
     with contextlib.suppress(TelemetryError):
-        readings, _ = choose_readings(group_series(parse_page(damaged, DETAILED_NAMES), "lab"))
+        readings, _ = choose_readings(group_series(parse_page(damaged, reading_names(RECORDED)), "lab"))
         assert all(reading.clock >= 0 and reading.epoch for found in readings.values() for reading in found)
 
 

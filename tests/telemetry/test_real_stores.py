@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobwarden.config.telemetry import PrometheusConfig, TelemetryConfig
-from jobwarden.model.metrics import Signal
+from jobwarden.model.metrics import RECORDED, Signal
 from jobwarden.model.settings import Duration
 from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.connect import connect
@@ -18,6 +18,7 @@ from tests.support.waiting import until
 from tests.telemetry.pages import assert_one_scrape, live_page, ok, serving
 
 ODD_NODE = "gpu-1.a+b"
+FEW = {Signal.CPU, Signal.GPU_BUSY, Signal.GPU_OBSERVED}
 
 
 @pytest.fixture(scope="module", params=[prometheus, victoria_metrics])
@@ -41,46 +42,46 @@ def store(request, tmp_path_factory):
         yield SimpleNamespace(config=config, telemetry=telemetry, pages=pages)
 
 
-@pytest.mark.parametrize("detailed", [["n1", ODD_NODE], ["n1"], [ODD_NODE], []])
-@pytest.mark.parametrize("silent", [0, 1000], ids=["few nodes", "too many for a URL"])
-def test_every_node_is_read_and_some_in_detail(store, detailed, silent):
-    readings = store.telemetry.read(["n1", ODD_NODE, *(f"silent-node-{number}" for number in range(silent))], detailed)
+@pytest.mark.parametrize("signals", [RECORDED, FEW], ids=["all signals", "few"])
+@pytest.mark.parametrize("silent", [0, 1000], ids=["few nodes", "several queries"])
+def test_every_node_is_read_with_the_signals_asked_for(store, signals, silent):
+    readings = store.telemetry.read(["n1", ODD_NODE, *(f"silent-node-{number}" for number in range(silent))], signals)
     nodes = {jobid: sorted(reading.node for reading in found) for jobid, found in readings.items()}
     assert nodes == {"11": [ODD_NODE, "n1"], "12": ["n1"], "7303[4]": ["n1"]}
     for reading in chain(*readings.values()):
         assert_one_scrape(reading)
         details = reading.values.get(Signal.CPUS), reading.gpus[0].values.get(Signal.GPU_POWER)
-        assert details == ((4, 300) if reading.node in detailed else (None, None))
+        assert details == ((4, 300) if signals is RECORDED else (None, None))
         assert Signal.CPU_USER not in reading.values
 
 
-def test_the_nodes_signals_come_with_a_detailed_reading(store):
-    assert until(lambda: store.telemetry.read(["n1", "n2"], ["n1"])["12"][0].values.get(Signal.NODE_CPUS)) == 64
+def test_the_nodes_signals_come_with_a_reading(store):
+    assert until(lambda: store.telemetry.read(["n1", "n2"], RECORDED)["12"][0].values.get(Signal.NODE_CPUS)) == 64
 
 
 def test_a_nodes_name_is_only_text(store):
-    assert list(store.telemetry.read(["n2", 'x"} or {node=~"(', "n.", "\\"], ["n2"])) == ["20"]
+    assert list(store.telemetry.read(["n2", 'x"} or {node=~"(', "n.", "\\"], RECORDED)) == ["20"]
 
 
 def test_a_new_epoch_replaces_the_old(store):
-    assert store.telemetry.read(["n2"], ["n2"])["20"][0].epoch == "e1"
+    assert store.telemetry.read(["n2"], RECORDED)["20"][0].epoch == "e1"
     store.pages["requeued"] = live_page(["20"], "n2", epoch="e2", busy=0.5)
     found = until(
-        lambda: [r for r in store.telemetry.read(["n2"], ["n2"]).get("20", ()) if r.epoch == "e2" and r.clock > 4]
+        lambda: [r for r in store.telemetry.read(["n2"], RECORDED).get("20", ()) if r.epoch == "e2" and r.clock > 4]
     )
     assert_one_scrape(found[0], busy=0.5)
 
 
 @pytest.mark.parametrize("node", ["n3", "n4"])
-@pytest.mark.parametrize("in_detail", [True, False])
-def test_two_agents_that_claim_one_node_give_no_reading(store, caplog, node, in_detail):
+@pytest.mark.parametrize("signals", [RECORDED, FEW], ids=["all signals", "few"])
+def test_two_agents_that_claim_one_node_give_no_reading(store, caplog, node, signals):
     telemetry = connect(TelemetryConfig(prometheus=store.config), "lab")
-    assert [telemetry.read([node, "n9"], [node] * in_detail) for _ in range(3)] == [{}, {}, {}]
+    assert [telemetry.read([node, "n9"], signals) for _ in range(3)] == [{}, {}, {}]
     assert caplog.messages == [f"series contradict each other, and are ignored, on {node}"]
 
 
 def test_another_clusters_name_is_only_text(store):
-    assert connect(TelemetryConfig(prometheus=store.config), 'x"} or {cluster="lab').read(["n1"], ["n1"]) == {}
+    assert connect(TelemetryConfig(prometheus=store.config), 'x"} or {cluster="lab').read(["n1"], RECORDED) == {}
 
 
 def test_agents_are_listed(store):
@@ -89,8 +90,8 @@ def test_agents_are_listed(store):
 
 def test_history_steps_through_the_past(store):
     start = time.time()
-    clock = store.telemetry.read(["n1"], ["n1"])["12"][0].clock
-    until(lambda: store.telemetry.read(["n1"], ["n1"])["12"][0].clock > clock + 24)
+    clock = store.telemetry.read(["n1"], RECORDED)["12"][0].clock
+    until(lambda: store.telemetry.read(["n1"], RECORDED)["12"][0].clock > clock + 24)
     for lookback, step in [(120, 1), (2, 0.5), (3, 4)]:  # one query, several steps a query, and one step a query
         config = PrometheusConfig(url=store.config.url, lookback=Duration(lookback))
         snapshots = list(history(config, "lab", start, start + 8, step))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from jobwarden.config.loader import convert
 from jobwarden.config.telemetry import TelemetryConfig
+from jobwarden.model.metrics import RECORDED
 from jobwarden.telemetry import query
 from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.connect import connect
@@ -53,13 +54,13 @@ def source(url, **options):
 )
 def test_anything_short_of_a_whole_answer_fails(answer, complaint):
     with serving(lambda _: answer) as address, pytest.raises(TelemetryError, match=complaint):
-        source(f"http://{address}").read(["n1"], ["n1"])
+        source(f"http://{address}").read(["n1"], RECORDED)
 
 
 def test_one_failed_query_of_many_fails_the_read():
     answers = [ok(reply(isPartial=True)), *[ok(reply())] * 49]
     with serving(lambda _: answers.pop()) as address, pytest.raises(TelemetryError):
-        source(f"http://{address}").read(NODES, NODES[::10])
+        source(f"http://{address}").read(NODES, RECORDED)
 
 
 @pytest.mark.parametrize("start", [None, b"HTTP/1.0 200 OK\r\nX-Slow: ", b"HTTP/1.0 200 OK\r\n\r\n"])
@@ -67,18 +68,18 @@ def test_the_timeout_is_for_the_whole_reply(start):
     with serving(lambda _: drip(start) if start else hang()) as address:
         telemetry = source(f"http://{address}", timeout="0.5s")
         with pytest.raises(TelemetryError, match=r"no whole answer in 0\.5s"):
-            telemetry.read(["n1"], ["n1"])
+            telemetry.read(["n1"], RECORDED)
 
 
 def test_an_endless_reply_is_cut_off(monkeypatch):
     monkeypatch.setattr(query, "LARGEST_REPLY", 2**22)
     with serving(lambda _: flood(b"HTTP/1.0 200 OK\r\n\r\n")) as address, pytest.raises(TelemetryError, match="4 MiB"):
-        source(f"http://{address}").read(["n1"], ["n1"])
+        source(f"http://{address}").read(["n1"], RECORDED)
 
 
 def test_a_server_that_is_down_is_named():
     with pytest.raises(TelemetryError, match=r"api/v1/query: Connection refused$"):
-        source(f"http://127.0.0.1:{free_port()}").read(["n1"], ["n1"])
+        source(f"http://127.0.0.1:{free_port()}").read(["n1"], RECORDED)
 
 
 def test_secrets_and_headers_are_sent_and_a_token_can_be_rotated(tmp_path):
@@ -87,11 +88,11 @@ def test_secrets_and_headers_are_sent_and_a_token_can_be_rotated(tmp_path):
     with serving(lambda head: heads.append(head) or ok(reply())) as address:
         bearer = source(f"http://{address}/prefix/", token_file=str(secret), headers={"X-Scope-OrgID": "hpc"})
         secret.write_text("second\n")
-        bearer.read(["n1"], ["n1"])
-        source(f"http://{address}", username="ana", password_file=str(secret)).read(["n1"], ["n1"])
+        bearer.read(["n1"], RECORDED)
+        source(f"http://{address}", username="ana", password_file=str(secret)).read(["n1"], RECORDED)
         secret.unlink()
         with pytest.raises(TelemetryError, match="cannot read the secret"):
-            bearer.read(["n1"], ["n1"])
+            bearer.read(["n1"], RECORDED)
     assert heads[0].startswith("GET /prefix/api/v1/query?")
     assert {"Authorization: Bearer second", "X-Scope-OrgID: hpc"} <= set(heads[0].splitlines())
     assert "Authorization: Basic YW5hOnNlY29uZA==" in heads[1]
@@ -101,24 +102,24 @@ def test_tls_is_verified_and_has_the_same_deadline(tmp_path):
     authority, ca_file = trustme.CA(), str(tmp_path / "ca.pem")
     authority.cert_pem.write_to_path(ca_file)
     with serving(lambda _: ok(reply()), authority.issue_cert("127.0.0.1")) as address:
-        assert list(source(f"https://{address}", ca_file=ca_file).read(["n1"], ["n1"])) == ["7"]
+        assert list(source(f"https://{address}", ca_file=ca_file).read(["n1"], RECORDED)) == ["7"]
         with pytest.raises(TelemetryError, match="certificate verify failed"):
-            source(f"https://{address}").read(["n1"], ["n1"])
+            source(f"https://{address}").read(["n1"], RECORDED)
     with serving(lambda _: ok(reply()), authority.issue_cert("other.example")) as address:
         telemetry = source(f"https://{address}", ca_file=ca_file)
         with pytest.raises(TelemetryError, match="mismatch"):
-            telemetry.read(["n1"], ["n1"])
+            telemetry.read(["n1"], RECORDED)
     with serving(lambda _: drip(b"HTTP/1.0 200 OK\r\nX: "), authority.issue_cert("127.0.0.1")) as address:
         telemetry = source(f"https://{address}", ca_file=ca_file, timeout="1s")
         with pytest.raises(TelemetryError, match="no whole answer"):
-            telemetry.read(["n1"], ["n1"])
+            telemetry.read(["n1"], RECORDED)
 
 
-@pytest.mark.parametrize(("detailed", "queries"), [(NODES, 1), ([], 30), (NODES[::10], 50)])
-def test_the_number_of_queries_is_bounded_and_each_reply_counts_only_for_its_own_nodes(detailed, queries):
+@pytest.mark.parametrize(("nodes", "queries"), [(200, 1), (2000, 10), (30_000, 50)])
+def test_the_number_of_queries_is_bounded_and_each_reply_counts_only_for_its_own_nodes(nodes, queries):
     requests = []
     with serving(lambda request: requests.append(request) or ok(reply())) as address:
-        readings = source(f"http://{address}").read(NODES, detailed)
+        readings = source(f"http://{address}").read(NODES[:nodes], RECORDED)
     assert [reading.node for reading in readings["7"]] == ["n1"]
     assert len(requests) == queries
     assert max(len(request.splitlines()[0]) for request in requests) < 8000
@@ -131,5 +132,5 @@ def test_a_damaged_reply_is_read_or_refused(edits):
     for place, replacement in edits[:3]:
         damaged[place : place + 1] = replacement
     with serving(lambda _: ok(bytes(damaged))) as address, contextlib.suppress(TelemetryError):
-        readings = source(f"http://{address}").read(["n1"], ["n1"])
+        readings = source(f"http://{address}").read(["n1"], RECORDED)
         assert all(reading.node == "n1" and reading.clock >= 0 for found in readings.values() for reading in found)

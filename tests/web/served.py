@@ -52,7 +52,7 @@ class Served:
             self.ledger.last_run_id() + 1, run, job, usage, policy_state, list(verdicts), job.ended or self.now
         )
         with self.ledger.transaction():
-            self.ledger.save_run(record, totals(job, usage), self.now, 0)
+            self.ledger.add_run(record, totals(job, usage), self.now, 0)
         return record
 
     def act(self, record, kind, ago, outcome=Outcome.DONE, **fields):

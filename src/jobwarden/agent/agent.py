@@ -9,14 +9,19 @@ from pathlib import Path
 from jobwarden.agent.exposition import render
 from jobwarden.agent.health import SourceHealth
 from jobwarden.agent.job_tracker import JobTracker
+from jobwarden.agent.job_usage import JobUsage
 from jobwarden.agent.jobs import JobSource
 from jobwarden.agent.jobstats import JobstatsSeries
 from jobwarden.agent.node_gpus import NodeGpus
 from jobwarden.agent.poll_timer import PollTimer
 from jobwarden.agent.scheduler_poller import Question, SchedulerPoller
+from jobwarden.agent.server import TEXT_FORMAT
 from jobwarden.agent.snapshot import JobSnapshot, Snapshot
 from jobwarden.agent.state import StateFile, new_epoch
+from jobwarden.agent.views import Query, readings_view, usage_view
 from jobwarden.config.agent import AgentConfig
+from jobwarden.model.agent_views import MESSAGEPACK
+from jobwarden.model.errors import UsageError
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
 from jobwarden.probes.gpus import GpuSource
@@ -30,7 +35,7 @@ _WAIT_FOR_FIRST_ANSWER = 3
 
 
 class Agent:
-    """`run_once` and `scrape` may be called from different threads."""
+    """`run_once` and `answer` may be called from different threads."""
 
     interval = 1.0
 
@@ -58,9 +63,11 @@ class Agent:
         self._gpus = NodeGpus(self._facts, jobs)
         self._poller = SchedulerPoller(scheduler, jobs, self._clock, config.scheduler.cluster or self._facts.cluster())
         self._jobstats = JobstatsSeries(user_labels=config.user_labels) if "jobstats" in config.compat else None
+        self._usage = JobUsage(Path(config.state_dir), self._gpus, self._node_size, self._clock)
         self._health = SourceHealth()
         self._lock = threading.Lock()
         self._last_round = self._clock.monotonic()
+        self._served: Snapshot | None = None  # these two hold until the next round
         self._page: bytes | None = None
 
     def start(self) -> None:
@@ -82,17 +89,27 @@ class Agent:
             )
             for run in runs.values():
                 run.advance(self._gpus, now, now - self._last_round)
+            self._usage.follow(runs, now)
             self._ask(now)
             if newly_used:
                 self._save()  # a stray process must not be forgotten in a crash
-            self._last_round, self._page = now, None
+            self._last_round, self._served, self._page = now, None, None
+
+    def answer(self, query: Query) -> tuple[str, bytes]:
+        """The content type and body for a request of /metrics."""
+        if "view" not in query:
+            return TEXT_FORMAT, self.scrape()
+        with self._lock:
+            if query["view"] == ["readings"]:
+                return MESSAGEPACK, readings_view(self._saved_snapshot(), query)
+            if query["view"] == ["usage"]:
+                return MESSAGEPACK, usage_view(self._usage, self._cluster, self.node, self._clock.wall(), query)
+        raise UsageError("view must be readings or usage")
 
     def scrape(self) -> bytes:
         with self._lock:
             if self._page is None:
-                snapshot = self._snapshot()
-                if not self._save():
-                    snapshot = self._snapshot()
+                snapshot = self._saved_snapshot()
                 self._page = render(snapshot, user_labels=self._config.user_labels)
                 if self._jobstats:
                     self._page += self._jobstats.render(snapshot)
@@ -102,6 +119,7 @@ class Agent:
         self._poller.close()
         self._gpu_source.close()
         with self._lock:
+            self._usage.close()
             self._save()
 
     def _ask(self, now: float) -> None:
@@ -125,17 +143,27 @@ class Agent:
         self._health.report("scheduler", self._poller.problem)
         self._cluster = self._poller.cluster or self._cluster or self._facts.cluster() or ""
 
+    def _saved_snapshot(self) -> Snapshot:
+        if self._served is None:
+            snapshot = self._snapshot()
+            self._served = snapshot if self._save() else self._snapshot()
+        return self._served
+
     def _snapshot(self) -> Snapshot:
         jobs = [
             JobSnapshot(jobid, run.state.grant, run.reading(self.node, self._gpus))
             for jobid, run in sorted(self._tracker.runs.items())
         ]
-        values: Values = {
+        values = self._node_size() | self._gpus.unowned_work(self._tracker.states().values())
+        ended = self._usage.lately_ended()
+        return Snapshot(self._cluster, self.node, jobs, self._gpus.devices, values, self._health.up, ended)
+
+    def _node_size(self) -> Values:
+        return {
             Signal.NODE_CPUS: os.sysconf("SC_NPROCESSORS_ONLN"),
             Signal.NODE_MEMORY: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+            **({Signal.NODE_GPUS: len(self._gpus.devices)} if self._gpus.complete else {}),
         }
-        values |= self._gpus.values(self._tracker.states().values())
-        return Snapshot(self._cluster, self.node, jobs, self._gpus.devices, values, self._health.up)
 
     def _save(self) -> bool:
         """Comes before every scrape's reply, so that a restart never resumes an epoch below what was served."""

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from jobwarden import __version__
 from jobwarden.agent.snapshot import JobSnapshot, Snapshot
-from jobwarden.model.metrics import METRICS, Signal
+from jobwarden.model.metrics import ENDED_NAMES, METRICS, Signal
 
 _Lines = defaultdict[Signal, list[tuple[str, float]]]
 
@@ -36,9 +36,21 @@ def render(snapshot: Snapshot, *, user_labels: bool) -> bytes:
         for signal, metric in METRICS.items()
         if signal in series
     )
+    text += _ended_jobs(snapshot, place)
     registry = CollectorRegistry(auto_describe=False)
     registry.register(_NodeCollector(snapshot))
     return text.encode(errors="replace") + generate_latest(registry)
+
+
+def _ended_jobs(snapshot: Snapshot, place: str) -> str:
+    series: _Lines = defaultdict(list)
+    for jobid, reading in snapshot.ended.items():
+        _add_job(series, JobSnapshot(jobid, None, reading), f"{place},{labels(jobid=jobid)}", False)
+    return "".join(
+        family(name, "counter" if METRICS[signal].counter else "gauge", METRICS[signal].help, series[signal])
+        for signal, name in ENDED_NAMES.items()
+        if signal in series
+    )
 
 
 def _add_job(series: _Lines, job: JobSnapshot, own: str, user_labels: bool) -> None:

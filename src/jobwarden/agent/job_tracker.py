@@ -9,14 +9,13 @@ from jobwarden.agent.jobs import JobProbe
 from jobwarden.agent.poll_timer import PollTimer
 from jobwarden.agent.run import NodeRun
 from jobwarden.agent.scheduler_poller import Answer, Listed, Question
-from jobwarden.agent.state import RunState
+from jobwarden.agent.state import LISTED, RunState
 from jobwarden.schedulers.node import Grant, NodeFacts, PrologNote
 from jobwarden.system.clock import Clock
 
 _LONGEST_PROLOG = 30  # a file written longer before the job's first process may be an earlier run's
 _SHORTEST_PATIENCE, _LONGEST_PATIENCE = 2, 300  # between questions about a run that the scheduler does not list
 _ENDS_REMEMBERED = 1000
-_LISTED = "listed:"  # begins the key of a run with no cgroup
 
 T = TypeVar("T")
 
@@ -28,7 +27,7 @@ class JobTracker:
         self._saved = saved
         self._ended: dict[str, float] = {}  # when each job last had a process here
         self._strays: dict[str, tuple[int | None, set[str]]] = {}  # of ended cgroups: the restart count, and the GPUs
-        self._for_next_poll = {jobid for jobid, state in saved.items() if state.key.startswith(_LISTED)}
+        self._for_next_poll = {jobid for jobid, state in saved.items() if state.key.startswith(LISTED)}
         self._unmeasured: Set[str | None] = set()
         self._searched = False
         self._started = clock.monotonic()
@@ -164,4 +163,4 @@ def _continues(state: RunState, probe: JobProbe) -> bool:
 
 
 def _key(listed: Listed) -> str:
-    return f"{_LISTED}{listed.grant.restarts}:{listed.started}"
+    return f"{LISTED}{listed.grant.restarts}:{listed.started}"

@@ -39,13 +39,10 @@ class NodeGpus:
         self._note_work(now)
         self._attribute_processes(now)
 
-    def values(self, runs: Iterable[RunState]) -> Values:
-        """The node's own signals."""
+    def unowned_work(self, runs: Iterable[RunState]) -> Values:
+        """Empty where it is unknown."""
         suspects = {uuid for run in runs for uuid in self.unowned.suspects(run)}
-        values: Values = {Signal.NODE_GPUS: len(self.devices)} if self.complete else {}
-        if self.complete or suspects:
-            values[Signal.NODE_UNOWNED_WORK] = len(suspects)
-        return values
+        return {Signal.NODE_UNOWNED_WORK: len(suspects)} if self.complete or suspects else {}
 
     def identify(self, grant: Grant) -> dict[str, Device] | None:
         """The devices by the scheduler's numbers. None unless every one is proven."""

@@ -2,6 +2,8 @@
 
 import logging
 
+from msgspec.structs import replace
+
 from jobwarden.agent.jobs import JobProbe
 from jobwarden.agent.node_gpus import NodeGpus
 from jobwarden.agent.state import HeldGpu, RunState, new_epoch
@@ -62,6 +64,14 @@ class NodeRun:
             mapping=self._mapping(gpus),
             restarts=state.grant.restarts if state.grant else None,
         )
+
+    def last_reading(self, gpus: NodeGpus, now: float) -> Reading:
+        """Once the run has ended. The GPUs' gauges are left out, since they may be the next job's by now."""
+        if self.probe:
+            self._cpu = self.probe.cpu_seconds() or self._cpu
+        reading = self.reading("", gpus)
+        counted = (replace(gpu, values={s: v for s, v in gpu.values.items() if s in COUNTERS}) for gpu in reading.gpus)
+        return replace(reading, clock=reading.clock + min(now - self.state.seen, 1), gpus=tuple(counted))
 
     def _lost_a_slice(self, gpus: NodeGpus) -> bool:
         """A slice may have been made anew. A card that vanishes is never looked for again: the indexes may shift."""

@@ -20,3 +20,4 @@ class Snapshot(Struct, frozen=True):
     devices: dict[str, Device]
     values: Values  # the node's own
     sources: dict[str, bool]
+    ended: dict[str, Reading] = {}  # the last readings of jobs that ended lately, by raw id

@@ -17,6 +17,7 @@ from jobwarden.system.files import write_atomically
 
 log = logging.getLogger(__name__)
 
+LISTED = "listed:"  # begins the key of a run with no cgroup
 _LARGEST_FILE = 64 * MIB
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from jobwarden.agent.agent import Agent
 from jobwarden.agent.cgroup_jobs import CgroupJobs
 from jobwarden.agent.release import ReleasableGpus
-from jobwarden.agent.server import TEXT_FORMAT, MetricsServer
+from jobwarden.agent.server import MetricsServer
 from jobwarden.cli.options import config_option
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.loader import load
@@ -41,7 +41,7 @@ def command(config_path: Path | None, listen: Address | None, state_dir: str | N
     with ExitStack() as stack:
         _claim_state_dir(stack, Path(config.state_dir))
         agent = _build(config)
-        server = stack.enter_context(closing(MetricsServer(config, lambda query: (TEXT_FORMAT, agent.scrape()))))
+        server = stack.enter_context(closing(MetricsServer(config, agent.answer)))
         agent.start()
         stack.callback(agent.close)
         server.start()

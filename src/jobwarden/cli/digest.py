@@ -8,7 +8,7 @@ import click
 from jobwarden.cli.options import config_option
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
-from jobwarden.evaluator.follow_ups.contents import Contents
+from jobwarden.evaluator.mail.contents import Contents
 from jobwarden.ledger.reader import read_ledger
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.text import printable

@@ -1,4 +1,4 @@
-"""`jobwarden evaluator`: wires the adapters to the cycle."""
+"""`jobwarden evaluator`: wires the adapters to the enforcer and the recorder."""
 
 import gc
 import logging
@@ -12,11 +12,11 @@ from jobwarden.cli.options import config_option
 from jobwarden.cli.rule_checks import require_usable, rule_warnings
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
-from jobwarden.evaluator.cycle import Evaluator
-from jobwarden.evaluator.follow_ups.mailings import Mailings
-from jobwarden.evaluator.follow_ups.summaries import Summaries
+from jobwarden.evaluator.cycle import Enforcer
 from jobwarden.evaluator.health import Health
-from jobwarden.evaluator.wiring import FollowUp, Wiring
+from jobwarden.evaluator.recorder.background import BackgroundRecorder
+from jobwarden.evaluator.recorder.recorder import Recorder
+from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.errors import JobwardenError
@@ -27,6 +27,7 @@ from jobwarden.system.clock import SystemClock
 from jobwarden.system.daemon import log_to_stderr, run_daemon
 from jobwarden.system.files import sole_use_of
 from jobwarden.telemetry.connect import connect as connect_telemetry
+from jobwarden.telemetry.connect import connect_usage
 from jobwarden.web.server import WebServer
 
 log = logging.getLogger(__name__)
@@ -44,8 +45,8 @@ def command(config_path: Path | None) -> None:
         sole_use_of(config.state_path, "evaluator"),
         closing(Ledger(config.state_path)) as ledger,
         WebServer(config, health.render) as web,
+        closing(Daemon(config_path, config, ledger, web, health)) as daemon,
     ):
-        daemon = Daemon(config_path, config, ledger, web, health)
         log.info("serving on %s in %s mode, with the ledger in %s", config.listen, config.mode, config.state_dir)
         _log_warnings(config)
         run_daemon(daemon, daemon.reload)
@@ -57,11 +58,14 @@ class Daemon:
     def __init__(self, path: Path | None, config: EvaluatorConfig, ledger: Ledger, web: WebServer, health: Health):
         self._path, self._ledger, self._web, self._health = path, ledger, web, health
         self._wiring = self._wire(config, config.scheduler.cluster or "")
-        self._evaluator = Evaluator(self._wiring, ledger, SystemClock(), health)
+        self._enforcer = Enforcer(self._wiring, ledger, SystemClock(), health)
+        self._recorder = Recorder(self._wiring, ledger.for_another_thread(), self._enforcer.time, health)
+        self._background = BackgroundRecorder(self._recorder, SystemClock(), health)
+        web.refresh = self._background.refresh
 
     @property
     def interval(self) -> float:
-        return self._evaluator.interval
+        return self._enforcer.interval
 
     def run_once(self) -> None:
         if not self._wiring.cluster:
@@ -70,7 +74,11 @@ class Daemon:
             except SchedulerError as error:
                 self._health.failed("scheduler", error)
                 return
-        self._evaluator.run_once()
+        with self._background.cycle():
+            self._enforcer.run_once()
+
+    def close(self) -> None:
+        self._background.close()
 
     def reload(self) -> None:
         try:
@@ -85,17 +93,12 @@ class Daemon:
         _log_warnings(new)
 
     def _use(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        self._evaluator.rewire(wiring)
+        self._wiring = self._recorder.wiring = wiring
+        self._enforcer.rewire(wiring)
 
     def _wire(self, config: EvaluatorConfig, cluster: str) -> Wiring:
         scheduler, notifications = connect_scheduler(config.scheduler), Notifications(config, cluster)
         require_usable(config.rules, scheduler.kind)
-        follow_ups: list[FollowUp] = [
-            Mailings(config, cluster, scheduler.kind, self._ledger, notifications, self._link)
-        ]
-        if config.jobstats.admin_comment:
-            follow_ups.append(Summaries(self._ledger, scheduler))
         return Wiring(
             config=config,
             cluster=cluster,
@@ -103,7 +106,7 @@ class Daemon:
             telemetry=connect_telemetry(config.telemetry, cluster, scheduler.addresses),
             notifier=notifications,
             link=self._link,
-            follow_ups=tuple(follow_ups),
+            usage=connect_usage(config.telemetry, cluster, config.interval, scheduler.addresses),
         )
 
     def _link(self, record: RunRecord) -> str | None:

@@ -18,6 +18,7 @@ class PrometheusConfig(Section, frozen=True, kw_only=True):
     headers: dict[str, str] = field(default_factory=dict)
     timeout: Duration = Duration(45)  # for a whole reply
     lookback: Duration = Duration(120)  # at least two scrape intervals
+    ask_agents: bool = True  # for the usage that they fold; the store stands in for one that does not answer
 
     def __post_init__(self) -> None:
         _check_url(self.url, self.ca_file is not None, "http://localhost:9090")
@@ -33,7 +34,7 @@ class PrometheusConfig(Section, frozen=True, kw_only=True):
 
 
 class AgentsConfig(Section, frozen=True, kw_only=True):
-    """How to reach the agents when there is no Prometheus."""
+    """How to reach the agents: for usage, and with no Prometheus for readings too."""
 
     port: Annotated[int, Meta(ge=1, le=65535)] = 9821
     tls: bool = False  # ca_file implies it

@@ -5,20 +5,21 @@ from contextlib import ExitStack, closing
 from tempfile import TemporaryDirectory
 
 from jobwarden.agent.agent import Agent
-from jobwarden.agent.server import TEXT_FORMAT, MetricsServer
+from jobwarden.agent.server import MetricsServer
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
 from jobwarden.demo.cluster import CLUSTER, NODE, DemoCluster
 from jobwarden.demo.inbox import Inbox
-from jobwarden.evaluator.cycle import Evaluator
+from jobwarden.evaluator.cycle import Enforcer
 from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.recorder.recorder import Recorder
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.settings import Address
 from jobwarden.notify.notifications import Notifications
 from jobwarden.system.clock import SystemClock
-from jobwarden.telemetry.connect import connect
+from jobwarden.telemetry.connect import connect, connect_usage
 from jobwarden.web.server import WebServer
 
 RULE = {
@@ -39,7 +40,7 @@ class DemoSite:
         self.inbox = stack.enter_context(closing(Inbox()))
         node = AgentConfig(listen=Address("127.0.0.1:0"), state_dir=state_dir, node=NODE)
         self._agent = stack.enter_context(closing(Agent(node, jobs=cluster, gpus=cluster, scheduler=cluster)))
-        exporter = stack.enter_context(closing(MetricsServer(node, lambda query: (TEXT_FORMAT, self._agent.scrape()))))
+        exporter = stack.enter_context(closing(MetricsServer(node, self._agent.answer)))
         self._agent.start()
         exporter.start()
 
@@ -63,12 +64,15 @@ class DemoSite:
             cluster=CLUSTER,
             scheduler=cluster,
             telemetry=connect(self.config.telemetry, CLUSTER),
+            usage=connect_usage(self.config.telemetry, CLUSTER, self.config.interval),
             notifier=Notifications(self.config, CLUSTER),
             link=lambda record: self.web.link(record.job.jobid, record.id) if listen else None,
         )
-        self._evaluator = Evaluator(wiring, self.ledger, SystemClock(), health)
+        self._enforcer = Enforcer(wiring, self.ledger, SystemClock(), health)
+        self._recorder = Recorder(wiring, self.ledger, self._enforcer.time, health)
 
     def run_a_second(self) -> None:
         time.sleep(1 - time.monotonic() % 1)
         self._agent.run_once()
-        self._evaluator.run_once()
+        self._enforcer.run_once()
+        self._recorder.run_once()

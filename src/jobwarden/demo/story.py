@@ -58,8 +58,8 @@ def _follow(console: Console, site: DemoSite, late: DemoJob, idle: DemoJob) -> N
     began = time.time()
     for _ in range(PATIENCE):
         site.run_a_second()
-        for action in site.ledger.actions_where("outcome = ?", [Outcome.DONE]):
-            if action.id not in told and action.kind in _DONE:
+        for action in site.ledger.all_actions():
+            if action.outcome is Outcome.DONE and action.id not in told and action.kind in _DONE:
                 told.add(action.id)
                 console.print(_event(action, began))
                 if action.jobid == late.key:
@@ -67,7 +67,7 @@ def _follow(console: Console, site: DemoSite, late: DemoJob, idle: DemoJob) -> N
         while site.inbox.unread:
             mail = site.inbox.unread.popleft()
             console.print(_mail(mail, whole=str(mail["To"]).startswith(idle.job.user)))
-        if next(site.ledger.runs_where("state = ?", [State.CANCELLED]), None):
+        if any(run.job.state is State.CANCELLED for run in site.ledger.all_runs()):
             return
     raise JobwardenError(f"the idle job was not cancelled in {PATIENCE}s")
 
@@ -86,10 +86,10 @@ def _mail(mail: EmailMessage, *, whole: bool) -> Panel | Text:
 
 def _conclude(console: Console, site: DemoSite, cluster: DemoCluster) -> None:
     outcomes = []
-    for record in site.ledger.runs_where("1"):
+    for record in site.ledger.all_runs():
         job, report = record.job, report_on(record, CLUSTER, cluster.kind, site.config.diagnosis)
         console.print(f"\n$ jobwarden report {job.jobid}", style="bold")
         console.print(render_report(report), soft_wrap=True)
-        steps = [_DONE[a.kind][0] for a in site.ledger.actions_where("run_id = ?", [record.id]) if a.kind in _DONE]
+        steps = [_DONE[a.kind][0] for a in site.ledger.all_actions() if a.run_id == record.id and a.kind in _DONE]
         outcomes.append(f"Job {job.jobid} ({job.name}): {', then '.join(steps) or 'spared'}.")
     console.print("", *outcomes, sep="\n", style="bold")

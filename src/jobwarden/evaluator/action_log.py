@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.runs import LiveRun
 from jobwarden.evaluator.tick_clock import TickClock, TimeMark
+from jobwarden.ledger.outbox import Queued, enqueue
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.rule import Rule
@@ -72,8 +73,7 @@ class ActionLog:
 
     def commit(self, runs: Iterable[LiveRun] = ()) -> None:
         with self.transaction():
-            for run in runs:
-                self.ledger.save_policy_state(run.record())
+            self.ledger.save_verdicts(runs)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -82,7 +82,9 @@ class ActionLog:
             with self.ledger.transaction():
                 yield
                 for action, mail in self._notes.values():
-                    self.ledger.save_action(action, self.time.tick(), untold=mail)
+                    self.ledger.save_action(action, self.time.tick())
+                    if mail:
+                        enqueue(self.ledger, [Queued(action.kind, action.at, action.user, action.run_id, action.id)])
                 self.ledger.set_mark("cluster", self.cluster)
                 self.ledger.set_mark("time", self.time.mark())
         except BaseException:

@@ -26,7 +26,6 @@ from jobwarden.telemetry.base import TelemetryError
 
 log = logging.getLogger(__name__)
 
-ACCEPTED = "the scheduler took the request"
 LONGEST_DYING = 10 * MINUTE
 TIME_A_CYCLE = MINUTE  # the jobs that are left come first in the next
 LEAST_TIME_TO_ACT = 10  # seconds that the scheduler gets, however old the reading already is
@@ -40,7 +39,7 @@ class Canceller:
 
     def settle_intents(self) -> None:
         """Finds the outcome of what earlier cycles began, also if they crashed."""
-        intents = self._action_log.ledger.actions_where("outcome = 'intended'")
+        intents = self._action_log.ledger.intended_actions()
         for action in intents:
             record = self._action_log.ledger.run(action.run_id or 0)
             if action.kind is Kind.CANCEL and record:
@@ -96,7 +95,7 @@ class Canceller:
             self._cancel(run, due[0], context, taken_at=asked - max(reading.age for reading in readings))
 
     def _read_again(self, job: Job) -> list[Reading]:
-        found = self._wiring.telemetry.read([held.node for held in job.nodes], ())
+        found = self._wiring.telemetry.read([held.node for held in job.nodes], self._context.policy.signals)
         return readings_of(job, found.get(job.raw_id, []))
 
     def _now(self) -> CycleContext:
@@ -117,9 +116,10 @@ class Canceller:
         try:
             within = max(taken_at + OLDEST_FOR_CANCELLING, context.now + LEAST_TIME_TO_ACT) - action_log.time.tick()
             scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}", within)
-            action.detail = ACCEPTED
+            action.request, action.detail = "accepted", "the scheduler took the request"
         except SchedulerError as error:
-            action.detail = action.detail or str(error)
+            if action.request is None:
+                action.request, action.detail = "refused", str(error)
             action_log.health.failed("scheduler", error)
         action_log.note(action)
         action_log.commit()
@@ -138,13 +138,13 @@ class Canceller:
 
     def _settle(self, action: Action, job: Job, *, wanted: bool) -> None:
         """A cancellation is `wanted` for as long as the job's warning stands."""
-        accepted, overdue = action.detail == ACCEPTED, self._action_log.time.wall() - action.at > LONGEST_DYING
+        accepted, overdue = action.request == "accepted", self._action_log.time.wall() - action.at > LONGEST_DYING
         if job.state is State.CANCELLED or (accepted and job.state in (State.ENDED, State.FAILED)):
             action.outcome, action.detail = Outcome.DONE, f"the scheduler shows {job.state}"
         elif not job.live:
             action.outcome = Outcome.UNKNOWN if job.state is State.ENDED else Outcome.FAILED
             action.detail = f"the job ended as {job.state}"
-        elif job.state is not State.CHANGING and (overdue or (not accepted and (action.detail or not wanted))):
+        elif job.state is not State.CHANGING and (overdue or (not accepted and (action.request or not wanted))):
             action.outcome, action.detail = Outcome.FAILED, f"{action.detail or 'interrupted'}; the job still runs"
         else:
             self._open[action.run_id] = action

@@ -29,7 +29,7 @@ def fleet_checks(config: EvaluatorConfig, scheduler: Scheduler) -> Iterator[Chec
     try:
         cluster, nodes, jobs = scheduler.cluster(), scheduler.nodes(), scheduler.queue().jobs
         telemetry = connect(config.telemetry, cluster, scheduler.addresses)
-        agents, readings = telemetry.agents(nodes), telemetry.read(nodes, ())
+        agents, readings = telemetry.agents(nodes), telemetry.read(nodes, config.policy().signals)
         if prometheus and isinstance(telemetry, PrometheusTelemetry):
             yield _series(telemetry, prometheus.url, cluster, found=bool(agents))
             yield from _delay(telemetry, readings, config)

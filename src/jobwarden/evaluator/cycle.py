@@ -1,28 +1,27 @@
-"""One cycle: read the scheduler and the agents, judge, record, and only then act."""
+"""The enforcer. One cycle: read the scheduler and the agents, judge, record, and only then act."""
 
 import logging
 from collections import Counter
 from datetime import datetime
-from itertools import count
 
 from jobwarden.evaluator.action_log import ActionLog
 from jobwarden.evaluator.canceller import Canceller
 from jobwarden.evaluator.health import Health
-from jobwarden.evaluator.outbox import Outbox
+from jobwarden.evaluator.mail.outbox import Outbox
+from jobwarden.evaluator.mail.warner import warn_owners
 from jobwarden.evaluator.pause import PauseSwitch, read_switch
 from jobwarden.evaluator.runs import LiveRuns
-from jobwarden.evaluator.turns import Turn, turn_of
-from jobwarden.evaluator.warner import warn_owners
+from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.database import LedgerError, ledger_errors
 from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Kind, Outcome
+from jobwarden.model.job import Job
 from jobwarden.model.readings import Readings
 from jobwarden.model.text import counted
 from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Status, Step
-from jobwarden.notify.base import DeliveryError
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.coverage import coverage_of
 from jobwarden.policy.describe import describe_test
@@ -36,7 +35,7 @@ from jobwarden.telemetry.base import TelemetryError
 log = logging.getLogger(__name__)
 
 
-class Evaluator:
+class Enforcer:
     def __init__(self, wiring: Wiring, ledger: Ledger, clock: Clock, health: Health) -> None:
         self._ledger, self._health = ledger, health
         self.rewire(wiring)
@@ -48,12 +47,15 @@ class Evaluator:
             self._runs.restore_history(self._policy.windows)
         self._outbox = Outbox(self._action_log)
         self._coverage = self._saved_health.coverage
-        self._cycles = count()
         self._rebooted = self._action_log.time.lost_count  # until a frame says so
 
     @property
     def interval(self) -> float:
         return self._policy.interval
+
+    @property
+    def time(self) -> TickClock:
+        return self._action_log.time
 
     def rewire(self, wiring: Wiring) -> None:
         self._wiring, self._policy = wiring, wiring.config.policy()
@@ -69,16 +71,13 @@ class Evaluator:
                 self._health.failed("scheduler", error)
             except LedgerError as error:
                 self._health.failed("ledger", error)
-            except DeliveryError as error:
-                self._health.failed("mail", error)
 
     def _cycle(self) -> None:
         action_log, wiring, began = self._action_log, self._wiring, self._action_log.time.tick()
         queue = wiring.scheduler.queue()
         self._health.worked("scheduler")
-        turn = turn_of(next(self._cycles), queue.jobs)
         now, wall = action_log.time.tick(), action_log.time.wall()
-        readings = self._read(turn)
+        readings = self._read(queue.jobs)
         switch = read_switch(wiring.config.state_path, self._switch.at)
         context = CycleContext(
             policy=self._policy,
@@ -96,7 +95,7 @@ class Evaluator:
         resumed = self._judge(switch, context)
         stopped = action_log.cluster.stopped if interrupted else None
         frame = CycleRecord(now, wall, sightings, context.paused, resumed, queue.waiting, stopped)
-        self._record(frame, turn, context)
+        self._record(frame, context)
         self._rebooted = False
 
         runs = self._runs.live.values()
@@ -111,8 +110,6 @@ class Evaluator:
     def _tell(self) -> None:
         self._outbox.post(self._wiring)
         self._outbox.send(self._wiring)
-        for follow_up in self._wiring.follow_ups:
-            follow_up.send_due(self._action_log.time.wall())
 
     def _save_health(self) -> None:
         """For `status`, also when the cycle has failed."""
@@ -122,10 +119,11 @@ class Evaluator:
                 self._ledger.set_mark("health", health)
             self._saved_health = health
 
-    def _read(self, turn: Turn) -> Readings:
+    def _read(self, jobs: list[Job]) -> Readings:
         """With no readings the jobs are still followed, and soon count as unknown."""
+        nodes = {held.node for job in jobs if job.live for held in job.nodes}
         try:
-            readings = self._wiring.telemetry.read(turn.nodes, turn.detailed)
+            readings = self._wiring.telemetry.read(nodes, self._policy.signals)
         except TelemetryError as error:
             self._health.failed("telemetry", error)
             return {}
@@ -167,7 +165,7 @@ class Evaluator:
             lasted = format_duration(context.now - hold.began)
             note(Kind.HOLD, hold, f"the hold has lasted at least {lasted}; it began when {hold.reason}")
 
-    def _record(self, frame: CycleRecord, turn: Turn, context: CycleContext) -> None:
+    def _record(self, frame: CycleRecord, context: CycleContext) -> None:
         ledger, wiring, hold = self._ledger, self._wiring, context.cluster.hold
         keep = wiring.config.retention
         status = EvaluatorStatus(
@@ -182,10 +180,7 @@ class Evaluator:
         )
         with self._action_log.transaction():
             ledger.prune(context.wall, context.now, keep_jobs=keep.jobs, keep_readings=keep.readings)
-            self._runs.save(turn, context)
-            for run in self._runs.just_ended.values():
-                for follow_up in wiring.follow_ups:
-                    follow_up.job_ended(run.record())
+            self._runs.save(context)
             ledger.save_cycle(frame)
             ledger.set_mark("status", status)
             ledger.set_mark("switch", self._switch)

@@ -1,6 +1,7 @@
 """The evaluator's own /metrics."""
 
 import logging
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
@@ -23,17 +24,18 @@ Samples = dict[tuple[str, ...], float]  # by label values
 
 
 class Health:
-    """The cycle replaces each metric's samples whole, so that a scrape from another thread needs no lock."""
+    """Each metric's samples are replaced whole, so that a scrape from another thread needs no lock."""
 
     def __init__(self) -> None:
         self.cluster = ""
-        sources = ("scheduler", "telemetry", "ledger", "mail", "webhook", "config")
+        sources = ("scheduler", "telemetry", "ledger", "mail", "webhook", "config", "recorder", "accounting")
         outcomes = (Outcome.DONE, Outcome.FAILED)
         self._samples: dict[EvaluatorMetric, Samples] = {metric: {} for metric in metrics.EVALUATOR_METRICS} | {
             metrics.CYCLES: {(): 0},
             metrics.ERRORS: {(source,): 0 for source in sources},
             metrics.ACTIONS: {(kind, outcome): 0 for kind in (Kind.WARN, Kind.CANCEL) for outcome in outcomes},
         }
+        self._lock = threading.RLock()  # the cycle and the recorder both write
         self._registry = CollectorRegistry()
         self._registry.register(self)
 
@@ -81,6 +83,9 @@ class Health:
             self._set(metric, (), value)
         self._add(metrics.CYCLES, ())
 
+    def recorder_owes(self, runs: int) -> None:
+        self._set(metrics.OVERDUE_RUNS, (), runs)
+
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
@@ -93,10 +98,12 @@ class Health:
             yield family
 
     def _set(self, metric: EvaluatorMetric, labels: tuple[str, ...], value: float) -> None:
-        self._samples[metric] = self._samples[metric] | {labels: value}
+        with self._lock:
+            self._samples[metric] = self._samples[metric] | {labels: value}
 
     def _add(self, metric: EvaluatorMetric, labels: tuple[str, ...]) -> None:
-        self._set(metric, labels, self._samples[metric].get(labels, 0) + 1)
+        with self._lock:
+            self._set(metric, labels, self._samples[metric].get(labels, 0) + 1)
 
 
 def _count_gpus(runs: Collection[JudgedRun], since: float) -> tuple[int, int]:

@@ -1,62 +1,63 @@
 """The live runs: kept in step with the scheduler, and with the ledger."""
 
 from collections import Counter
-from collections.abc import Iterator
 from math import ceil
 
 from msgspec.structs import replace
 
-from jobwarden.evaluator.turns import Turn
 from jobwarden.ledger.records import RunObservation, RunRecord
+from jobwarden.ledger.unrecorded import owe
 from jobwarden.ledger.writer import Ledger
-from jobwarden.measure.usage import fold
 from jobwarden.model.job import Job, RunKey, State
-from jobwarden.model.metrics import METRICS
-from jobwarden.model.readings import Reading, Readings, Values
+from jobwarden.model.readings import Readings
 from jobwarden.model.usage import Usage
+from jobwarden.model.verdict import Obstacle, Status
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.extension import Extension
-from jobwarden.policy.history import CAPACITIES, Windows, readings_of
+from jobwarden.policy.history import Windows, readings_of
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.state import NEVER, RunPolicyState
 from jobwarden.report.totals import totals
 
 RESTORED_FRAMES = 60  # counters lose nothing when frames are skipped
 EARLIER_RUNS = 20  # looked at for a new run; a scrontab job keeps its id through every one
-
-_FOR_POLICY = frozenset([signal for signal, metric in METRICS.items() if metric.use == "policy"]) | {*CAPACITIES}
+MAIL_NOTICE = 5  # cycles: how long before a mail the recorder is asked for the run, and how often
 
 
 class LiveRun(JudgedRun):
-    __slots__ = ("_saved_peak", "_saved_quiet", "checked", "judged", "number", "usage")
+    __slots__ = ("checked", "hurried", "judged", "listed", "number", "progress")
 
     def __init__(self, record: RunRecord) -> None:
         super().__init__(record.id, record.job, record.policy_state)
-        self.number, self.usage, self.verdicts, self.judged = record.run, record.usage, record.verdicts, record.judged
+        self.number, self.verdicts = record.run, record.verdicts
+        self.judged, self.progress = record.judged, record.progress
+        self.listed = record.job  # as of the last listing; the canceller's lookups change `job` too
         self.checked = NEVER  # when the canceller last took it up
-        self.note_saved()
+        self.hurried = NEVER  # when the recorder was last asked for it
 
-    def note_saved(self) -> None:
-        self._saved_peak, self._saved_quiet = self.policy_state.gpu_peak, self.policy_state.quiet_since.copy()
-
-    def has_unsaved_work(self, never_used_below: list[float]) -> bool:
-        """What spares a job in an outage or under `never_used`. The frames that a restart reads can hide it."""
-        if self.policy_state.quiet_since != self._saved_quiet:
-            return True
-        return any(self._saved_peak < below <= self.policy_state.gpu_peak for below in never_used_below)
-
-    def record(self) -> RunRecord:
-        return RunRecord(self.id, self.number, self.job, self.usage, self.policy_state, self.verdicts, self.judged)
+    def may_be_mailed_soon(self, context: CycleContext) -> bool:
+        """True while it is in breach, or could be within MAIL_NOTICE cycles."""
+        notice = MAIL_NOTICE * context.policy.interval
+        for verdict in self.verdicts:
+            if verdict.rehearsal:
+                continue
+            rule = context.policy.rules[verdict.rule]
+            if verdict.use is not None and verdict.use < rule.below + notice / rule.over:
+                return True
+            too_early = verdict.status is Status.UNKNOWN and verdict.obstacle is Obstacle.NOT_WARNED
+            if too_early and self.job.elapsed + notice >= rule.grace + rule.over:
+                return True
+        return False
 
 
 class LiveRuns:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.live = {record.job.key: LiveRun(record) for record in ledger.live_runs()}
-        self.just_ended: dict[int, LiveRun] = {}  # these, and the next, stay until a transaction has saved them
-        self._unsaved: dict[int, LiveRun] = {}
+        # These two stay until a transaction has saved them.
+        self._changed: dict[int, LiveRun] = {}  # whose job differs from the ledger's in more than its run time
+        self._new: set[int] = set()
         self._finished: set[RunKey] = set()  # recorded, and still listed by the scheduler
-        self._last_id = ledger.last_run_id()
 
     def restore_history(self, windows: Windows) -> None:
         cycles = self._ledger.cycles()
@@ -65,9 +66,9 @@ class LiveRuns:
         by_id = {run.id: run for run in self.live.values()}
         for cycle_id, _, _ in wanted[:-1][:: ceil(len(wanted) / RESTORED_FRAMES) or 1] + wanted[-1:]:
             frame = self._ledger.frame(cycle_id)
-            for sighting in frame.sightings if frame else ():
-                if frame and (run := by_id.get(sighting.run_id)):
-                    run.history.add(sighting.readings, windows, frame.tick)
+            for seen in frame.sightings if frame else ():
+                if frame and (run := by_id.get(seen.run_id)):
+                    run.history.add(seen.readings, windows, frame.tick)
                     if cycle_id == wanted[0][0]:
                         run.history.take_gpu_peak()  # of the whole past as one step; the policy state has the true one
 
@@ -76,30 +77,24 @@ class LiveRuns:
     ) -> tuple[list[RunObservation], list[tuple[LiveRun, Extension]]]:
         """Returns what was seen of the live runs, and the extensions that are new."""
         before, self.live = self.live, {}
-        sightings, extensions = [], []
+        seen, extensions = [], []
         try:
             for job in jobs:
                 key = job.key
                 if key in self.live or (not job.live and key in self._finished):
                     continue
-                if (run := before.get(key) or self._admit(job, context.policy.interval)) is None:
+                if (run := before.get(key) or self._admit(job)) is None:
                     continue
-                job = _with_allocation(job, run.job)
-                if job.owner_unknown and not run.job.owner_unknown:
-                    job = replace(job, user=run.job.user, owner_unknown=False)
-                own = readings_of(job, readings.get(job.raw_id, []))
-                fold(run.usage, job, own)
+                job = _completed(job, run.job)
+                run.progress.note(job, run.listed if run.judged else None, run.judged, context.wall)
                 if job.live:
-                    if job.state is not run.job.state:
-                        self._unsaved[run.id] = run
-                    self.live[key], run.judged = run, context.wall
+                    if replace(run.listed, elapsed=job.elapsed, cpu_seconds=job.cpu_seconds) != job:
+                        self._changed[run.id] = run
+                    self.live[key], run.listed, run.judged = run, job, context.wall
+                    own = readings_of(job, readings.get(job.raw_id, []))
                     extensions += [(run, extension) for extension in run.observe(job, own, context)]
-                    seen = [_for_policy(reading) for reading in own]
-                    sightings.append(
-                        RunObservation(
-                            run.id, job.state, job.elapsed, job.last_suspend, run.policy_state.requests, seen
-                        )
-                    )
+                    requests = run.policy_state.requests
+                    seen.append(RunObservation(run.id, job.state, job.elapsed, job.last_suspend, requests, own))
                 else:
                     self._end(run, job)
                 before.pop(key, None)
@@ -110,78 +105,67 @@ class LiveRuns:
         for run in before.values():
             state = State.REQUEUED if run.job.raw_id in requeued else State.ENDED
             self._end(run, replace(run.job, state=state, ended=run.judged))
+            run.progress.gone_by = context.wall
         self._finished = {job.key for job in jobs if not job.live}
         self._count_sharers()
-        return sightings, extensions
+        return seen, extensions
 
-    def save(self, turn: Turn, context: CycleContext) -> None:
-        """In a transaction. On a large cluster the runs take turns, but what a later decision rests on never waits."""
-        whole = self._unsaved | self.just_ended
-        never_used_below: list[float] = [rule.below for rule in context.policy.rules.values() if rule.only_if]
-        for run in self.live.values():
-            policy_state = run.policy_state
-            pressing = policy_state.rule_states or policy_state.extensions or policy_state.unsettled == context.now
-            if turn.includes(run.job) or run.id in whole:
-                whole[run.id] = run
-            elif pressing or run.has_unsaved_work(never_used_below):
-                self._ledger.save_policy_state(run.record())
-        for run in whole.values():
-            self._ledger.save_run(run.record(), totals(run.job, run.usage), context.wall, context.now)
+    def save(self, context: CycleContext) -> None:
+        """Call in a transaction, and `saved` after it. The runs' usage is left to the recorder."""
+        ledger, interval = self._ledger, float(context.policy.interval)
+        for run in self._changed.values():
+            if run.id in self._new:
+                record = RunRecord(run.id, run.number, run.job, Usage(step=interval), run.policy_state)
+                ledger.add_run(record, totals(run.job, record.usage), context.wall, context.now)
+            else:
+                ledger.save_job(run.id, run.job, context.wall)
+        ledger.save_verdicts([*(run for run in self._changed.values() if not run.job.live), *self.live.values()])
+        long_ago = context.now - MAIL_NOTICE * interval
+        hurried = [run for run in self.live.values() if run.hurried <= long_ago and run.may_be_mailed_soon(context)]
+        for run in hurried:
+            run.hurried = context.now
+        owe(ledger, [*self._changed, *(run.id for run in hurried)])
 
     def saved(self) -> None:
-        for run in self.live.values():
-            run.note_saved()
-        self._unsaved.clear()
-        self.just_ended.clear()
+        self._changed.clear()
+        self._new.clear()
 
-    def _admit(self, job: Job, interval: float) -> LiveRun | None:
+    def _admit(self, job: Job) -> LiveRun | None:
         """A run that is not in memory: a new one, or one that dropped out of the scheduler's answers."""
-        earlier = list(self._earlier(job))
+        stored = self._ledger.latest_runs(job.raw_id, EARLIER_RUNS)
+        earlier = [self._changed.get(record.id) or LiveRun(record) for record in stored]
         if run := next((run for run in earlier if run.job.key == job.key), None):
             if not job.live and run.job.state not in (State.ENDED, State.REQUEUED):
                 return None
-            self.just_ended.pop(run.id, None)
         else:
             same_job = [run for run in earlier if job.submitted is not None and run.job.submitted == job.submitted]
-            number = same_job[-1].number + 1 if same_job else 0
-            self._last_id += 1
-            run = LiveRun(
-                RunRecord(self._last_id, job.restarts or number, job, Usage(step=float(interval)), RunPolicyState())
-            )
-            if run.number and earlier and earlier[-1].job.state is State.ENDED:
-                earlier[-1].job = replace(earlier[-1].job, state=State.REQUEUED)
-                self._unsaved[earlier[-1].id] = earlier[-1]
-        self._unsaved[run.id] = run
+            number = job.restarts or (same_job[-1].number + 1 if same_job else 0)
+            run = LiveRun(RunRecord(self._ledger.new_run_id(), number, job, Usage(step=0), RunPolicyState()))
+            self._new.add(run.id)
+            if number and earlier and earlier[-1].job.state is State.ENDED:
+                self._end(earlier[-1], replace(earlier[-1].job, state=State.REQUEUED))
+        self._changed[run.id] = run
         return run
-
-    def _earlier(self, job: Job) -> Iterator[LiveRun]:
-        for record in self._ledger.latest_runs(job.raw_id, EARLIER_RUNS):
-            yield self.just_ended.get(record.id) or LiveRun(record)
 
     def _end(self, run: LiveRun, job: Job) -> None:
         run.job = replace(job, comment=job.comment or run.job.comment)
-        self.just_ended[run.id] = run
+        self._changed[run.id] = run
 
     def _count_sharers(self) -> None:
-        nodes = (node for run in self.live.values() for node in run.usage.nodes.values())
-        shared = [(uuid, gpu) for node in nodes for uuid, gpu in node.gpus.items() if gpu.shared]
-        counts = Counter(uuid for uuid, _ in shared)
-        for uuid, gpu in shared:
-            gpu.sharers = max(gpu.sharers, counts[uuid])
+        shared = [
+            (run, gpus)
+            for run in self.live.values()
+            if (gpus := [(held.node, index) for held in run.job.nodes if held.shared for index in held.gpus])
+        ]
+        counts = Counter(gpu for _, gpus in shared for gpu in gpus)
+        for run, gpus in shared:
+            most = {(node, index): count for node, index, count in run.progress.sharers}
+            run.progress.sharers = tuple((*gpu, max(counts[gpu], most.get(gpu, 0))) for gpu in gpus)
 
 
-def _with_allocation(job: Job, known: Job) -> Job:
-    """Schedulers forget parts of an allocation as soon as its job begins to end."""
+def _completed(job: Job, known: Job) -> Job:
+    """Schedulers forget parts of an allocation as soon as its job begins to end, and a name lookup can fail."""
+    if job.owner_unknown and not known.owner_unknown:
+        job = replace(job, user=known.user, owner_unknown=False)
     ending = not job.live or (job.state is State.CHANGING and job.gpu_count < known.gpu_count)
     return replace(job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus) if ending and known.nodes else job
-
-
-def _for_policy(reading: Reading) -> Reading:
-    if reading.values.keys() <= _FOR_POLICY:
-        return reading
-    gpus = tuple(replace(gpu, values=_policy_values(gpu.values)) for gpu in reading.gpus)
-    return replace(reading, values=_policy_values(reading.values), gpus=gpus)
-
-
-def _policy_values(values: Values) -> Values:
-    return {signal: value for signal, value in values.items() if signal in _FOR_POLICY}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from jobwarden.ledger.schema import APPLICATION_ID, MIGRATIONS
+from jobwarden.ledger.schema import APPLICATION_ID, MIGRATIONS, READ_FORMAT_1
 from jobwarden.model.errors import JobwardenError
 
 FILE_NAME = "ledger.sqlite"
@@ -34,17 +34,24 @@ def open_for_writing(state_dir: Path) -> sqlite3.Connection:
     if path.exists() and path.stat().st_size:
         verify(state_dir)
     os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-    db = sqlite3.connect(path, timeout=BUSY_TIMEOUT, check_same_thread=False)
-    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+    db = connect(state_dir)
     for version in range(_version(db), len(MIGRATIONS)):
         stamps = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version + 1}"
         db.executescript(f"BEGIN; {MIGRATIONS[version]}; {stamps}; COMMIT")
     return db
 
 
+def connect(state_dir: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(state_dir / FILE_NAME, timeout=BUSY_TIMEOUT, check_same_thread=False)
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+    return db
+
+
 def open_for_reading(state_dir: Path) -> sqlite3.Connection:
     db = _read_only(state_dir)
-    if (version := _version(db)) != len(MIGRATIONS):
+    if (version := _version(db)) == 1:
+        db.executescript(READ_FORMAT_1)
+    elif version != len(MIGRATIONS):
         db.close()
         raise sqlite3.DatabaseError(f"it has format {version}, and this release reads format {len(MIGRATIONS)}")
     return db

@@ -1,13 +1,10 @@
-"""The outbox, and the sums over a week that digests need."""
+"""The sums over a week that digests need."""
 
-from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
-
-import msgspec
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from jobwarden.ledger.reader import Reader, decode_job, decode_verdicts
 from jobwarden.ledger.schema import STILL_LIVE
-from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Kind, Outcome
 from jobwarden.model.job import Job
 from jobwarden.model.verdict import Status, Verdict
@@ -16,19 +13,6 @@ from jobwarden.model.verdict import Status, Verdict
 class Week(NamedTuple):
     since: float
     until: float
-
-
-class Queued(msgspec.Struct, frozen=True):
-    """A mail that is owed, kept as a mark. It is written when it is sent."""
-
-    kind: Literal["report", "digest", "summary"]
-    at: float  # the end of the job or of the week
-    user: str = ""
-    run_id: int = 0
-
-    @property
-    def mark(self) -> str:
-        return f"outbox:{self.kind}:{self.run_id or self.user}"
 
 
 class Sums(NamedTuple):
@@ -53,20 +37,6 @@ _WASTED = "CASE WHEN gpu_hours > 0 THEN wasted_gpu_hours END"
 _SUMS = "count(*), " + ", ".join(
     f"sum({_INSIDE} * {_WASTED if hours == 'wasted_gpu_hours' else hours})" for hours in _HOURS
 )
-
-
-def outbox(ledger: Reader) -> list[Queued]:
-    rows = ledger.db.execute("SELECT value FROM marks WHERE name > 'outbox:' AND name < 'outbox;'")
-    return sorted((msgspec.json.decode(value, type=Queued) for (value,) in rows), key=lambda q: (q.at, q.run_id))
-
-
-def enqueue(ledger: Ledger, mails: Iterable[Queued]) -> None:
-    for mail in mails:
-        ledger.set_mark(mail.mark, mail)
-
-
-def dequeue(ledger: Ledger, mails: Iterable[Queued]) -> None:
-    ledger.db.executemany("DELETE FROM marks WHERE name = ?", [(mail.mark,) for mail in mails])
 
 
 def sums_by_user(ledger: Reader, week: Week) -> list[Sums]:

@@ -30,7 +30,8 @@ def find_runs(ledger: Reader, jobid: str, user: str | None) -> list[tuple[int, J
     for condition in ("jobid = ?1 OR array = ?1 OR (jobid > ?1 || '+' AND jobid < ?1 || ',')", "raw_id = ?1"):
         newest = f"SELECT id FROM runs WHERE ({condition}) AND (?2 IS NULL OR +user = ?2) ORDER BY +id DESC LIMIT ?3"
         rows = ledger.db.execute(
-            f"SELECT id, run, job FROM runs WHERE id IN ({newest}) ORDER BY id DESC", (jobid, user, MOST_RUNS + 1)
+            f"SELECT id, run, job FROM runs WHERE id IN ({newest}) ORDER BY started DESC, id DESC",
+            (jobid, user, MOST_RUNS + 1),
         )
         if runs := _newest_job([(id, run, decode_job(job)) for id, run, job in rows]):
             return runs

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from jobwarden.ledger.database import ledger_errors, open_for_reading
 from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus, RunRecord
 from jobwarden.ledger.schema import STILL_LIVE
 from jobwarden.model.action import Action
 from jobwarden.model.job import Job
+from jobwarden.model.progress import Progress
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Verdict
 from jobwarden.policy.state import RunPolicyState
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 decode_job = msgspec.msgpack.Decoder(Job).decode
 decode_verdicts = msgspec.msgpack.Decoder(list[Verdict]).decode
+_decode_progress = msgspec.msgpack.Decoder(Progress).decode
 _decode_usage = msgspec.msgpack.Decoder(Usage).decode
 _decode_policy_state = msgspec.msgpack.Decoder(RunPolicyState).decode
 
@@ -31,40 +34,61 @@ class Reader:
         self.db = db
 
     def runs_where(self, condition: str, values: Sequence[object] = ()) -> Iterator[RunRecord]:
-        """Oldest first. `condition` is SQL of our own, on the columns of `runs`."""
+        """Oldest first. `condition` is SQL on the columns of `runs`, and so is for use inside this package."""
         rows = self.db.execute(
-            "SELECT id, run, job, usage, memory, verdicts, judged FROM runs"
+            "SELECT id, run, job, usage, memory, verdicts, judged, progress FROM runs"
             f" JOIN usages ON usages.run_id = id JOIN cases ON cases.run_id = id WHERE {condition} ORDER BY +id",
             values,
         )
-        for id, run, job, usage, state, verdicts, judged in rows:
-            yield RunRecord(
-                id,
-                run,
-                decode_job(job),
-                _decode_usage(usage),
-                _decode_policy_state(state),
-                decode_verdicts(verdicts),
-                judged,
-            )
+        for id, run, job, usage, state, verdicts, judged, progress in rows:
+            job, progress = decode_job(job), _decode_progress(progress) if progress else Progress()
+            if job.live and progress.elapsed is not None:
+                job = replace(job, elapsed=progress.elapsed, cpu_seconds=progress.cpu_seconds)
+            usage, state = _decode_usage(usage), _decode_policy_state(state)
+            yield RunRecord(id, run, job, usage, state, decode_verdicts(verdicts), judged, progress)
+
+    def all_runs(self) -> Iterator[RunRecord]:
+        return self.runs_where("1")
+
+    def job(self, run_id: int) -> Job | None:
+        row = self.db.execute("SELECT job FROM runs WHERE id = ?", [run_id]).fetchone()
+        return decode_job(row[0]) if row else None
+
+    def run_started_near(self, raw_id: str, started: float, within: float) -> RunRecord | None:
+        runs = self.runs_where("raw_id = ? AND abs(started - ?) <= ?", [raw_id, started, within])
+        return min(runs, key=lambda run: abs(run.job.started - started), default=None)
+
+    def run_before(self, raw_id: str, started: float) -> RunRecord | None:
+        latest = "SELECT id FROM runs WHERE raw_id = ? AND started < ? ORDER BY started DESC LIMIT 1"
+        return next(self.runs_where(f"id = ({latest})", [raw_id, started]), None)
 
     def run(self, run_id: int) -> RunRecord | None:
         return next(self.runs_where("id = ?", [run_id]), None)
 
-    def latest_runs(self, raw_id: str, count: int) -> Iterator[RunRecord]:
+    def latest_runs(self, raw_id: str, count: int) -> list[RunRecord]:
         """Oldest first."""
-        return self.runs_where("id IN (SELECT id FROM runs WHERE raw_id = ? ORDER BY id DESC LIMIT ?)", [raw_id, count])
+        runs = self.runs_where("id IN (SELECT id FROM runs WHERE raw_id = ? ORDER BY id DESC LIMIT ?)", [raw_id, count])
+        return sorted(runs, key=lambda run: run.job.started)  # one that was recorded afterwards has a later id
 
     def live_runs(self) -> Iterator[RunRecord]:
         return self.runs_where("ended = ?", [STILL_LIVE])
 
     def actions_where(self, condition: str, values: Sequence[object] = ()) -> list[Action]:
-        """Oldest first. `condition` is SQL of our own, on the columns of `actions`."""
+        """Oldest first. `condition` is SQL on the columns of `actions`, and so is for use inside this package."""
         actions = []
         for id, encoded in self.db.execute(f"SELECT id, action FROM actions WHERE {condition} ORDER BY +id", values):
             actions.append(msgspec.json.decode(encoded, type=Action))
             actions[-1].id = id
         return actions
+
+    def all_actions(self) -> list[Action]:
+        return self.actions_where("1")
+
+    def action(self, action_id: int) -> Action | None:
+        return next(iter(self.actions_where("id = ?", [action_id])), None)
+
+    def intended_actions(self) -> list[Action]:
+        return self.actions_where("outcome = 'intended'")
 
     def cycles(self) -> list[tuple[int, float, float]]:
         """The id, tick and wall time of each cycle whose frame is kept, oldest first."""

@@ -1,9 +1,12 @@
 """What the ledger holds. Fields may be added, with defaults; anything else needs a migration."""
 
-from msgspec import Struct
+from typing import Protocol
+
+from msgspec import Struct, field
 
 from jobwarden.model.coverage import Coverage
 from jobwarden.model.job import Job, State
+from jobwarden.model.progress import Progress
 from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Mode
 from jobwarden.model.usage import Usage
@@ -19,6 +22,17 @@ class RunRecord(Struct, gc=False):
     policy_state: RunPolicyState
     verdicts: list[Verdict] = []  # for a finished run, the last ones while it ran
     judged: float = 0.0  # when, in Unix seconds
+    progress: Progress = field(default_factory=Progress)
+
+
+class Judged(Protocol):
+    """The parts of a run that are saved in every cycle."""
+
+    id: int
+    policy_state: RunPolicyState
+    verdicts: list[Verdict]
+    judged: float
+    progress: Progress
 
 
 class RunObservation(Struct, frozen=True, array_like=True, gc=False):

@@ -70,4 +70,42 @@ MIGRATIONS = (
 
     CREATE TABLE marks (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     """,
+    f"""
+    ALTER TABLE cases ADD COLUMN progress BLOB;
+
+    CREATE TABLE unrecorded (
+        run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+        due REAL NOT NULL,
+        announced INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX unrecorded_by_due ON unrecorded (due);
+    INSERT INTO unrecorded (run_id, due) SELECT id, 0 FROM runs WHERE ended = {STILL_LIVE};
+
+    CREATE TABLE outbox (
+        name TEXT PRIMARY KEY,
+        kind TEXT NOT NULL,
+        at REAL NOT NULL,
+        user TEXT,
+        run_id INTEGER,
+        action_id INTEGER
+    );
+    INSERT INTO outbox SELECT 'action:' || id, kind, at, json_extract(action, '$.user'), run_id, id
+        FROM actions WHERE untold;
+    INSERT INTO outbox SELECT substr(name, 8), json_extract(value, '$.kind'), json_extract(value, '$.at'),
+        nullif(json_extract(value, '$.user'), ''), nullif(json_extract(value, '$.run_id'), 0), NULL
+        FROM marks WHERE name LIKE 'outbox:%';
+    DELETE FROM marks WHERE name LIKE 'outbox:%';
+    UPDATE actions SET untold = 0 WHERE untold;
+    DROP INDEX actions_untold;
+
+    UPDATE actions SET action = json_set(action, '$.request',
+        CASE json_extract(action, '$.detail') WHEN 'the scheduler took the request' THEN 'accepted' ELSE 'refused' END)
+        WHERE outcome = 'intended' AND kind = 'cancel' AND json_extract(action, '$.detail') != '';
+    """,
 )
+
+# Lets a reader use a ledger of format 1 that no evaluator has migrated yet, such as a backup.
+READ_FORMAT_1 = """
+    CREATE TEMP VIEW cases AS SELECT *, NULL AS progress FROM main.cases;
+    CREATE TEMP VIEW unrecorded AS SELECT NULL AS run_id WHERE 0;
+"""

@@ -84,7 +84,7 @@ class _Run:
             values[Signal.OOM_KILLS] = self._machine.oom_kills()
         gpus = self._gpus.read(drain, age - before, set(self._tree.pids))
         self._job = replace(self._job, elapsed=age, cpu_seconds=values[Signal.CPU])
-        fold(self._usage, self._job, [Reading(self._host, "", age, values, gpus, Mapping.PROVEN)])
+        fold(self._usage, self._job, [Reading(self._host, "", age, values, gpus, Mapping.PROVEN)], time.time())
 
     def report(self) -> Report:
         node, returncode = self._usage.nodes[self._host], self.process.returncode or 0

@@ -1,9 +1,9 @@
-"""Writes to a `Series`, and halves its resolution so that it stays small."""
+"""Writes to a `PackedTimeline`, and keeps it small."""
 
 import math
 import struct
 
-from jobwarden.model.usage import PackedTimeline
+from jobwarden.model.usage import RECENT_STEP, RECENT_STEPS, Measured, PackedTimeline
 
 _POINT = struct.Struct("<f")
 _GAP = _POINT.pack(math.nan)
@@ -39,3 +39,20 @@ def halve(series: PackedTimeline, step: float) -> None:
         known = [(point, weight) for point, weight in pair if point is not None]
         series.weight = sum(weight for _, weight in known)
         series.packed += _POINT.pack(sum(p * w for p, w in known) / series.weight) if series.weight else _GAP
+
+
+def record_recent(measured: Measured, start: float, end: float, value: float) -> None:
+    """As `record`, for the fine timeline, which drops its oldest steps."""
+    if (excess := math.ceil((end - measured.recent_from) / RECENT_STEP) - RECENT_STEPS) > 0:
+        del measured.recent_load.packed[: excess * _SIZE]
+        measured.recent_from += excess * RECENT_STEP
+    record(measured.recent_load, start - measured.recent_from, end - measured.recent_from, value, RECENT_STEP)
+
+
+def resampled(series: PackedTimeline, step: float, end: float, shift: float, new_step: float) -> PackedTimeline:
+    """A timeline that reaches to the age `end`, made `shift` seconds later and put on steps of `new_step`."""
+    result = PackedTimeline()
+    for index, point in enumerate(series.points()):
+        if point is not None:
+            record(result, index * step + shift, min((index + 1) * step, end) + shift, point, new_step)
+    return result

@@ -1,27 +1,39 @@
-"""Folds each cycle's readings into a run's summary."""
+"""Folds readings into a run's usage. The agent does so at the source, and the recorder where it cannot ask one."""
 
 import math
 
-from jobwarden.measure.timeline import halve, record
+from jobwarden.measure.activity import note_activity
+from jobwarden.measure.timeline import halve, record, record_recent, resampled
 from jobwarden.model.job import Job, State
-from jobwarden.model.metrics import COUNTERS, METRICS, Signal
+from jobwarden.model.metrics import COUNTERS, RECORDED, Signal
 from jobwarden.model.readings import ROUNDING, GpuReading, Reading, Values
-from jobwarden.model.usage import MOST_STEPS, GpuUsage, Measured, NodeUsage, PackedTimeline, Tally, Usage
+from jobwarden.model.usage import (
+    MOST_STEPS,
+    ActivityChange,
+    GpuUsage,
+    Measured,
+    NodeUsage,
+    PackedTimeline,
+    Tally,
+    Usage,
+)
 
 SLOWEST_SCRAPE = 150.0  # a longer wait between readings, and one of over three steps, is drawn as a gap
 CLOCK_LEAD = 120.0  # how far an agent's clock may run ahead of the scheduler's, which is read at another moment
 
-# Looking up a member of an enum is slow, and `fold` runs for every job in every cycle.
+# Looking up a member of an enum is slow, and `fold` runs for every reading of every job.
 _CPU, _MEMORY, _GPU_MEMORY = Signal.CPU, Signal.MEMORY, Signal.GPU_MEMORY
 _BUSY, _OBSERVED, _SUSPENDED = Signal.GPU_BUSY, Signal.GPU_OBSERVED, State.SUSPENDED
-_KEPT = {signal for signal, metric in METRICS.items() if metric.use != "dashboard"}
-_KEPT -= {Signal.CLOCK, Signal.GPU_INFO, _CPU, _BUSY, _OBSERVED}
+_KEPT = RECORDED - {Signal.CLOCK, Signal.GPU_INFO, _CPU, _BUSY, _OBSERVED}
 _IS_COUNTER = {signal: signal in COUNTERS for signal in _KEPT}
 _ORIGIN = Tally(0.0, 0.0, 0.0, 0.0, 0.0)
 
 
-def fold(usage: Usage, job: Job, readings: list[Reading]) -> None:
-    """Adds what happened since each node was last read. Seeing a reading twice changes nothing."""
+def fold(usage: Usage, job: Job, readings: list[Reading], wall: float) -> None:
+    """Adds what happened since each node was last read. Seeing a reading twice changes nothing.
+
+    The readings were taken at `wall`, in Unix seconds, and `job` is as it was then.
+    """
     if job.state is _SUSPENDED:
         for paused in usage.nodes.values():
             paused.suspended = True
@@ -40,7 +52,27 @@ def fold(usage: Usage, job: Job, readings: list[Reading]) -> None:
             continue
         elif node.suspended or node.last_suspend != job.last_suspend:
             _skip_suspension(node, job, reading)
-        _fold_node(usage, node, reading)
+        _fold_node(usage, node, reading, wall)
+
+
+def adopt(usage: Usage, name: str, node: NodeUsage, step: float, *, late: float, skew: float) -> None:
+    """Puts in a node's usage that an agent folded, on steps of `step` seconds.
+
+    The agent's timelines begin `late` seconds into the run, and its wall clock is `skew` seconds behind ours.
+    """
+    end = node.clock + node.offset
+    usage.nodes.pop(name, None)
+    while end + late > MOST_STEPS * usage.step:
+        _double_step(usage)
+    for measured in (node, *node.gpus.values()):
+        measured.load = resampled(measured.load, step, end, late, usage.step)
+        measured.memory = resampled(measured.memory, step, end, late, usage.step)
+        measured.recent_from += late
+    for gpu in node.gpus.values():
+        gpu.changes = [ActivityChange(change.at + skew, change.busy) for change in gpu.changes]
+    node.offset += late
+    node.read_at = node.read_at and node.read_at + skew
+    usage.nodes[name] = node
 
 
 def _new_node(job: Job, reading: Reading) -> NodeUsage:
@@ -81,21 +113,22 @@ def _skip_suspension(node: NodeUsage, job: Job, reading: Reading) -> None:
     _start_at(node, job, reading)
 
 
-def _fold_node(usage: Usage, node: NodeUsage, reading: Reading) -> None:
+def _fold_node(usage: Usage, node: NodeUsage, reading: Reading, wall: float) -> None:
     clock, values, since = reading.clock, reading.values, node.since
     start, end = node.clock + node.offset, clock + node.offset
     while end > MOST_STEPS * usage.step:
         _double_step(usage)
     step = usage.step
     longest = max(3 * step, SLOWEST_SCRAPE)
-    drawn = end - start <= longest
-    node.clock, node.mapping = clock, reading.mapping
+    drawn, before = end - start <= longest, node.read_at or wall
+    node.clock, node.mapping, node.read_at = clock, reading.mapping, wall
 
     _fold_values(node, values, clock, since, 2 * longest)
     if (used := values.get(_CPU)) is not None:
         growth, seconds = _count(node, _CPU, used, clock, since)
         if 0 < seconds <= longest:
             record(node.load, end - seconds, end, growth / seconds, step)
+            record_recent(node, end - seconds, end, growth / seconds)
     _draw_level(node.memory, values.get(_MEMORY), start if drawn else end - ROUNDING, end, step)
 
     for seen in reading.gpus:
@@ -107,6 +140,8 @@ def _fold_node(usage: Usage, node: NodeUsage, reading: Reading) -> None:
         busy, observed, seconds = _count_activity(gpu, seen, clock, since)
         if 0 < seconds <= longest and observed >= seconds / 2:
             record(gpu.load, end - seconds, end, min(busy / observed, 1.0), step)
+            record_recent(gpu, end - seconds, end, min(busy / observed, 1.0))
+        note_activity(gpu.changes, wall - seconds if seconds else before, wall, busy, observed)
         _draw_level(gpu.memory, seen.values.get(_GPU_MEMORY), start if drawn else end - ROUNDING, end, step)
 
 

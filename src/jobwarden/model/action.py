@@ -1,7 +1,7 @@
 """The audit trail."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -40,3 +40,4 @@ class Action(Struct, kw_only=True):
     verdict: Verdict | None = None  # the evidence
     rule: dict[str, Any] | None = None  # as it stood
     rule_text: str = ""
+    request: Literal["accepted", "refused"] | None = None  # of a cancellation: what the scheduler answered

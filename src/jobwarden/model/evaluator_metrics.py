@@ -22,8 +22,8 @@ CYCLES = _metric("cycles_total", "Cycles that ran to their end.")
 LAST_CYCLE = _metric("last_cycle_timestamp_seconds", "When a cycle last ran to its end.")
 CYCLE_DURATION = _metric("cycle_duration_seconds", "How long that cycle took.")
 INTERVAL = _metric("interval_seconds", "The configured time between cycles.")
-SOURCE_UP = _metric("source_up", "Whether scheduler, telemetry, ledger, mail or config last worked.", "source")
-ERRORS = _metric("errors_total", "Failures of scheduler, telemetry, ledger, mail, webhook or config.", "source")
+SOURCE_UP = _metric("source_up", "Whether the source last worked.", "source")
+ERRORS = _metric("errors_total", "Failures of the source.", "source")
 JOBS = _metric("jobs", "Live jobs.")
 VERDICTS = _metric("verdicts", "Live jobs by rule and status: breach, clear, unknown or exempt.", "rule", "status")
 WARNED = _metric("warned_jobs", "Jobs under a warning.", "rule")
@@ -35,6 +35,7 @@ UNENFORCEABLE_GPUS = _metric(
 ACTIONS = _metric(
     "actions_total", "Actions by kind (warn, cancel, all_clear and others) and outcome.", "kind", "outcome"
 )
+OVERDUE_RUNS = _metric("recorder_overdue_runs", "Runs whose usage is due to be recorded.")
 PAUSED = _metric("paused", "1 while an admin has paused warnings and cancelling.")
 HOLD = _metric("hold", "1 while warnings and cancelling are on hold because many jobs went quiet together.")
 

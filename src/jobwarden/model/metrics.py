@@ -80,7 +80,7 @@ class Signal(StrEnum):
 class Metric(Struct, frozen=True):
     name: str
     scope: Scope
-    use: Use  # the evaluator reads "policy" series for every job in every cycle, and "dashboard" series never
+    use: Use  # a run's usage holds all but "dashboard" series, and of "report" series a sample now and then is enough
     help: str
     extra_labels: tuple[str, ...] = ()
 
@@ -166,7 +166,7 @@ METRICS: dict[Signal, Metric] = {
     Signal.GPU_PCIE_RECEIVED: _gpu("pcie_received_bytes_total", "report", "Bytes received over PCIe."),
     Signal.GPU_NVLINK_SENT: _gpu("nvlink_sent_bytes_total", "report", "Bytes sent over NVLink."),
     Signal.GPU_NVLINK_RECEIVED: _gpu("nvlink_received_bytes_total", "report", "Bytes received over NVLink."),
-    # Read in every cycle, since it shows a second agent that claims a node and has no job.
+    # Always read, since it shows a second agent that claims a node and has no job.
     Signal.AGENT_INFO: _node("agent_info", "policy", "The agent's version; always 1.", "version"),
     Signal.SOURCE_UP: _node("source_up", "dashboard", "Whether the source could be read last time.", "source"),
     Signal.NODE_CPUS: _node("node_cpus", "report", "Logical CPUs of the node."),
@@ -178,3 +178,13 @@ METRICS: dict[Signal, Metric] = {
 }
 
 COUNTERS = frozenset(signal for signal, metric in METRICS.items() if metric.counter)
+RECORDED = frozenset(signal for signal, metric in METRICS.items() if metric.use != "dashboard")
+
+# A job's last totals stay under these names for a few minutes, so that a store gets what came after the last scrape.
+ENDED_NAMES = {
+    signal: METRICS[signal].name.replace("_job_", "_ended_job_")
+    for signal in (
+        *(Signal.CLOCK, Signal.CPU, Signal.MEMORY_PEAK, Signal.OOM_KILLS),
+        *(Signal.GPU_INFO, Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_ENERGY),
+    )
+}

@@ -1,9 +1,10 @@
 """What one agent said of one job in one scrape. A signal that is missing is unknown."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobwarden.model.metrics import Signal
 
@@ -54,3 +55,13 @@ def merge_readings(parts: Iterable[Readings]) -> Readings:
         for jobid, readings in part.items():
             merged.setdefault(jobid, []).extend(readings)
     return merged
+
+
+def with_signals(reading: Reading, signals: Container[Signal]) -> Reading:
+    """A copy that has only these, rounded as the agent's text is."""
+
+    def kept(values: Values) -> Values:
+        return {signal: round(value, 3) for signal, value in values.items() if signal in signals}
+
+    gpus = tuple(replace(gpu, values=kept(gpu.values)) for gpu in reading.gpus)
+    return replace(reading, clock=round(reading.clock, 3), values=kept(reading.values), gpus=gpus)

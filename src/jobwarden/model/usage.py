@@ -3,12 +3,13 @@
 import math
 import struct
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 
 MOST_STEPS = 120
+RECENT_STEP, RECENT_STEPS = 60.0, 240
 
 
 class Tally(Struct, array_like=True, gc=False):
@@ -26,7 +27,7 @@ class Tally(Struct, array_like=True, gc=False):
 
 
 class PackedTimeline(Struct, array_like=True, gc=False):
-    """Means over steps of `Usage.step` seconds from the run's start."""
+    """Means over equal steps of run time."""
 
     packed: bytearray = bytearray()  # little-endian float32, with NaN for a gap
     weight: float = 0.0  # seconds that the last step holds so far
@@ -35,12 +36,20 @@ class PackedTimeline(Struct, array_like=True, gc=False):
         return [None if math.isnan(point) else point for (point,) in struct.iter_unpack("<f", self.packed)]
 
 
+class ActivityChange(Struct, frozen=True, array_like=True, gc=False):
+    at: float  # Unix seconds
+    busy: bool | None  # from then on; None is unknown
+
+
 class Measured(Struct, kw_only=True, gc=False):
     """A node or a GPU."""
 
     tallies: dict[Signal, Tally] = {}
+    # These two begin at the run's start, in steps of `Usage.step`.
     load: PackedTimeline  # busy CPUs of a node; the busy share of a GPU
     memory: PackedTimeline  # bytes
+    recent_load: PackedTimeline = field(default_factory=PackedTimeline)  # the last hours, in steps of RECENT_STEP
+    recent_from: float = 0.0  # the run time at which that begins
 
     def total(self, signal: Signal) -> float | None:
         return tally.total if (tally := self.tallies.get(signal)) else None
@@ -60,6 +69,12 @@ class GpuUsage(Measured, kw_only=True, gc=False):
     model: str = ""
     shared: bool = False
     sharers: int = 1  # the most jobs seen on it at once
+    changes: list[ActivityChange] = []  # the latest times at which it went idle or back to work
+
+    @property
+    def idle_since(self) -> float | None:
+        """None if it was at work, or unobserved, when it was last read."""
+        return self.changes[-1].at if self.changes and self.changes[-1].busy is False else None
 
     @property
     def utilization(self) -> float | None:
@@ -77,8 +92,10 @@ class NodeUsage(Measured, kw_only=True, gc=False):
     since: float = 0.0  # no difference may reach back before this clock: a suspension or an old epoch lies there
     last_suspend: float | None = None  # the job's, when the node was last read
     suspended: bool = False  # the job has been seen suspended since then
+    read_at: float | None = None  # Unix seconds
 
 
 class Usage(Struct, gc=False):
     step: float
     nodes: dict[str, NodeUsage] = {}  # only those that were read
+    searched_to: float = 0.0  # in Unix seconds; the store has nothing earlier that is not in here

@@ -1,7 +1,7 @@
 """What the enforcer asks of mail and the webhook."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 
@@ -10,6 +10,9 @@ from jobwarden.model.errors import JobwardenError
 from jobwarden.model.finding import Finding
 from jobwarden.model.job import Job
 from jobwarden.model.units import MINUTE
+
+if TYPE_CHECKING:
+    from jobwarden.notify.views import Digest, RunView, Summary
 
 RETRY_WITHIN = 5 * MINUTE  # the longest that a warning or a notice waits after a TemporaryError
 
@@ -48,6 +51,14 @@ class Notifier(Protocol):
 
     def mail_admins(self, action: Action) -> None:
         """Mails the admins that a hold began or ended. Does nothing if no admins are configured."""
+
+    def mail_reports(self, user: str, runs: Sequence["RunView"], count: int) -> None:
+        """`runs` are the first of `count` that have ended."""
+
+    def mail_digest(self, user: str, digest: "Digest") -> None: ...
+
+    def mail_summary(self, summary: "Summary") -> None:
+        """Does nothing if no admins are configured."""
 
     def greet(self) -> None:
         """Connects to the mail server and sends nothing. Only called if the config has an `email` section."""

@@ -10,8 +10,6 @@ from jobwarden.policy.track import Stamp, Track
 
 Windows = Map[str, float]  # by rule metric: the longest window of any rule on it
 
-CAPACITIES = tuple(metric.capacity for metric in RULE_METRICS.values() if metric.kind != "activity")
-
 
 class History:
     __slots__ = ("capacities", "newest", "tracks", "untrusted")

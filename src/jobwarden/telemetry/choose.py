@@ -31,7 +31,7 @@ def choose_readings(
     disputed: set[str] = set()
     for (jobid, node), candidates in sorted(jobs.items()):
         try:
-            if scrape := _choose(candidates, instances[node]):
+            if scrape := choose_scrape(candidates, instances[node]):
                 if node_group := node_groups.get(scrape.group.source):
                     scrape.reading.values.update(values_at(node_group, scrape.time)[0][""])
                 readings.setdefault(jobid, []).append(replace(scrape.reading, age=began - min(scrape.time, answered)))
@@ -40,7 +40,8 @@ def choose_readings(
     return readings, disputed
 
 
-def _choose(candidates: list[SeriesGroup], instances: set[str]) -> Scrape | None:
+def choose_scrape(candidates: list[SeriesGroup], instances: set[str]) -> Scrape | None:
+    """The newest of the chosen group. `instances` are the targets that speak of the node. Raises Ambiguous."""
     if len(candidates) == 1 == len(instances):
         return newest_scrape(candidates[0])
     scrapes = [scrape for group in candidates if (scrape := newest_scrape(group))]

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 
 from jobwarden.config.telemetry import TelemetryConfig
-from jobwarden.telemetry.base import Telemetry
+from jobwarden.model.units import HOUR, MINUTE
+from jobwarden.telemetry.agent_usage import AgentUsageReader
+from jobwarden.telemetry.base import Telemetry, UsageSources
 from jobwarden.telemetry.direct import DirectTelemetry
+from jobwarden.telemetry.job_history import JobHistory
 from jobwarden.telemetry.prometheus import PrometheusTelemetry
 
 
@@ -13,3 +16,14 @@ def connect(config: TelemetryConfig, cluster: str, addresses: Callable[[], dict[
     if config.prometheus:
         return PrometheusTelemetry(config.prometheus, cluster)
     return DirectTelemetry(config.agents, cluster, addresses)
+
+
+def connect_usage(
+    config: TelemetryConfig, cluster: str, interval: float, addresses: Callable[[], dict[str, str]] = dict
+) -> UsageSources:
+    """As `connect`, for the recorder."""
+    if config.prometheus is None:
+        return UsageSources(AgentUsageReader(config.agents, cluster, addresses))
+    # The store stands in for an agent that fails, so there is no hurry to ask it again.
+    agents = AgentUsageReader(config.agents, cluster, addresses, HOUR) if config.prometheus.ask_agents else None
+    return UsageSources(agents, JobHistory(config.prometheus, cluster, min(interval, MINUTE)))

@@ -1,11 +1,10 @@
-"""Readings from Prometheus: one query a cycle, or up to 50 when only some nodes are read in detail."""
+"""Readings from Prometheus: one query for every few hundred nodes, and at most 50 a cycle."""
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from concurrent.futures import ThreadPoolExecutor
 from math import ceil
-from typing import NamedTuple
 
 from jobwarden.config.telemetry import PrometheusConfig
 from jobwarden.model.metrics import METRICS, Signal
@@ -14,19 +13,13 @@ from jobwarden.model.text import printable
 from jobwarden.telemetry.base import AgentStatus
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.query import QueryApi, QueryResult
-from jobwarden.telemetry.series import DETAILED_NAMES, POLICY_NAMES, STATUS_NAMES, agent_statuses
+from jobwarden.telemetry.series import STATUS_NAMES, agent_statuses, reading_names
 from jobwarden.telemetry.series_groups import group_series
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 3  # queries
-
-
-class _Part(NamedTuple):
-    """What one query asks for. It holds whole nodes, so that no reading is put together from two replies."""
-
-    names: frozenset[str]
-    nodes: frozenset[str]
+_AT_ONCE, _MOST_QUERIES = 3, 50
+_NODES_A_QUERY = 200  # some 6,000 series on nodes of 8 GPUs: each reply is decoded and freed before memory piles up
 
 
 class PrometheusTelemetry:
@@ -35,12 +28,14 @@ class PrometheusTelemetry:
         self._cluster, self._lookback = cluster, config.lookback
         self._disputed_for: dict[str, int] = {}  # reads in a row, by node
 
-    def read(self, nodes: Collection[str], detailed: Collection[str]) -> Readings:
-        began, parts = time.monotonic(), _parts(frozenset(nodes), frozenset(detailed))
+    def read(self, nodes: Collection[str], signals: Set[Signal]) -> Readings:
+        began, names, ordered = time.monotonic(), reading_names(signals), sorted(set(nodes))
+        # A query holds whole nodes, so that no reading is put together from two replies.
+        size = max(ceil(len(ordered) / _MOST_QUERIES), _NODES_A_QUERY)
+        parts = [frozenset(ordered[start : start + size]) for start in range(0, len(ordered), size)]
 
-        def select(part: _Part) -> QueryResult:
-            whole_cluster = len(parts) == 1 and part.names is DETAILED_NAMES
-            return self._api.select(part.names, () if whole_cluster else part.nodes, self._lookback)
+        def select(part: frozenset[str]) -> QueryResult:
+            return self._api.select(names, part, self._lookback)
 
         found: list[Readings] = []
         disputed: set[str] = set()
@@ -48,7 +43,7 @@ class PrometheusTelemetry:
         try:
             # The server works on the next parts while we decode this one.
             for part, reply in zip(parts, pool.map(select, parts), strict=True):
-                groups = (group for group in group_series(reply.series, self._cluster) if group.node in part.nodes)
+                groups = (group for group in group_series(reply.series, self._cluster) if group.node in part)
                 readings, contradicted = choose_readings(groups, reply.answered - (reply.asked - began), reply.answered)
                 found.append(readings)
                 disputed |= contradicted
@@ -75,16 +70,3 @@ class PrometheusTelemetry:
         self._disputed_for = {node: count for node, count in self._disputed_for.items() if node not in asked} | counts
         if lasting := [node for node, count in counts.items() if count == 2]:
             log.warning("series contradict each other, and are ignored, on %s", printable(", ".join(lasting)))
-
-
-def _parts(nodes: frozenset[str], detailed: frozenset[str]) -> list[_Part]:
-    if nodes <= detailed:
-        return [_Part(DETAILED_NAMES, nodes)]
-    # About 15,000 series a reply, on nodes of 8 GPUs: each is decoded and freed before memory piles up.
-    plain = _split(POLICY_NAMES, nodes - detailed, least_nodes=320, most_parts=30)
-    return plain + _split(DETAILED_NAMES, nodes & detailed, least_nodes=60, most_parts=20)
-
-
-def _split(names: frozenset[str], nodes: frozenset[str], *, least_nodes: int, most_parts: int) -> list[_Part]:
-    ordered, size = sorted(nodes), max(ceil(len(nodes) / most_parts), least_nodes)
-    return [_Part(names, frozenset(ordered[start : start + size])) for start in range(0, len(nodes), size)]

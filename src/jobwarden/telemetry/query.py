@@ -58,12 +58,19 @@ class QueryApi:
         )
 
     def select(
-        self, names: Collection[str], nodes: Collection[str] = (), span: float | None = None, end: float | None = None
+        self,
+        names: Collection[str],
+        nodes: Collection[str] = (),
+        span: float | None = None,
+        end: float | None = None,
+        jobs: Collection[str] = (),
     ) -> QueryResult:
         """The raw samples of `span` seconds, or else the current values. By default of every node, and as of now."""
         matchers = [f"__name__=~{_any_of(names)}", f"cluster={_quoted(self._cluster)}"]
         if nodes:
             matchers.append(f"node=~{_any_of(nodes)}")
+        if jobs:
+            matchers.append(f"jobid=~{_any_of(jobs)}")
         query = "{" + ",".join(matchers) + "}" + (f"[{ceil(span)}s]" if span else "")
         params = self._options | {"query": query} | ({} if end is None else {"time": f"{end:.3f}"})
         return self._ask(params, "matrix" if span else "vector")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from jobwarden.model.metrics import METRICS, Signal, Use
+from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.telemetry.base import AgentStatus
 
 
@@ -23,12 +23,11 @@ def names(signals: Iterable[Signal]) -> frozenset[str]:
     return frozenset(METRICS[signal].name for signal in signals)
 
 
-def names_for(use: Use) -> frozenset[str]:
-    return names(signal for signal, metric in METRICS.items() if metric.use == use)
+def reading_names(signals: Iterable[Signal]) -> frozenset[str]:
+    """With the series that every reading needs."""
+    return names([*signals, Signal.CLOCK, Signal.GPU_INFO, Signal.AGENT_INFO])
 
 
-POLICY_NAMES = names_for("policy")
-DETAILED_NAMES = POLICY_NAMES | names_for("report")
 STATUS_NAMES = names([Signal.AGENT_INFO, Signal.SOURCE_UP])
 
 

@@ -3,7 +3,9 @@
 This runs for every series of the cluster in every cycle, so its loops are kept lean.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -14,8 +16,11 @@ from jobwarden.telemetry.series import Sample, Series
 Samples = tuple[Sample, ...]
 Labels = dict[str, str]
 
+SMALLEST, LARGEST = 1e-9, 2e19  # no agent says more or less, but for 0, and shares would overflow
+
 _KINDS = {metric.name: (signal, metric.scope == "gpu", metric.extra_labels) for signal, metric in METRICS.items()}
 _POLICY = frozenset(signal for signal, metric in METRICS.items() if metric.use == "policy")
+_TIME = attrgetter("time")
 _MAPPINGS = {mapping.value: mapping for mapping in Mapping}
 
 
@@ -86,9 +91,9 @@ def newest_scrape(group: SeriesGroup) -> Scrape | None:
         return None
     labels, samples = newest
     time = samples[-1].time
-    reading, whole = _reading_at(group, labels, time)
+    reading, whole = reading_at(group, labels, time)
     if not whole and len(samples) > 1 and _number(samples[-2].text) is not None:
-        earlier, _ = _reading_at(group, labels, samples[-2].time)
+        earlier, _ = reading_at(group, labels, samples[-2].time)
         if _policy_signals(earlier) > _policy_signals(reading):
             return Scrape(group, earlier, samples[-2].time, samples)
     return Scrape(group, reading, time, samples)
@@ -109,7 +114,8 @@ def values_at(group: SeriesGroup, time: float) -> tuple[dict[str, Values], bool]
     return found, whole
 
 
-def _reading_at(group: SeriesGroup, labels: Labels, time: float) -> tuple[Reading, bool]:
+def reading_at(group: SeriesGroup, labels: Labels, time: float) -> tuple[Reading, bool]:
+    """The reading of the scrape at that time, whose clock has these labels, and whether every series had a value."""
     clocks = [clock for _, samples in group.clocks if (clock := _value_at(samples, time)) is not None]
     if len(clocks) != 1:
         raise Ambiguous
@@ -135,10 +141,8 @@ def _reading_at(group: SeriesGroup, labels: Labels, time: float) -> tuple[Readin
 def _value_at(samples: Samples, time: float) -> float | None:
     if (last := samples[-1]).time == time:
         return _number(last.text)
-    for sample in samples[::-1]:  # no generator: its closure would slow every call
-        if sample.time == time:
-            return _number(sample.text)
-    return None
+    found = samples[bisect_left(samples, time, key=_TIME)] if time < last.time else last
+    return _number(found.text) if found.time == time else None
 
 
 def _number(text: str) -> float | None:
@@ -146,7 +150,7 @@ def _number(text: str) -> float | None:
         value = float(text)
     except ValueError:
         return None
-    return value if 1e-9 < value < 2e19 or value == 0 else None  # no agent says more or less, and shares would overflow
+    return value if SMALLEST < value < LARGEST or value == 0 else None
 
 
 def _policy_signals(reading: Reading) -> int:

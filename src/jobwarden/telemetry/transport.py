@@ -28,8 +28,8 @@ class TelemetryClient:
         self._authorization()
         self._http = HttpClient(timeout=timeout, largest=largest, ca_file=ca_file)
 
-    def get(self, url: str) -> HttpReply:
-        return self._send(url)
+    def get(self, url: str, query: str = "") -> HttpReply:
+        return self._send(url, query)
 
     def ask(self, url: str, params: Mapping[str, str]) -> HttpReply:
         """Parameters that are too long for the URL go in a POST."""

@@ -17,7 +17,7 @@ from jobwarden.model.units import DAY
 from jobwarden.report.js1 import js1
 from jobwarden.report.status import build_status
 from jobwarden.web.access import site, viewer
-from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job
+from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job, up_to_date
 
 api = Blueprint("api", __name__, url_prefix="/api/v1")
 
@@ -90,7 +90,7 @@ def _runs_asked_for(ledger: Reader) -> Iterator[RunRecord]:
     runs = runs_named(ledger, jobid)
     if len(runs) > MOST_RUNS:
         raise BadRequest(f"{jobid} has over {MOST_RUNS:,} runs: name one task, or use `jobwarden jobs`")
-    return filter(None, (ledger.run(id) for id, _ in runs))
+    return up_to_date(ledger, [id for id, _ in runs])
 
 
 def _query(kind: type[Query]) -> Query:

@@ -1,13 +1,17 @@
 """Finds the runs that a request names, among those that its viewer may see."""
 
 import time
+from collections.abc import Iterator
+from itertools import islice
 
+from flask import request
 from msgspec.structs import replace
 from werkzeug.exceptions import BadRequest, NotFound
 
 from jobwarden.ledger.queries import actions_on, find_runs
 from jobwarden.ledger.reader import Reader
 from jobwarden.ledger.records import EvaluatorStatus, RunRecord
+from jobwarden.ledger.unrecorded import is_owed
 from jobwarden.model.action import Action
 from jobwarden.model.job import Job
 from jobwarden.model.report import Report
@@ -16,6 +20,7 @@ from jobwarden.report.build import report_on
 from jobwarden.report.explain import Explanation, build_explanation
 from jobwarden.web.access import site, viewer
 
+MOST_REFRESHED = 200  # runs of one request; the rest of a large array is as of its last checkpoint
 MOST_EXPLAINED = 1000  # runs; a scrontab job keeps its id through every one
 
 _RULE_KEYS_THAT_NAME_PEOPLE = ("match", "exempt")
@@ -35,6 +40,14 @@ def runs_of_one_job(ledger: Reader, jobid: str) -> list[RunRecord]:
         kind = "an array: name one task" if newest.array else "a heterogeneous job: name one part"
         raise BadRequest(f"{jobid} is {kind}, such as {newest.jobid}")
     return [record for id, _ in runs[-MOST_EXPLAINED:] if (record := ledger.run(id))]
+
+
+def up_to_date(ledger: Reader, run_ids: list[int]) -> Iterator[RunRecord]:
+    """The runs, with the usage of those that are still being recorded fetched now."""
+    owed = islice((id for id in reversed(run_ids) if is_owed(ledger, id)), MOST_REFRESHED)
+    stored = [record for id in owed if (record := ledger.run(id))]
+    fresh = {record.id: record for record in request.environ["jobwarden.refresh"](stored)}
+    return filter(None, (fresh.get(id) or ledger.run(id) for id in run_ids))
 
 
 def no_such_job(jobid: str) -> NotFound:

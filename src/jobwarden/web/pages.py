@@ -17,7 +17,7 @@ from jobwarden.report import charts, explain, jobs
 from jobwarden.report.overview import count_idle_gpus, count_unjudged_jobs, idle_jobs, warned_jobs
 from jobwarden.web.access import site, viewer
 from jobwarden.web.links import job_path
-from jobwarden.web.lookup import evaluator_status, explanation_of, no_such_job, report_of, runs_named
+from jobwarden.web.lookup import evaluator_status, explanation_of, no_such_job, report_of, runs_named, up_to_date
 
 NODES_A_PAGE = 16
 MOST_ROWS = 50
@@ -103,7 +103,7 @@ def _run_asked_for(ledger: Reader, jobid: str) -> RunRecord:
     record = ledger.run(run_id or runs_named(ledger, jobid)[-1][0])
     if record is None or viewer().user not in (None, record.job.user) or (run_id and record.job.jobid != jobid):
         raise no_such_job(jobid)
-    return record
+    return next(up_to_date(ledger, [record.id]), record)
 
 
 def _siblings(ledger: Reader, record: RunRecord) -> list[tuple[int, Job]]:

@@ -12,6 +12,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.ledger.records import RunRecord
 from jobwarden.model.errors import UsageError
 from jobwarden.system.network import listen_on
 from jobwarden.web.app import create_app
@@ -31,6 +32,7 @@ class WebServer:
     def __init__(self, config: EvaluatorConfig, metrics: Callable[[], bytes]) -> None:
         self._site = Site.load(config)
         self._app = create_app(metrics)
+        self.refresh: Callable[[list[RunRecord]], list[RunRecord]] = list  # brings runs' usage up to date
         self._channels: dict[int, Any] = {}
         self._stopping = threading.Event()
         self.port = config.listen.port  # once entered, the real one, also when 0 was asked for
@@ -99,6 +101,7 @@ class WebServer:
     def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """Takes off the path prefix, if a proxy has not."""
         site = environ["jobwarden.site"] = self._site
+        environ["jobwarden.refresh"] = self.refresh
         prefix, path = site.config.web.prefix, environ["PATH_INFO"]
         if prefix and path == prefix:
             start_response("308 Permanent Redirect", [("Location", f"{prefix}/"), ("Content-Length", "0")])

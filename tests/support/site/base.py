@@ -123,7 +123,7 @@ class Site:
 
     def ledger_actions(self):
         with read_ledger(self.state_dir) as ledger:
-            return ledger.actions_where("1")
+            return ledger.all_actions()
 
     def mails(self, job, about=""):
         """Those to a job's owner that name it, and have `about` in their subject."""

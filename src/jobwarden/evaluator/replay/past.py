@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from jobwarden.evaluator.replay.player import PastCycle
-from jobwarden.ledger.reader import Reader, decode_job
+from jobwarden.ledger.reader import Reader
 from jobwarden.model.job import Allocation, Job, State
 from jobwarden.model.readings import Mapping, Reading
 from jobwarden.policy.extension import TOKEN
@@ -21,7 +21,7 @@ def from_ledger(ledger: Reader, cycle_ids: Iterable[int]) -> Iterator[PastCycle]
             continue  # pruned since it was listed
         before, jobs, runs = jobs, {}, []
         for seen in frame.sightings:
-            if job := before.get(seen.run_id) or _job(ledger, seen.run_id):
+            if job := before.get(seen.run_id) or ledger.job(seen.run_id):
                 jobs[seen.run_id] = job
                 comment = " ".join(f"{TOKEN}{seconds:.3f}s" for seconds in seen.requests)
                 then = replace(
@@ -39,8 +39,8 @@ def from_prometheus(snapshots: Iterable[PastReadings], ledger: Reader | None) ->
         for raw_id, readings in snapshot.readings.items():
             key, age = (raw_id, readings[0].restarts), max(reading.clock for reading in readings)
             if key not in known:
-                recorded = ledger and _recorded(ledger, raw_id, snapshot.wall - age)
-                job = recorded or _guessed(raw_id, snapshot.owners[raw_id], snapshot.wall - age)
+                recorded = ledger and ledger.run_started_near(raw_id, snapshot.wall - age, SAME_START)
+                job = recorded.job if recorded else _guessed(raw_id, snapshot.owners[raw_id], snapshot.wall - age)
                 known[key] = len(known), job, not recorded
             run_id, job, guessed = known[key]
             nodes = _nodes(job, readings) if guessed else job.nodes
@@ -50,18 +50,6 @@ def from_prometheus(snapshots: Iterable[PastReadings], ledger: Reader | None) ->
             runs.append((run_id, replace(job, unlisted_gpus=True) if unproven else job, readings))
         # Whether jobs were waiting is not recorded there, so it is assumed.
         yield PastCycle(snapshot.wall, snapshot.wall, runs, waiting=frozenset(job.partition for _, job, _ in runs))
-
-
-def _job(ledger: Reader, run_id: int) -> Job | None:
-    row = ledger.db.execute("SELECT job FROM runs WHERE id = ?", [run_id]).fetchone()
-    return decode_job(row[0]) if row else None
-
-
-def _recorded(ledger: Reader, raw_id: str, started: float) -> Job | None:
-    jobs = [
-        record.job for record in ledger.runs_where("raw_id = ? AND abs(started - ?) < ?", [raw_id, started, SAME_START])
-    ]
-    return min(jobs, key=lambda job: abs(job.started - started), default=None)
 
 
 def _guessed(raw_id: str, owner: tuple[str, str, str], started: float) -> Job:

@@ -11,29 +11,29 @@ from jobwarden.schedulers.base import Scheduler, SchedulerError
 MARK = "summaries"
 TRIES = 10  # the accounting database hears of a job's end a little after we do
 MOST_WAITING = 20_000
-TIME_A_CYCLE = 5  # seconds
+TIME_A_PASS = 5  # seconds
 
 
 class Summaries:
-    def __init__(self, ledger: Ledger, scheduler: Scheduler) -> None:
-        self._ledger, self._scheduler = ledger, scheduler
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
         self._waiting = ledger.mark(MARK, dict[int, int]) or {}  # tries so far, by run
 
-    def job_ended(self, record: RunRecord) -> None:
+    def add(self, record: RunRecord) -> None:
         if record.job.state is not State.REQUEUED and len(self._waiting) < MOST_WAITING:
             self._waiting[record.id] = 0
 
-    def send_due(self, wall: float) -> None:
+    def store_due(self, scheduler: Scheduler) -> None:
         if not self._waiting:
             return
-        stop, failure = time.monotonic() + TIME_A_CYCLE, None
+        stop, failure = time.monotonic() + TIME_A_PASS, None
         for run_id in list(self._waiting):
             if time.monotonic() > stop:
                 break
             tries, record = self._waiting.pop(run_id) + 1, self._ledger.run(run_id)
             try:
                 if record:
-                    self._scheduler.store_summary(record.job, js1(record.job, record.usage))
+                    scheduler.store_summary(record.job, js1(record.job, record.usage))
             except SchedulerError as error:
                 if tries < TRIES:
                     self._waiting[run_id] = tries

@@ -1,16 +1,9 @@
-"""A large cluster, in small: two jobs fill a turn."""
+"""What each cycle saves, so that a crash forgets nothing that spares a job."""
 
 import pytest
 
-from jobwarden.evaluator import turns
-from jobwarden.model.job import Allocation, State
-from jobwarden.model.metrics import Signal
-from tests.support.world import IDLE_RULE, fake_job
-
-
-@pytest.fixture(autouse=True)
-def small_turns(monkeypatch):
-    monkeypatch.setattr(turns, "JOBS_A_TURN", 2)
+from jobwarden.model.job import Allocation
+from tests.support.world import IDLE_RULE
 
 
 def on_own_node(world, load, **fields):
@@ -19,21 +12,7 @@ def on_own_node(world, load, **fields):
     return fake
 
 
-@pytest.mark.parametrize(("nodes", "cycles"), [(1, 1), (2, 1), (5, 3), (20, 10), (500, 10)])
-def test_each_node_has_one_turn_in_a_round(nodes, cycles):
-    jobs = [fake_job("1", 0, [], nodes=nodes).job]
-    round_ = [turns.turn_of(cycle, jobs) for cycle in range(7, 7 + cycles)]
-    assert sorted(node for turn in round_ for node in turn.detailed) == sorted(held.node for held in jobs[0].nodes)
-    assert sum(turn.includes(jobs[0]) for turn in round_) == 1
-
-
-def test_a_node_keeps_its_turn_while_others_leave():
-    whole, part = (turns.turn_of(3, [fake_job("1", 0, [], nodes=nodes).job]) for nodes in (500, 300))
-    assert part.detailed == whole.detailed & part.nodes
-    assert 30 < len(whole.detailed) < 70
-
-
-def test_turns_delay_no_warning_and_no_cancellation(world):
+def test_restarts_delay_no_warning_and_no_cancellation(world):
     idle = [on_own_node(world, 0) for _ in range(3)]
     for _ in range(20):
         on_own_node(world, 0.5)
@@ -45,22 +24,11 @@ def test_turns_delay_no_warning_and_no_cancellation(world):
     assert world.cancelled == [(120, jobid) for jobid in jobids]
 
 
-def test_a_round_saves_every_job_with_its_details(world):
-    for _ in range(20):
+def test_every_verdict_is_saved_in_every_cycle(world):
+    for _ in range(1200):
         on_own_node(world, 0.5)
-    world.run("12m")
-    nodes = [node for record in world.ledger.live_runs() for node in record.usage.nodes.values()]
-    assert [node.last(Signal.CPUS) for node in nodes] == [4] * 20
-
-
-def test_a_job_that_ends_between_its_turns_is_saved_whole(world):
-    jobs = [on_own_node(world, 0.5) for _ in range(20)]
-    world.run("3m")
-    for fake in jobs[:5]:
-        fake.change(state=State.COMPLETED)
-    world.run("1m")
-    ended = world.ledger.runs_where("state = ?", [State.COMPLETED])
-    assert [node.total(Signal.CPU) for record in ended for node in record.usage.nodes.values()] == [4 * 180] * 5
+    world.run("2m")
+    assert {(run.judged, run.job.elapsed) for run in world.ledger.live_runs()} == {(world.clock.wall(), 120)}
 
 
 def test_a_crash_does_not_forget_which_jobs_were_busy_before_an_outage(world):
@@ -91,7 +59,7 @@ def test_a_crash_does_not_forget_a_short_burst_of_work(make_world):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_a_busy_node_counts_before_its_turn_has_told_its_cpus(make_world, restart):
+def test_a_busy_node_counts_from_its_first_reading(make_world, restart):
     over = "1h" if restart else "2m"
     world = make_world({"name": "cpu", "metric": "cpu_utilization", "below": "30%", "over": over})
     for number in range(20):

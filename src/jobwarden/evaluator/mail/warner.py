@@ -81,5 +81,8 @@ def _intend(
             run.judge(context)
         action_log.commit(runs)
 
-    notices = [wiring.notice(run.record(), action) for run, action in zip(runs, actions, strict=True)]
+    records = [action_log.ledger.run(run.id) for run in runs]
+    notices = [
+        wiring.notice(run.job, action, record) for run, action, record in zip(runs, actions, records, strict=True)
+    ]
     return Mail(partial(wiring.notifier.mail_owner, notices), done, failures)

@@ -1,1 +1,0 @@
-"""Reports, digests and stored summaries: what follows a job's end, and decides nothing."""

@@ -1,0 +1,161 @@
+"""Sends the mail that the ledger has queued.
+
+A notice of an action leaves the queue once it is sent, so a crash can repeat it. A report or digest leaves before, so
+a crash can lose it.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from jobwarden.evaluator.action_log import ActionLog
+from jobwarden.evaluator.mail.contents import Contents
+from jobwarden.evaluator.mail.weekly import last_digest_time, queue_week
+from jobwarden.evaluator.wiring import Wiring
+from jobwarden.ledger.outbox import Queued, dequeue, enqueue, queued_mail
+from jobwarden.ledger.records import RunRecord
+from jobwarden.model.action import Action, Kind
+from jobwarden.model.text import printable
+from jobwarden.model.units import DAY, HOUR, MINUTE
+from jobwarden.notify.base import RETRY_WITHIN, DeliveryError, ServerDownError, TemporaryError, UnconfirmedError
+from jobwarden.notify.dispatch import Mail, dispatch, send_order, stall_time
+
+log = logging.getLogger(__name__)
+
+TIME_A_CYCLE = 10  # seconds after which no further mail is begun
+BETWEEN_REPORTS = 5 * MINUTE  # to one owner, so that an array's tasks share mails
+GIVE_UP_AFTER = 3 * DAY
+
+Batch = list[Queued]  # what goes in one mail
+
+
+class _Retry(NamedTuple):
+    since: float  # the tick of the first failure
+    due: float
+    failures: int = 0
+
+
+class Outbox:
+    def __init__(self, action_log: ActionLog) -> None:
+        self._action_log, self._ledger, self._time = action_log, action_log.ledger, action_log.time
+        self._retries: dict[str, _Retry] = {}  # by the name of a batch's first entry
+        self._reported: dict[str | None, float] = {}  # when each owner last got a report
+        self._unconfirmed: set[Queued] = set()  # notices that may have arrived, and are sent just once more
+        self._sent: list[Queued] = []  # until the ledger has taken that in
+
+    def send(self, wiring: Wiring) -> None:
+        config, stop = wiring.config, self._time.tick() + TIME_A_CYCLE
+        contents = Contents(config, wiring.cluster, wiring.scheduler.kind, self._ledger, wiring.link)
+        self._dequeue_sent()
+        if config.email and config.digests:
+            queue_week(self._ledger, contents, last_digest_time(self._time.wall(), config.digests, config.email.zone))
+        mails = (mail for batch in self._due() if (mail := self._mail(batch, wiring, contents)))
+        dispatch(mails, lambda: self._time.tick() <= stop, wiring.notifier, stall_time(config.email))
+
+    def post(self, wiring: Wiring) -> None:
+        """The webhook gets one try: it is a convenience, and the ledger is the record."""
+        news, self._action_log.news = self._action_log.news, []
+        try:
+            if news and wiring.config.webhook:
+                wiring.notifier.post(news)
+                self._action_log.health.worked("webhook")
+        except DeliveryError as error:
+            self._action_log.health.failed("webhook", error)
+
+    def _dequeue_sent(self) -> None:
+        """While this fails nothing more is sent, or a full disk would repeat a mail in every cycle."""
+        if self._sent:
+            with self._action_log.transaction():
+                dequeue(self._ledger, self._sent)
+            self._sent.clear()
+
+    def _due(self) -> list[Batch]:
+        """Those that may be tried now: the admins' notices, then the owners', then reports and digests."""
+        now, admins = self._time.tick(), []
+        self._reported = {user: at for user, at in self._reported.items() if now - at < BETWEEN_REPORTS}
+        others: dict[tuple[str | None, str], Batch] = {}
+        for mail in queued_mail(self._ledger):
+            if mail.user is None and mail.action_id:
+                admins.append([mail])
+            elif mail.kind != "report" or mail.user not in self._reported:
+                others.setdefault((mail.user, mail.kind), []).append(mail)
+
+        def order(batch: Batch) -> tuple[int, bool, float]:
+            failures, due = send_order((retry := self._retry(batch, now)).failures, retry.due)
+            return failures, not batch[0].action_id, due
+
+        due = sorted((batch for batch in others.values() if self._retry(batch, now).due <= now), key=order)
+        # The admins' mails go together and in order, so that a hold is not announced after its end.
+        return admins + due if any(self._retry(batch, now).due <= now for batch in admins) else due
+
+    def _retry(self, batch: Batch, now: float) -> _Retry:
+        return self._retries.get(batch[0].name, _Retry(now, now))
+
+    def _mail(self, batch: Batch, wiring: Wiring, contents: Contents) -> Mail | None:
+        """None if nothing is left to tell. Reads the ledger now, so that another thread can send."""
+        send = self._notice(batch, wiring) if batch[0].action_id else _report(batch, wiring, contents)
+        if send is None or not batch[0].action_id:
+            self._sent += batch
+            self._dequeue_sent()
+        return send and Mail(send, partial(self._done, batch), self._retry(batch, self._time.tick()).failures)
+
+    def _notice(self, batch: Batch, wiring: Wiring) -> Callable[[], object] | None:
+        actions = [action for mail in batch if (action := self._ledger.action(mail.action_id or 0))]
+        if actions and batch[0].user is None:
+            return partial(wiring.notifier.mail_admins, actions[0])
+        records = ((self._ledger.run(action.run_id or 0), action) for action in actions)
+        notices = [wiring.notice(run.job, action, run) for run, action in records if run and _still_true(action, run)]
+        return partial(wiring.notifier.mail_owner, notices) if notices else None
+
+    def _done(self, batch: Batch, outcome: object) -> None:
+        if isinstance(outcome, DeliveryError):
+            if self._failed(batch, outcome):
+                return
+        elif outcome:
+            self._action_log.health.worked("mail")
+        self._retries.pop(batch[0].name, None)
+        if batch[0].kind == "report":
+            self._reported[batch[0].user] = self._time.tick()
+        if batch[0].action_id:
+            self._sent += batch
+            self._dequeue_sent()
+
+    def _failed(self, batch: Batch, error: DeliveryError) -> bool:
+        """Returns whether the mail will be tried again."""
+        self._action_log.health.failed("mail", error)
+        now, down, first = self._time.tick(), isinstance(error, ServerDownError), batch[0]
+        since, _, failures = self._retry(batch, now)
+        if not down and now - since >= GIVE_UP_AFTER:
+            log.warning("gave up on the %s mail to %s", first.kind, printable(first.user or "the admins"))
+            return False
+        wait = min(now - since, RETRY_WITHIN if isinstance(error, TemporaryError) else HOUR)  # doubles the time so far
+        self._retries[first.name] = _Retry(since, now + wait, failures + (not down))
+        if isinstance(error, UnconfirmedError):
+            self._sent += [mail for mail in batch if mail in self._unconfirmed]
+            self._unconfirmed ^= {mail for mail in batch if mail.action_id}
+            return bool(first.action_id)
+        if not first.action_id:
+            with self._action_log.transaction():
+                enqueue(self._ledger, batch)
+        return True
+
+
+def _report(batch: Batch, wiring: Wiring, contents: Contents) -> Callable[[], object] | None:
+    mail, user, digests, notifier = batch[0], batch[0].user or "", wiring.config.digests, wiring.notifier
+    if not wiring.config.email:
+        return None
+    if mail.kind == "report" and (runs := contents.reports([each.run_id or 0 for each in batch])):
+        return partial(notifier.mail_reports, user, runs, len(batch))
+    if mail.kind == "digest" and digests and (digest := contents.digest(user, mail.at)):
+        return partial(notifier.mail_digest, user, digest)
+    if mail.kind == "summary" and digests and digests.admin_summary:
+        return partial(notifier.mail_summary, contents.summary(mail.at))
+    return None
+
+
+def _still_true(action: Action, record: RunRecord) -> bool:
+    """An all-clear must not reach an owner whose job is under another warning, or has ended."""
+    if action.kind is not Kind.ALL_CLEAR:
+        return True
+    return record.job.live and not any(verdict.warned and not verdict.rehearsal for verdict in record.verdicts)

@@ -1,0 +1,121 @@
+"""Records the runs that are due: when they start or end, before a mail, and at a checkpoint."""
+
+import re
+from collections.abc import Callable
+from math import ceil
+
+from msgspec.structs import replace
+
+from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.recorder.accounts import Accounts
+from jobwarden.evaluator.recorder.collect import Collected, collect
+from jobwarden.evaluator.recorder.summaries import Summaries
+from jobwarden.evaluator.tick_clock import TickClock
+from jobwarden.evaluator.wiring import Wiring
+from jobwarden.ledger.database import LedgerError, ledger_errors
+from jobwarden.ledger.outbox import Queued, enqueue
+from jobwarden.ledger.records import RunRecord
+from jobwarden.ledger.unrecorded import count_owed, due_runs, owe, settle
+from jobwarden.ledger.writer import Ledger
+from jobwarden.model.units import DAY
+from jobwarden.report.totals import totals
+from jobwarden.schedulers.base import SchedulerError
+from jobwarden.telemetry.base import TelemetryError
+
+RUNS_A_BATCH = 100
+CHECKPOINTS_A_CYCLE = 300
+LONGEST_CHECKPOINT = 30  # cycles
+ANNOUNCE_WITHIN = 5  # cycles after its end, also if a node has not answered
+GIVE_UP_AFTER = 7 * DAY  # as long as an agent keeps an ended job
+
+_REPORT_ASKED = re.compile(r"jobwarden:report\b", re.IGNORECASE)
+
+
+class Recorder:
+    """`ledger` is a connection of its own. `wiring` may be replaced from another thread."""
+
+    def __init__(self, wiring: Wiring, ledger: Ledger, time: TickClock, health: Health) -> None:
+        self.wiring, self._ledger, self._time, self._health = wiring, ledger, time, health
+        self._retrying = False  # the store has failed, and no run has come due since
+        with ledger_errors(ledger.state_dir):
+            self._accounts, self._summaries = Accounts(ledger, time), Summaries(ledger)
+
+    def run_once(self, between: Callable[[], None] = lambda: None) -> None:
+        """Does all that is due. `between` is called between two pieces of work, and may wait."""
+        wiring = self.wiring
+        stages: list[tuple[str, Callable[[], None]]] = [
+            ("accounting", lambda: self._accounts.read(wiring.scheduler, between)),
+            ("recorder", lambda: self._record_due(wiring, between)),
+        ]
+        if wiring.config.jobstats.admin_comment:
+            stages.append(("summaries", lambda: self._summaries.store_due(wiring.scheduler)))
+        for source, stage in stages:
+            try:
+                with ledger_errors(self._ledger.state_dir):
+                    stage()
+                if source != "recorder" or not self._retrying:
+                    self._health.worked(source)
+            except (LedgerError, SchedulerError, TelemetryError) as error:
+                self._health.failed(source, error)
+
+    def _record_due(self, wiring: Wiring, between: Callable[[], None]) -> None:
+        interval, began = wiring.config.interval, self._time.tick()
+        cycles_apart = min(ceil(count_owed(self._ledger) / CHECKPOINTS_A_CYCLE), LONGEST_CHECKPOINT)
+        failure, tried = None, set[int]()
+        try:
+            while due := {id: v for id, v in due_runs(self._ledger, began, RUNS_A_BATCH).items() if id not in tried}:
+                between()
+                tried.update(due)
+                runs = [run for run_id in due if (run := self._ledger.run(run_id))]
+                now, status = self._time.wall(), self._ledger.status()
+                try:
+                    # Not past the last cycle, since a later suspension is not known yet.
+                    result = collect(runs, wiring.usage, now, min(status.at, now) if status else now, between)
+                except TelemetryError as error:
+                    failure, result = error, Collected(set(due), set())
+                with self._ledger.transaction():
+                    for run in runs:
+                        wait = 1 if run.id in result.sampled else _to_checkpoint(run.id, began / interval, cycles_apart)
+                        self._save(
+                            run, wiring, began + (wait - 0.5) * interval, due[run.id], run.id in result.incomplete
+                        )
+            if tried:
+                self._retrying = failure is not None
+            if failure:
+                raise failure
+        finally:
+            self._health.recorder_owes(count_owed(self._ledger, began))
+
+    def _save(self, run: RunRecord, wiring: Wiring, checkpoint: float, announced: bool, incomplete: bool) -> None:
+        ledger, wall, tick, job = self._ledger, self._time.wall(), self._time.tick(), run.job
+        if (stored := ledger.job(run.id)) is None:
+            return
+        ledger.save_usage(run, totals(job, run.usage), wall, tick)
+        if stored.state is not job.state:
+            return  # a cycle has changed it meanwhile, and made it due again
+        ledger.save_job(
+            run.id, replace(stored, elapsed=job.elapsed, cpu_seconds=job.cpu_seconds, ended=job.ended), wall
+        )
+        if job.live:
+            owe(ledger, [run.id], checkpoint)
+            return
+        interval, ago = wiring.config.interval, wall - (job.ended or wall)
+        announce = not incomplete or ago >= ANNOUNCE_WITHIN * interval
+        if announce and not announced:
+            self._announce(run, wiring)
+        if incomplete and ago < GIVE_UP_AFTER:
+            owe(ledger, [run.id], tick + max(interval, ago) / 2, announced=announce)
+        else:
+            settle(ledger, run.id)
+
+    def _announce(self, run: RunRecord, wiring: Wiring) -> None:
+        job = run.job
+        if wiring.config.email and _REPORT_ASKED.search(job.comment):
+            enqueue(self._ledger, [Queued("report", job.ended or job.started + job.elapsed, job.user, run.id)])
+        if wiring.config.jobstats.admin_comment:
+            self._summaries.add(run)
+
+
+def _to_checkpoint(run_id: int, cycle: float, cycles_apart: int) -> int:
+    """In cycles. Runs that were recorded together are spread out."""
+    return cycles_apart - (round(cycle) + run_id) % cycles_apart

@@ -1,0 +1,30 @@
+"""The times at which a GPU went idle or back to work."""
+
+from jobwarden.model.usage import ActivityChange
+
+IDLE_BELOW = 0.05  # of the time between two readings
+MOST_CHANGES = 32
+_SHORTEST_BREAK = 120.0  # seconds; a shorter pause in work, or gap in the data, is forgotten once it is over
+_SHORTEST_GAP = 5.0
+_LONGEST_STEP = 150.0  # over a longer one, the totals do not tell when the work was done
+
+
+def note_activity(changes: list[ActivityChange], start: float, end: float, busy: float, observed: float) -> None:
+    """Between two times, the GPU was `observed` for so many seconds and `busy` for so many."""
+    seconds = end - start
+    if observed <= 0 or observed < seconds / 2:
+        if seconds < _SHORTEST_GAP:
+            return
+        state = None
+    elif busy < IDLE_BELOW * min(observed, _LONGEST_STEP):
+        state = False
+    else:
+        state = True if seconds <= _LONGEST_STEP or observed - busy < _SHORTEST_BREAK else None
+    if changes and changes[-1].busy is state:
+        return
+    short = len(changes) > 1 and start - changes[-1].at < _SHORTEST_BREAK
+    if short and changes[-2].busy is state and state is not None and not changes[-1].busy:
+        changes.pop()
+    else:
+        changes.append(ActivityChange(start, state))
+        del changes[:-MOST_CHANGES]
