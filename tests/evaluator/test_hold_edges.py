@@ -1,0 +1,123 @@
+"""Outages that only just begin a hold, and recoveries that are not quite enough to end one."""
+
+import pytest
+
+from jobwarden.model.verdict import Obstacle
+from tests.evaluator.test_hold import crash, set_loads, start, stop_after_work
+from tests.support.world import IDLE_RULE
+
+BY_PARTITION = [IDLE_RULE | {"name": name, "match": {"partitions": [name]}} for name in ("gpu", "other")]
+
+
+def holds(world):
+    return [minute for minute, _ in world.mailed("hold")]
+
+
+def lasts(world):
+    world.run("10m")
+    return (len(holds(world)), world.mailed("hold_end")) == (1, [])
+
+
+@pytest.mark.parametrize(("over", "minutes"), [("1h", 5), ("8m", 2)])
+def test_a_hold_begins_after_a_quarter_of_the_window_or_5_minutes(make_world, over, minutes):
+    world = make_world(IDLE_RULE | {"over": over})
+    stop_after_work(world, start(world, "aabbc"))
+    assert holds(world) == [30 + minutes]
+
+
+def test_jobs_that_worked_at_just_the_threshold_begin_a_hold(make_world):
+    world = make_world(IDLE_RULE | {"below": "25%"})
+    stop_after_work(world, start(world, "aabbc", load=0.25))
+    assert lasts(world)
+
+
+def test_jobs_that_stop_a_whole_window_apart_begin_a_hold(world):
+    first, *others = start(world, "aabbc")
+    stop_after_work(world, [first])
+    world.run("20m")
+    stop_after_work(world, others)
+    assert lasts(world)
+
+
+def test_a_hold_is_followed_by_the_threshold_of_the_rule_that_began_it(make_world):
+    world = make_world(IDLE_RULE | {"name": "dead", "below": "1%"}, IDLE_RULE)
+    jobs = start(world, "aabbc")
+    world.run("10m")
+    set_loads(jobs, 0.05)
+    assert lasts(world)
+
+
+def test_a_hold_lasts_for_a_job_of_another_rule_that_stopped_before_it(make_world):
+    world = make_world(*BY_PARTITION)
+    jobs = start(world, "aabbc")
+    stop_after_work(world, start(world, "d", partition="other"))
+    stop_after_work(world, jobs)
+    crash(jobs)
+    assert lasts(world)
+
+
+def test_a_hold_lasts_for_a_job_of_another_rule_that_stopped_as_it_began(make_world):
+    world = make_world(*BY_PARTITION)
+    jobs, (stopping, *_) = start(world, "aabbc"), start(world, "def", partition="other")
+    stop_after_work(world, [*jobs, stopping])
+    crash(jobs)
+    assert lasts(world)
+
+
+@pytest.mark.parametrize("facts", [{"partition": "other"}, {"unasked_gpus": 1}])
+def test_new_work_that_no_rule_could_cancel_ends_no_hold(make_world, facts):
+    world = make_world(BY_PARTITION[0], IDLE_RULE | {"cancel_after": None})
+    stop_after_work(world, start(world, "aabbc"))
+    start(world, "uvwxyz", **facts)
+    assert lasts(world)
+
+
+def test_with_as_many_owners_at_work_as_quiet_the_jobs_that_never_began_count(world):
+    hung, *others = start(world, "aabbc")
+    stop_after_work(world, [hung, *others])
+    crash(others)
+    start(world, "ddd", load=0)
+    world.run("10m")
+    start(world, "xxy")
+    assert lasts(world)
+
+
+def test_three_owners_whose_new_jobs_hang_keep_a_hold(world):
+    jobs = start(world, "aabbc")
+    stop_after_work(world, jobs)
+    start(world, "def", load=0)
+    world.run("10m")
+    crash(jobs)
+    assert lasts(world)
+
+
+def test_a_job_that_the_outage_reached_late_brings_the_hold_back_after_an_empty_answer(world):
+    (late,), first = start(world, "d"), start(world, "aabbc")
+    stop_after_work(world, first)
+    world.run("1h")
+    stop_after_work(world, [late])
+    for duration, world.jobs in (("1m", []), ("1h", [late])):
+        world.run(duration)
+    assert world.verdict(late).obstacle is Obstacle.HOLD
+
+
+def recover_from_a_hold(world):
+    jobs = start(world, "aabbc")
+    stop_after_work(world, jobs)
+    set_loads(jobs, 0.9)
+    world.run("1m")
+    return jobs
+
+
+def test_a_repeated_hold_counts_in_full_once_it_has_lasted_the_shortest_window(make_world):
+    world = make_world(IDLE_RULE | {"over": "20m"}, IDLE_RULE | {"name": "slow"})
+    stop_after_work(world, recover_from_a_hold(world))
+    world.run("20m")
+    assert holds(world) == [35, 76 + 20]
+
+
+def test_a_hold_two_days_after_the_last_is_no_repeat(world):
+    jobs = recover_from_a_hold(world)
+    world.advance((2 * 24 * 60 - 35) * 60)
+    stop_after_work(world, jobs)
+    assert holds(world) == [35, 41 + 2 * 24 * 60]
