@@ -85,11 +85,25 @@ groups:
           summary: "The cycles of {{ $labels.cluster }} take over a minute, so warnings and cancellations come late."
 
       - alert: JobwardenSourceFailing
-        expr: jobwarden_evaluator_source_up{source!="mail"} == 0
+        expr: jobwarden_evaluator_source_up{source!~"mail|recorder|accounting|summaries"} == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The evaluator of {{ $labels.cluster }} cannot use its {{ $labels.source }}. Its log says why."
+
+      - alert: JobwardenRecorderFailing
+        expr: jobwarden_evaluator_source_up{source=~"recorder|accounting|summaries"} == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Job records of {{ $labels.cluster }} are incomplete ({{ $labels.source }}). This does not stop enforcement. The evaluator's log says why."
+
+      - alert: JobwardenRecorderBehind
+        expr: jobwarden_evaluator_recorder_overdue_runs > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The recorder of {{ $labels.cluster }} is {{ $value }} run(s) behind, so reports come late. This does not stop enforcement."
 
       - alert: JobwardenMailFailing
         expr: jobwarden_evaluator_source_up{source="mail"} == 0

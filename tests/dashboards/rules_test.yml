@@ -124,6 +124,32 @@ tests:
           - exp_labels: {cluster: sick, severity: warning}
             exp_annotations: {summary: The evaluator has no proven reading of 50% of the allocated GPUs of sick.}
 
+  - name: a recorder that fails and stays behind, and one that catches up
+    interval: 1m
+    input_series:
+      - {series: 'jobwarden_evaluator_source_up{cluster="sick",source="recorder"}', values: 0x70}
+      - {series: 'jobwarden_evaluator_source_up{cluster="sick",source="accounting"}', values: 0x70}
+      - {series: 'jobwarden_evaluator_source_up{cluster="well",source="summaries"}', values: 1x45 0x24}
+      - {series: 'jobwarden_evaluator_recorder_overdue_runs{cluster="sick"}', values: 40x70}
+      - {series: 'jobwarden_evaluator_recorder_overdue_runs{cluster="well"}', values: 900x30 0 5x38}
+    alert_rule_test:
+      - {alertname: JobwardenSourceFailing, eval_time: 65m}
+      - alertname: JobwardenRecorderFailing
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {cluster: sick, source: recorder, severity: warning}
+            exp_annotations:
+              summary: Job records of sick are incomplete (recorder). This does not stop enforcement. The evaluator's log says why.
+          - exp_labels: {cluster: sick, source: accounting, severity: warning}
+            exp_annotations:
+              summary: Job records of sick are incomplete (accounting). This does not stop enforcement. The evaluator's log says why.
+      - alertname: JobwardenRecorderBehind
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {cluster: sick, severity: warning}
+            exp_annotations:
+              summary: The recorder of sick is 40 run(s) behind, so reports come late. This does not stop enforcement.
+
   - name: many GPUs with old readings, a few unproven, many exempt, and one whose owner cannot be mailed
     interval: 1m
     input_series:

@@ -7,6 +7,7 @@ from jobwarden.ledger.outbox import queued_mail
 from jobwarden.ledger.queries import find_runs
 from jobwarden.ledger.unrecorded import count_owed
 from jobwarden.model.job import State
+from tests.support.metrics_page import Page
 
 EMAIL = {"host": "127.0.0.1", "sender": "hpc@example.org", "domain": "example.org"}
 
@@ -92,6 +93,16 @@ def test_a_recorder_that_is_away_loses_nothing_also_over_a_restart(site):
     site.restart()
     site.run("1m")
     assert (site.report(1).cpu_seconds, site.report(1).gpus[0].timeline[:10]) == (605, pytest.approx([0.5] * 10))
+
+
+def test_a_recorder_that_is_away_shows_as_overdue_runs(make_site):
+    site, overdue = make_site(), []
+    site.submit(1)
+    for down in (set(), {"recorder"}, set()):
+        site.down = down
+        site.run("4m")
+        overdue.append(Page(site.health.render()).value("jobwarden_evaluator_recorder_overdue_runs"))
+    assert overdue == [0, 1, 0]
 
 
 def test_an_agent_that_is_away_is_asked_again_and_holds_up_no_report_for_long(make_site):

@@ -28,6 +28,15 @@ def test_it_gives_the_share_and_the_reasons_for_the_rest(served):
     assert (status["enforceable_share"], status["failing"]) == (0.75, ["mail"])
 
 
+@pytest.mark.parametrize(("failing", "goes_on"), [(["accounting", "recorder"], True), (["ledger", "recorder"], False)])
+def test_it_says_when_only_the_recorder_fails(served, failing, goes_on):
+    with served.ledger.transaction():
+        served.ledger.set_mark("health", EvaluatorHealth(None, failing))
+    text = " ".join(served.cli("status").stdout.split())
+    assert ", ".join(failing) in text
+    assert ("does not stop enforcement" in text) is goes_on
+
+
 def test_before_a_cycle_has_ended_the_share_is_unknown_and_not_zero(served):
     assert "Enforceable  unknown" in served.cli("status").stdout
     assert served.get("/api/v1/status").json()["enforceable_share"] is None

@@ -15,6 +15,7 @@ from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.database import LedgerError, ledger_errors
 from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus
+from jobwarden.ledger.unrecorded import count_owed
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Kind, Outcome
 from jobwarden.model.job import Job
@@ -180,6 +181,8 @@ class Enforcer:
         )
         with self._action_log.transaction():
             ledger.prune(context.wall, context.now, keep_jobs=keep.jobs, keep_readings=keep.readings)
+            # Counted here, since a recorder that is stuck cannot say so.
+            self._health.recorder_owes(count_owed(ledger, context.now - context.policy.interval))
             self._runs.save(context)
             ledger.save_cycle(frame)
             ledger.set_mark("status", status)

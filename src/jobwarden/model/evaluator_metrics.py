@@ -35,7 +35,7 @@ UNENFORCEABLE_GPUS = _metric(
 ACTIONS = _metric(
     "actions_total", "Actions by kind (warn, cancel, all_clear and others) and outcome.", "kind", "outcome"
 )
-OVERDUE_RUNS = _metric("recorder_overdue_runs", "Runs whose usage is due to be recorded.")
+OVERDUE_RUNS = _metric("recorder_overdue_runs", "Runs that the recorder should have recorded before the last cycle.")
 PAUSED = _metric("paused", "1 while an admin has paused warnings and cancelling.")
 HOLD = _metric("hold", "1 while warnings and cancelling are on hold because many jobs went quiet together.")
 

@@ -16,6 +16,7 @@ _MODES = {
     "warn": "warn: owners are warned, and nothing is cancelled",
     "enforce": "enforce",
 }
+_RECORDER_SOURCES = frozenset({"recorder", "accounting", "summaries"})
 
 
 class ClusterStatus(Struct, frozen=True, kw_only=True):
@@ -60,7 +61,7 @@ def _lines(status: ClusterStatus) -> Iterator[str]:
         ("Cluster", status.cluster or "not known yet"),
         ("Mode", _MODES[status.mode]),
         ("Last cycle", format_time(status.last_cycle) if status.last_cycle else "none"),
-        ("Failing", f"{', '.join(status.failing)}; the evaluator's log says why" if status.failing else ""),
+        ("Failing", _failing(status.failing)),
         ("Enforceable", _share(status)),
     ]
     for label, text in facts:
@@ -74,6 +75,13 @@ def _lines(status: ClusterStatus) -> Iterator[str]:
         if each.examples:
             lead = "Such as" if each.jobs > len(each.examples) else "Jobs" if each.jobs > 1 else "Job"
             yield from wrap(f"{lead} {', '.join(each.examples)}, on {', '.join(each.nodes)}.", "  ")
+
+
+def _failing(sources: list[str]) -> str:
+    if not sources:
+        return ""
+    harmless = ", which does not stop enforcement" if _RECORDER_SOURCES.issuperset(sources) else ""
+    return f"{', '.join(sources)}{harmless}; the evaluator's log says why"
 
 
 def _share(status: ClusterStatus) -> str:

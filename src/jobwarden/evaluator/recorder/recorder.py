@@ -62,29 +62,24 @@ class Recorder:
         interval, began = wiring.config.interval, self._time.tick()
         cycles_apart = min(ceil(count_owed(self._ledger) / CHECKPOINTS_A_CYCLE), LONGEST_CHECKPOINT)
         failure, tried = None, set[int]()
-        try:
-            while due := {id: v for id, v in due_runs(self._ledger, began, RUNS_A_BATCH).items() if id not in tried}:
-                between()
-                tried.update(due)
-                runs = [run for run_id in due if (run := self._ledger.run(run_id))]
-                now, status = self._time.wall(), self._ledger.status()
-                try:
-                    # Not past the last cycle, since a later suspension is not known yet.
-                    result = collect(runs, wiring.usage, now, min(status.at, now) if status else now, between)
-                except TelemetryError as error:
-                    failure, result = error, Collected(set(due), set())
-                with self._ledger.transaction():
-                    for run in runs:
-                        wait = 1 if run.id in result.sampled else _to_checkpoint(run.id, began / interval, cycles_apart)
-                        self._save(
-                            run, wiring, began + (wait - 0.5) * interval, due[run.id], run.id in result.incomplete
-                        )
-            if tried:
-                self._retrying = failure is not None
-            if failure:
-                raise failure
-        finally:
-            self._health.recorder_owes(count_owed(self._ledger, began))
+        while due := {id: v for id, v in due_runs(self._ledger, began, RUNS_A_BATCH).items() if id not in tried}:
+            between()
+            tried.update(due)
+            runs = [run for run_id in due if (run := self._ledger.run(run_id))]
+            now, status = self._time.wall(), self._ledger.status()
+            try:
+                # Not past the last cycle, since a later suspension is not known yet.
+                result = collect(runs, wiring.usage, now, min(status.at, now) if status else now, between)
+            except TelemetryError as error:
+                failure, result = error, Collected(set(due), set())
+            with self._ledger.transaction():
+                for run in runs:
+                    wait = 1 if run.id in result.sampled else _to_checkpoint(run.id, began / interval, cycles_apart)
+                    self._save(run, wiring, began + (wait - 0.5) * interval, due[run.id], run.id in result.incomplete)
+        if tried:
+            self._retrying = failure is not None
+        if failure:
+            raise failure
 
     def _save(self, run: RunRecord, wiring: Wiring, checkpoint: float, announced: bool, incomplete: bool) -> None:
         ledger, wall, tick, job = self._ledger, self._time.wall(), self._time.tick(), run.job
