@@ -23,7 +23,8 @@ listen: 127.0.0.1:9822
 #  prometheus:
 #    url: http://localhost:9090
 #    token_file: /etc/jobwarden/prometheus.token
-#  agents:
+#    ask_agents: true       # for each run's usage; false where only Prometheus can reach them
+#  agents:                  # also with Prometheus; add ca_file and token_file if the agents need them
 #    port: 9821
 
 # No job is cancelled unless this server accepted a warning to its owner (docs/mail.md).

@@ -10,7 +10,7 @@ scrape_configs:
     honor_labels: true  # else a target's `cluster` or `node` renames ours, and the evaluator finds nothing
     file_sd_configs:
       - files: [agents.yml]
-    # For agents that serve TLS and ask for a token:
+    # For agents that serve TLS and ask for a token (the evaluator needs the same under telemetry.agents):
     # scheme: https
     # tls_config: {ca_file: /etc/prometheus/jobwarden-ca.pem}
     # authorization: {credentials_file: /etc/prometheus/jobwarden-token}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from jobwarden.agent.exposition import family, labels
 from jobwarden.model.evaluator_metrics import EVALUATOR_METRICS
-from jobwarden.model.metrics import METRICS, Signal
+from jobwarden.model.metrics import ENDED_NAMES, METRICS, Signal
 from tests.support.metrics_page import Page
 from tests.support.needs import need_program
 
@@ -75,6 +75,7 @@ def test_the_docs_list_every_metric_as_the_table_has_it():
     assert set(re.findall(r"^\| `(jobwarden_evaluator_\w+)`", _docs(), re.MULTILINE)) == {
         metric.name for metric in EVALUATOR_METRICS
     }
+    assert set(re.findall(r"`(jobwarden_ended_\w+)`", _docs())) == set(ENDED_NAMES.values())
 
 
 def _docs():
