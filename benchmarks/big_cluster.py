@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from jobwarden.model.metrics import METRICS, Signal
+from jobwarden.model.readings import GpuReading, Mapping, Reading
 from jobwarden.model.units import GIB, HOUR, MINUTE
 from jobwarden.model.verdict import Status
 from tests.support.remote_write import encode_samples
@@ -24,6 +25,7 @@ STILL_LISTED = 5 * MINUTE  # Slurm's MinJobAge
 SLOT_GPUS = ((0,), (1,), (2,), (3,), (4, 5, 6, 7))
 CORES, CORES_A_GPU = 64, 8
 USERS = 500
+MODEL = "NVIDIA H100 80GB HBM3"
 STALLS_AFTER = 20 * MINUTE
 # The busy share of a job's GPUs, and for how long it lasts: one job in 20 never uses them, and one stalls.
 HABITS = [(0.0, 0), (0.6, STALLS_AFTER), *[(use, LIFETIME) for use in (0.45, 0.7, 0.93)] * 6]
@@ -156,12 +158,28 @@ def agent_series(jobs, scrapes, lean):
         facts |= {"user": f"user{job.id % USERS}", "account": f"group{job.id % USERS // 10}", "partition": "gpu"}
         yield from series("job", job, facts)
         for index in job.gpus:
-            card = {"gpu": gpu_uuid(job, index), "index": str(index), "model": "NVIDIA H100 80GB HBM3"}
+            card = {"gpu": gpu_uuid(job.node, index), "index": str(index), "model": MODEL}
             yield from series("gpu", job, facts | card | {"shared": "false"})
 
 
-def gpu_uuid(job, index):
-    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{job.node}')}"
+def reading_of(job, at, signals):
+    """What the series say, as an agent gives it to the evaluator."""
+
+    def values(*scopes):
+        return {signal: float(_value(signal, job, at)) for signal in _measures(signals, scopes)}
+
+    gpus = tuple(GpuReading(gpu_uuid(job.node, index), str(index), values("gpu"), MODEL) for index in job.gpus)
+    return Reading("", f"{job.id:012x}", float(at - job.started), values("job", "node"), gpus, Mapping.PROVEN, 0)
+
+
+@cache
+def _measures(signals, scopes):
+    return [signal for signal in signals if METRICS[signal].scope in scopes and not METRICS[signal].extra_labels]
+
+
+@cache
+def gpu_uuid(node, index):
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{node}')}"
 
 
 def _value(signal, job, at):

@@ -41,7 +41,7 @@ def jobstats_series(jobs, scrapes):
         labels = {"cluster": CLUSTER, "jobid": str(job.id), "instance": f"{job.node}:9306", "job": "jobstats"}
         yield from ((labels | {"__name__": name}, samples[name]) for name in _OF_JOBS)
         for index in job.gpus:
-            card = {"minor_number": str(index), "uuid": gpu_uuid(job, index), "instance": f"{job.node}:9445"}
+            card = {"minor_number": str(index), "uuid": gpu_uuid(job.node, index), "instance": f"{job.node}:9445"}
             yield from ((labels | card | {"__name__": name}, samples[name]) for name in _OF_GPUS)
 
 

@@ -8,7 +8,7 @@ import socket
 import time
 
 from jobwarden.config.telemetry import AgentsConfig, TelemetryConfig
-from jobwarden.model.metrics import METRICS
+from jobwarden.model.metrics import METRICS, RECORDED
 from jobwarden.telemetry.connect import connect
 
 JOBS_A_NODE = 8
@@ -29,7 +29,7 @@ def page(number):
 
 def serve(listener, pages):
     async def answer(reader, writer):
-        number = int((await reader.readuntil(b"\r\n\r\n")).split()[1].removeprefix(b"/n"))
+        number = int((await reader.readuntil(b"\r\n\r\n")).split()[1].partition(b"?")[0].removeprefix(b"/n"))
         if number % 10 == 0:
             await reader.read()
         else:
@@ -56,7 +56,7 @@ def main():
     nodes, cycles = [f"n{number}" for number in range(count)], []
     for _ in range(3):
         began, cpu = time.perf_counter(), time.process_time()
-        readings = telemetry.read(nodes, nodes)
+        readings = telemetry.read(nodes, RECORDED)
         seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
         cycles.append({"seconds": round(seconds, 2), "cpu_seconds": round(cpu, 2), "jobs": len(readings)})
     server.terminate()
