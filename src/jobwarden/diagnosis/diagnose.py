@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jobwarden.diagnosis import allocation, cpus, gpus
+from jobwarden.diagnosis import allocation, cpus, gpus, idle_gpus
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.diagnosis.subject import FindingText, Subject
 from jobwarden.model.finding import Finding
@@ -38,13 +38,13 @@ KINDS = (
         ("too-many-nodes", "low-cpu", *_MEMORY_SLACK),
         early=True,
     ),
-    FindingKind("running-on-cpu", "The work ran on the CPU, not the GPU", gpus.running_on_cpu, ("gpu-unused",)),
+    FindingKind("running-on-cpu", "The work ran on the CPU, not the GPU", idle_gpus.running_on_cpu, ("gpu-unused",)),
     FindingKind(
-        "gpu-unused", "The GPUs were held but not used", gpus.gpu_unused, (*_GPU_DEAD, "low-cpu", *_MEMORY_SLACK)
+        "gpu-unused", "The GPUs were held but not used", idle_gpus.gpu_unused, (*_GPU_DEAD, "low-cpu", *_MEMORY_SLACK)
     ),
-    FindingKind("gpu-hang", "The GPUs may be stuck", gpus.gpu_hang, ("timeout", "tensor-cores-unused", "low-cpu")),
+    FindingKind("gpu-hang", "The GPUs may be stuck", idle_gpus.gpu_hang, ("timeout", "tensor-cores-unused", "low-cpu")),
     FindingKind(
-        "some-gpus-idle", "Some GPUs did nothing", gpus.some_gpus_idle, ("uneven-gpu-memory", "too-many-nodes")
+        "some-gpus-idle", "Some GPUs did nothing", idle_gpus.some_gpus_idle, ("uneven-gpu-memory", "too-many-nodes")
     ),
     FindingKind("timeout", "The job ran out of time", allocation.timeout, early=True),
     FindingKind("cpu-throttled", "A CPU quota held the job back", cpus.cpu_throttled, _FEW_CPUS_BUSY),

@@ -1,130 +1,21 @@
-"""Checks of how the GPUs were used."""
+"""Checks of GPUs that worked, but less well than they could."""
 
-from itertools import groupby
 from statistics import fmean
 
-from jobwarden.diagnosis.subject import FindingText, Subject, busiest_timeline, busy, demand, mean_use, usable_cpus, use
-from jobwarden.diagnosis.wording import amount, of_cpus, where
-from jobwarden.model.report import GpuReport, NodeReport, Timeline
-from jobwarden.model.text import counted, listed
-from jobwarden.model.units import GIB, MINUTE, format_bytes, format_duration, format_percent
-
-UNTOUCHED_BYTES = GIB  # an empty GPU shows up to several hundred MiB that the driver keeps
-CLEARLY_WORKING = 5  # times the idle threshold
-LONG_IDLE_TAIL = 30 * MINUTE
-
-
-def running_on_cpu(subject: Subject) -> FindingText | None:
-    gpus = subject.gpus
-    if not gpus or not all(subject.idle(gpu) and (gpu.memory_bytes or 0) < UNTOUCHED_BYTES for gpu in gpus):
-        return None
-    if all(demand(node) < 0.5 for node in subject.nodes):
-        return None
-    evidence = (
-        f"The job kept {of_cpus(sum(map(busy, subject.nodes)))} busy, while its {_the(gpus)} stayed at "
-        f"{format_percent(mean_use(gpus))}."
-    )
-    if not subject.asked_gpus:
-        return FindingText(evidence, _whole_nodes(subject))
-    return FindingText(
-        evidence,
-        "If `torch.cuda.is_available()` is false or `tf.config.list_physical_devices('GPU')` is empty, install a CUDA "
-        'build. Otherwise move the model and data with `.to("cuda")`. If the program cannot use a GPU, '
-        f"{subject.directives.no_gpu}. {_whole_nodes(subject)}".strip(),
-    )
-
-
-def gpu_unused(subject: Subject) -> FindingText | None:
-    gpus = subject.gpus
-    if not gpus:
-        return None
-    if all(map(subject.idle, gpus)):
-        observed = format_duration(min(gpu.observed_seconds for gpu in gpus))
-        evidence = f"The job's {_the(gpus)} averaged {format_percent(mean_use(gpus))} over {observed}."
-    elif idle := _idle_stretch(subject):
-        evidence = f"Nothing ran on the job's {_the(gpus)} {idle}."
-    else:
-        return None
-    ending = "End a session that you are not using. " if subject.report.interactive else ""
-    if not subject.asked_gpus:
-        return FindingText(evidence, ending + _whole_nodes(subject))
-    return FindingText(
-        evidence,
-        f"{ending}If the work needs no GPU, {subject.directives.no_gpu}. "
-        f"If only one stage needs it, run the CPU stages as a job of their own. {_whole_nodes(subject)}".strip(),
-    )
-
-
-def _whole_nodes(subject: Subject) -> str:
-    """Why the job holds GPUs that it did not ask for, and how to free them. Empty if it holds none."""
-    if not subject.report.unasked_gpus:
-        return ""
-    asked = counted(subject.asked_gpus, "GPU") if subject.asked_gpus else "no GPU"
-    return (
-        f"The job asked for {asked} but holds {len(subject.report.gpus):,}, because `--exclusive` takes all that a "
-        "node has, as does a partition that hands out whole nodes. Leave out `--exclusive`, or use "
-        f"{'a partition that shares its nodes' if subject.asked_gpus else 'nodes that have no GPUs'}."
-    )
-
-
-def _idle_stretch(subject: Subject) -> str | None:
-    """Words for an idle stretch that covers half of the run, or its last LONG_IDLE_TAIL. None if there is none."""
-    report = subject.report
-    stretches = _stretches(busiest_timeline(subject.gpus), subject.settings.gpu_idle)
-    steps = max((length for quiet, length in stretches if quiet), default=0)
-    if steps >= 5 and steps * report.step >= max(report.elapsed / 2, subject.settings.min_runtime):
-        return f"for {format_duration(steps * report.step)} in a row, of {format_duration(report.elapsed)}"
-    quiet, steps = stretches[-1] if stretches else (False, 0)
-    if quiet and steps * report.step >= max(LONG_IDLE_TAIL, subject.settings.min_runtime):
-        return f"for the last {format_duration(steps * report.step)}"
-    return None
-
-
-def _stretches(timeline: Timeline, threshold: float) -> list[tuple[bool, int]]:
-    """Whether each stretch of steps was seen to be under the threshold, and its length."""
-    under = (point is not None and point < threshold for point in timeline)
-    return [(quiet, len(list(steps))) for quiet, steps in groupby(under)]
-
-
-def some_gpus_idle(subject: Subject) -> FindingText | None:
-    for node in subject.working_nodes:
-        gpus = [gpu for gpu in subject.gpus_on(node) if subject.knows_gpu(gpu)]
-        idle = [gpu for gpu in gpus if subject.idle(gpu)]
-        working = [gpu for gpu in gpus if not gpu.shared and use(gpu) >= CLEARLY_WORKING * subject.settings.gpu_idle]
-        if idle and working:
-            held = len(subject.gpus_on(node))
-            indexes = ",".join(gpu.index for gpu in gpus if not subject.idle(gpu))
-            fewer = subject.directives.gpus.format(each=held - len(idle), indexes=indexes)
-            whole_nodes = _whole_nodes(subject)
-            return FindingText(
-                f"{_named(idle)} stayed at {format_percent(mean_use(idle))}{where(subject.report, node)}, while "
-                f"{_named(working)} averaged {format_percent(mean_use(working))}.",
-                f"A program uses one GPU unless it is written for more: `torchrun --nproc-per-node={held}` with "
-                "DistributedDataParallel, or `tf.distribute.MirroredStrategy`. "
-                + (f"{whole_nodes} Ask for just what it uses: " if whole_nodes else "Or ask for fewer: ")
-                + f"{fewer}.",
-            )
-    return None
-
-
-def gpu_hang(subject: Subject) -> FindingText | None:
-    stuck = [
-        (gpu, gpu.power_watts, gpu.power_limit_watts)
-        for gpu in subject.own_gpus
-        if gpu.power_watts and gpu.power_limit_watts and "MIG" not in gpu.model  # a slice shows its card's power
-        if use(gpu) >= 0.95 and gpu.power_watts < subject.settings.gpu_hang_power * gpu.power_limit_watts
-        if gpu.activity.get("sm", 0.0) < 0.3
-    ]
-    if not stuck:
-        return None
-    gpus, watts, limits = zip(*stuck, strict=True)
-    return FindingText(
-        f"{counted(len(gpus), 'GPU')} showed {format_percent(mean_use(list(gpus)))} use but drew only "
-        f"{fmean(watts):.0f} W of {fmean(limits):.0f} W.",
-        "A collective that waits for a lost rank looks like this. Check that the output still advances. "
-        "`NCCL_DEBUG=INFO` and `py-spy dump --pid PID` show where it waits, and a `timeout` in `init_process_group` "
-        "turns the wait into an error.",
-    )
+from jobwarden.diagnosis.subject import (
+    FindingText,
+    Subject,
+    busiest_timeline,
+    busy,
+    demand,
+    mean_use,
+    stretches_under,
+    usable_cpus,
+    use,
+)
+from jobwarden.diagnosis.wording import amount, of_cpus, the_gpus, where, whole_nodes
+from jobwarden.model.report import GpuReport, NodeReport
+from jobwarden.model.units import GIB, format_bytes, format_duration, format_percent
 
 
 def input_bottleneck(subject: Subject) -> FindingText | None:
@@ -155,11 +46,11 @@ def input_bottleneck(subject: Subject) -> FindingText | None:
 
 
 def _starved(subject: Subject, gpus: list[GpuReport]) -> str | None:
-    averaged = f"The {_the(gpus)} averaged {format_percent(mean_use(gpus))}"
+    averaged = f"The {the_gpus(gpus)} averaged {format_percent(mean_use(gpus))}"
     if mean_use(gpus) < subject.settings.gpu_low:
         return averaged
     timeline = busiest_timeline(gpus)
-    gaps = [length for quiet, length in _stretches(timeline, subject.settings.gpu_small) if quiet]
+    gaps = [length for quiet, length in stretches_under(timeline, subject.settings.gpu_small) if quiet]
     if len(gaps) >= 3 and sum(gaps) >= len(timeline) / 5:
         return f"{averaged} with {len(gaps)} pauses of up to {format_duration(max(gaps) * subject.report.step)}"
     return None
@@ -191,7 +82,7 @@ def small_batch(subject: Subject) -> FindingText | None:
         return None
     factor = "four times" if fullest < 0.2 else "twice"
     return FindingText(
-        f"The {_the(gpus)} averaged {format_percent(mean_use(gpus))}, and GPU memory peaked at "
+        f"The {the_gpus(gpus)} averaged {format_percent(mean_use(gpus))}, and GPU memory peaked at "
         f"{format_percent(fullest)}.",
         f"Try {factor} the `batch_size`, and retune the learning rate. Small batches leave the GPU waiting "
         "between kernels.",
@@ -210,7 +101,7 @@ def gpu_too_large(subject: Subject) -> FindingText | None:
         f"Use never passed {format_percent(highest)}, nor memory {format_bytes(peak)}, on the "
         f"{gpus[0].model or 'GPU'}.",
         f"If the work cannot grow, a MIG slice or a smaller GPU would do: {subject.directives.gpu_slice}. "
-        f"{_whole_nodes(subject)}".strip(),
+        f"{whole_nodes(subject)}".strip(),
     )
 
 
@@ -219,7 +110,7 @@ def low_gpu(subject: Subject) -> FindingText | None:
     if not gpus or mean_use(gpus) >= subject.settings.gpu_low:
         return None
     return FindingText(
-        f"The {_the(gpus)} averaged {format_percent(mean_use(gpus))}.",
+        f"The {the_gpus(gpus)} averaged {format_percent(mean_use(gpus))}.",
         "Find what runs between kernels with `nsys profile COMMAND` or `torch.profiler`. Common causes are loading "
         "data in the main process (`num_workers=0`) and calling `.item()` or `.cpu()` in every step.",
     )
@@ -243,11 +134,3 @@ def _fullest(gpus: list[GpuReport]) -> float | None:
     """The highest share of GPU memory, if every GPU's is known."""
     shares = [gpu.memory_utilization for gpu in gpus]
     return None if not shares or None in shares else max(share or 0.0 for share in shares)
-
-
-def _the(gpus: list[GpuReport]) -> str:
-    return "GPU" if len(gpus) == 1 else f"{len(gpus):,} GPUs"
-
-
-def _named(gpus: list[GpuReport]) -> str:
-    return ("GPU " if len(gpus) == 1 else "GPUs ") + listed([gpu.index for gpu in gpus], most=8)

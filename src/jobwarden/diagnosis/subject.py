@@ -1,6 +1,7 @@
 """The run under diagnosis, with the measures that several checks share."""
 
 from functools import cached_property
+from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
 
@@ -98,6 +99,12 @@ def busiest_timeline(gpus: list[GpuReport]) -> Timeline:
     """The busiest GPU at each step, or a gap if any has one."""
     steps = zip(*(gpu.timeline for gpu in gpus), strict=True)
     return [None if None in points else max(point or 0.0 for point in points) for points in steps]
+
+
+def stretches_under(timeline: Timeline, threshold: float) -> list[tuple[bool, int]]:
+    """Whether each stretch of steps was seen to be under the threshold, and its length."""
+    under = (point is not None and point < threshold for point in timeline)
+    return [(quiet, len(list(steps))) for quiet, steps in groupby(under)]
 
 
 def busy(node: NodeReport) -> float:
