@@ -180,10 +180,10 @@ class Enforcer:
             hold=hold.reason if hold else None,
         )
         with self._action_log.transaction():
-            ledger.prune(context.wall, context.now, keep_jobs=keep.jobs, keep_readings=keep.readings)
             # Counted here, since a recorder that is stuck cannot say so.
             self._health.recorder_owes(count_owed(ledger, context.now - context.policy.interval))
-            self._runs.save(context)
+            self._runs.save(context)  # before pruning, since it may change a run that is old enough to go
+            ledger.prune(context.wall, context.now, keep_jobs=keep.jobs, keep_readings=keep.readings)
             ledger.save_cycle(frame)
             ledger.set_mark("status", status)
             ledger.set_mark("switch", self._switch)

@@ -102,10 +102,12 @@ class LiveRuns:
             self.live |= before  # a ledger that cannot be read must not make us forget the rest
             raise
         requeued = {run.job.raw_id for run in self.live.values() if run.number}
+        starts = {job.raw_id: job.started for job in jobs} if before else {}
         for run in before.values():
             state = State.REQUEUED if run.job.raw_id in requeued else State.ENDED
             self._end(run, replace(run.job, state=state, ended=run.judged))
-            run.progress.gone_by = context.wall
+            next_start = starts.get(run.job.raw_id, 0)  # it was over when the job's next run began
+            run.progress.gone_by = min(next_start, context.wall) if next_start > run.job.started else context.wall
         self._finished = {job.key for job in jobs if not job.live}
         self._count_sharers()
         return seen, extensions
@@ -124,6 +126,7 @@ class LiveRuns:
         hurried = [run for run in self.live.values() if run.hurried <= long_ago and run.may_be_mailed_soon(context)]
         for run in hurried:
             run.hurried = context.now
+        owe(ledger, [id for id, run in self._changed.items() if run.job.live or id in self._new], announced=False)
         owe(ledger, [*self._changed, *(run.id for run in hurried)])
 
     def saved(self) -> None:

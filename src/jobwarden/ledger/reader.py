@@ -55,7 +55,7 @@ class Reader:
         return decode_job(row[0]) if row else None
 
     def run_started_near(self, raw_id: str, started: float, within: float) -> RunRecord | None:
-        runs = self.runs_where("raw_id = ? AND abs(started - ?) <= ?", [raw_id, started, within])
+        runs = self.runs_where("raw_id = ? AND started BETWEEN ? AND ?", [raw_id, started - within, started + within])
         return min(runs, key=lambda run: abs(run.job.started - started), default=None)
 
     def run_before(self, raw_id: str, started: float) -> RunRecord | None:

@@ -72,6 +72,7 @@ MIGRATIONS = (
     """,
     f"""
     ALTER TABLE cases ADD COLUMN progress BLOB;
+    CREATE INDEX runs_by_start ON runs (raw_id, started);
 
     CREATE TABLE unrecorded (
         run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,

@@ -8,11 +8,14 @@ from jobwarden.ledger.writer import Ledger
 AT_ONCE = -1.0  # goes before every checkpoint
 
 
-def owe(ledger: Ledger, run_ids: Iterable[int], due: float = AT_ONCE, *, announced: bool = False) -> None:
-    """Adds runs, or changes when they are due. A run is `announced` once the mail about its end has been queued."""
+def owe(ledger: Ledger, run_ids: Iterable[int], due: float = AT_ONCE, *, announced: bool | None = None) -> None:
+    """Adds runs, or changes when they are due.
+
+    A run is `announced` once the mail about its end has been queued. None leaves that as it is: true if it was settled.
+    """
     ledger.db.executemany(
-        "INSERT INTO unrecorded VALUES (?1, ?2, ?3)"
-        " ON CONFLICT (run_id) DO UPDATE SET due = ?2, announced = max(announced, ?3)",
+        "INSERT INTO unrecorded VALUES (?1, ?2, coalesce(?3, 1))"
+        " ON CONFLICT (run_id) DO UPDATE SET due = ?2, announced = coalesce(?3, announced)",
         [(run_id, due, announced) for run_id in run_ids],
     )
 

@@ -21,7 +21,7 @@ class Progress(Struct, omit_defaults=True, gc=False):
     cpu_seconds: float | None = None
     suspensions: tuple[Suspension, ...] = ()
     sharers: tuple[tuple[str, str, int], ...] = ()  # for each shared GPU: its node, its index and the most jobs on it
-    gone_by: float | None = None  # when the job was found missing from the queue, with no word of its end
+    gone_by: float | None = None  # the latest that the run can have ended, if it left the queue with no word of that
 
     def note(self, job: Job, before: Job | None, seen_before: float, wall: float) -> None:
         """`before` is the job as it was at `seen_before`; None for a new run."""

@@ -94,7 +94,7 @@ class Outbox:
 
     def _mail(self, batch: Batch, wiring: Wiring, contents: Contents) -> Mail | None:
         """None if nothing is left to tell. Reads the ledger now, so that another thread can send."""
-        send = self._notice(batch, wiring) if batch[0].action_id else _report(batch, wiring, contents)
+        send = self._notice(batch, wiring) if batch[0].action_id else self._report(batch, wiring, contents)
         if send is None or not batch[0].action_id:
             self._sent += batch
             self._dequeue_sent()
@@ -107,6 +107,20 @@ class Outbox:
         records = ((self._ledger.run(action.run_id or 0), action) for action in actions)
         notices = [wiring.notice(run.job, action, run) for run, action in records if run and _still_true(action, run)]
         return partial(wiring.notifier.mail_owner, notices) if notices else None
+
+    def _report(self, batch: Batch, wiring: Wiring, contents: Contents) -> Callable[[], object] | None:
+        mail, user, digests, notifier = batch[0], batch[0].user or "", wiring.config.digests, wiring.notifier
+        if not wiring.config.email:
+            return None
+        if mail.kind == "report":
+            # A job that was only missing from a listing is queued again at its end.
+            ended = [id for each in batch if (job := self._ledger.job(id := each.run_id or 0)) and not job.live]
+            return partial(notifier.mail_reports, user, contents.reports(ended), len(ended)) if ended else None
+        if mail.kind == "digest" and digests and (digest := contents.digest(user, mail.at)):
+            return partial(notifier.mail_digest, user, digest)
+        if mail.kind == "summary" and digests and digests.admin_summary:
+            return partial(notifier.mail_summary, contents.summary(mail.at))
+        return None
 
     def _done(self, batch: Batch, outcome: object) -> None:
         if isinstance(outcome, DeliveryError):
@@ -139,19 +153,6 @@ class Outbox:
             with self._action_log.transaction():
                 enqueue(self._ledger, batch)
         return True
-
-
-def _report(batch: Batch, wiring: Wiring, contents: Contents) -> Callable[[], object] | None:
-    mail, user, digests, notifier = batch[0], batch[0].user or "", wiring.config.digests, wiring.notifier
-    if not wiring.config.email:
-        return None
-    if mail.kind == "report" and (runs := contents.reports([each.run_id or 0 for each in batch])):
-        return partial(notifier.mail_reports, user, runs, len(batch))
-    if mail.kind == "digest" and digests and (digest := contents.digest(user, mail.at)):
-        return partial(notifier.mail_digest, user, digest)
-    if mail.kind == "summary" and digests and digests.admin_summary:
-        return partial(notifier.mail_summary, contents.summary(mail.at))
-    return None
 
 
 def _still_true(action: Action, record: RunRecord) -> bool:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.ledger.records import RunRecord
-from jobwarden.ledger.unrecorded import is_owed, owe
+from jobwarden.ledger.unrecorded import owe
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.job import Job, State
 from jobwarden.model.units import DAY, HOUR, MINUTE
@@ -83,7 +83,7 @@ class Accounts:
                 replace(job, last_suspend=job.last_suspend if unseen else known.last_suspend), known, run.judged, wall
             )
             self._ledger.save_verdicts([run])
-            owe(self._ledger, [run.id], announced=not is_owed(self._ledger, run.id))
+            owe(self._ledger, [run.id])
         if run.job != known:
             self._ledger.save_job(run.id, run.job, wall)
             self._ledger.save_usage(run, totals(run.job, run.usage), wall, self._time.tick())
@@ -94,4 +94,4 @@ class Accounts:
         run = RunRecord(self._ledger.new_run_id(), job.restarts or number, job, Usage(step=interval), RunPolicyState())
         run.progress.note(job, None, job.started, self._time.wall())
         self._ledger.add_run(run, totals(job, run.usage), self._time.wall(), self._time.tick())
-        owe(self._ledger, [run.id])
+        owe(self._ledger, [run.id], announced=False)

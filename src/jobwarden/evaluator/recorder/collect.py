@@ -63,7 +63,7 @@ def collect(
             if run.job.live:
                 if not sources.store:
                     result.sampled.add(run.id)
-            elif not has_end and _may_get_more(unit, answer, sources, scraped_to, now):
+            elif not has_end and _may_get_more(unit, answer, sources, scraped_to, now, until):
                 result.incomplete.add(run.id)
     finally:
         for run in runs:
@@ -74,7 +74,7 @@ def collect(
 def _copy(unit: _Unit, answer: AgentAnswer | None, now: float, result: Collected) -> bool:
     """Takes the agent's usage, and returns True, if it covers the whole run and nothing else."""
     run = unit.run
-    if answer is None or run.progress.suspensions or len(found := _own(run, answer)) != 1:
+    if answer is None or run.progress.suspensions or run.job.last_suspend or len(found := _own(run, answer)) != 1:
         return False  # an agent does not know of suspensions, and counts them as idle time
     (own,), known = found, run.usage.nodes.get(unit.node)
     if own.first_read > SLACK or (own.usage.read_at or 0) + answer.skew > _end(run) + SLACK:
@@ -97,9 +97,8 @@ def _belongs(run: RunRecord, reading: Reading, wall: float) -> bool:
     """Whether this run was on the node at that time, and is the one that was read."""
     counted = None not in (reading.restarts, run.job.restarts)
     slack = SLACK if counted else TIGHT_SLACK
-    return run.job.started - slack <= wall <= _end(run) + slack and (
-        not counted or reading.restarts == run.job.restarts
-    )
+    latest = _end(run) + (slack if counted or not run.progress.gone_by else 0)  # the next run may start at `gone_by`
+    return run.job.started - slack <= wall <= latest and (not counted or reading.restarts == run.job.restarts)
 
 
 def _fold_newest(unit: _Unit, answer: AgentAnswer) -> bool:
@@ -119,11 +118,16 @@ def _fold_newest(unit: _Unit, answer: AgentAnswer) -> bool:
 
 
 def _may_get_more(
-    unit: _Unit, answer: AgentAnswer | None, sources: UsageSources, scraped_to: dict[str, float], now: float
+    unit: _Unit,
+    answer: AgentAnswer | None,
+    sources: UsageSources,
+    scraped_to: dict[str, float],
+    now: float,
+    until: float,
 ) -> bool:
     end = _end(unit.run) + END_NOTICED_WITHIN
     if sources.store:
-        return scraped_to.get(unit.node, 0) < end and now < end + LONGEST_STORE_DELAY
+        return scraped_to.get(unit.node, 0) < end and until < end + LONGEST_STORE_DELAY
     return bool(sources.agents) and (answer is None or now < end)
 
 
@@ -177,8 +181,8 @@ def _resume_at(unit: _Unit, until: float) -> float:
 
 def _is_end_of(unit: _Unit, reading: Reading, wall: float) -> bool:
     run, known = unit.run, unit.run.usage.nodes.get(unit.node)
-    if known and known.epoch == reading.epoch:
-        return True
+    if known:
+        return known.epoch == reading.epoch  # another's counters could not be added, and may be the next run's
     fits = reading.clock <= _end(run) - run.job.started + TIGHT_SLACK and wall >= (run.job.ended or 0)
     return fits and _belongs(run, reading, _end(run))
 

@@ -60,7 +60,7 @@ class Recorder:
 
     def _record_due(self, wiring: Wiring, between: Callable[[], None]) -> None:
         interval, began = wiring.config.interval, self._time.tick()
-        cycles_apart = min(ceil(count_owed(self._ledger) / CHECKPOINTS_A_CYCLE), LONGEST_CHECKPOINT)
+        cycles_apart = min(ceil(count_owed(self._ledger) / CHECKPOINTS_A_CYCLE), LONGEST_CHECKPOINT) or 1
         failure, tried = None, set[int]()
         while due := {id: v for id, v in due_runs(self._ledger, began, RUNS_A_BATCH).items() if id not in tried}:
             between()
@@ -99,7 +99,7 @@ class Recorder:
         if announce and not announced:
             self._announce(run, wiring)
         if incomplete and ago < GIVE_UP_AFTER:
-            owe(ledger, [run.id], tick + max(interval, ago) / 2, announced=announce)
+            owe(ledger, [run.id], tick + max(interval, ago) / 2, announced=announced or announce)
         else:
             settle(ledger, run.id)
 
