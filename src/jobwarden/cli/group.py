@@ -8,6 +8,7 @@ import click
 
 from jobwarden import __version__
 from jobwarden.cli import COMMANDS
+from jobwarden.cli.encoding import replace_what_cannot_be_printed
 from jobwarden.model.errors import JobwardenError
 from jobwarden.model.text import printable
 
@@ -30,6 +31,7 @@ def jobwarden() -> None:
 
 
 def dispatch() -> None:
+    replace_what_cannot_be_printed()
     try:
         sys.exit(jobwarden.main(prog_name="jobwarden", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
