@@ -70,8 +70,8 @@ class Served:
             url = target if "://" in target else self.url + target
             return session.request(method, url, headers=headers, timeout=60, allow_redirects=False, **options)
 
-    def cli(self, *arguments, env=None, status=0):
-        return jobwarden(*arguments, env={"JOBWARDEN_SERVER": self.url} | (env or {}), status=status)
+    def cli(self, *arguments, env=None, **options):
+        return jobwarden(*arguments, env={"JOBWARDEN_SERVER": self.url} | (env or {}), **options)
 
 
 @contextmanager
@@ -82,9 +82,11 @@ def serving(state_dir, **settings):
         yield served
 
 
-def jobwarden(*arguments, env, status=0):
+def jobwarden(*arguments, env, status=0, encoding="utf-8"):
     argv = [sys.executable, "-m", "jobwarden", *arguments]
-    done = subprocess.run(argv, env=os.environ | {"TZ": "UTC"} | env, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        argv, env=os.environ | {"TZ": "UTC"} | env, capture_output=True, encoding=encoding, timeout=120
+    )
     assert done.returncode == status, done.stdout + done.stderr
     assert not status or done.stderr.count("\n") == 1, done.stderr
     return done

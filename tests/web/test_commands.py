@@ -7,9 +7,10 @@ import json
 
 import pytest
 
-from jobwarden.model.action import Kind
+from jobwarden.model.action import Kind, Outcome
 from jobwarden.model.job import State
 from jobwarden.model.units import DAY, HOUR
+from jobwarden.model.verdict import Status, Verdict
 from tests.support.runs import Gpu, Node, idle_gpu
 from tests.support.waiting import free_port
 from tests.web.served import RULE_TEXT, breach
@@ -148,3 +149,37 @@ def test_explain_gives_the_verdict_its_evidence_and_the_actions(served):
         assert expected in text
     (record,) = lines(served.cli("explain", "1", "--json"))
     assert (record["verdicts"][0]["obstacle"], record["actions"][0]["kind"]) == ("deadline", "warn")
+
+
+@pytest.mark.parametrize("ago", [None, 10])
+@pytest.mark.parametrize("outcome", [Outcome.INTENDED, Outcome.DONE])
+def test_explain_leads_with_the_cancellation_of_a_job_that_is_slow_to_exit(served, outcome, ago):
+    changing = [Verdict(rule=rule, status=Status.UNKNOWN, reason="the job is changing") for rule in ("a", "idle-gpu")]
+    record = served.add("1", verdicts=changing, state=State.CANCELLED if ago else State.CHANGING, ago=ago)
+    acted_on = breach(deadline=served.now - 60)
+    served.act(record, Kind.CANCEL, 20, outcome, request="accepted", verdict=acted_on, rule_text="the rule as it stood")
+    head, first, *_ = (" ".join(part.split()) for part in served.cli("explain", "1").stdout.split("\n\n"))
+    assert "jobwarden cancelled it" in head
+    assert ("still exiting" in head) == (ago is None)
+    assert first.startswith(f"idle-gpu: breach Rule the rule as it stood Why {acted_on.reason} Evidence gpu01 GPU 0")
+
+
+def test_explain_does_not_claim_a_cancellation_that_failed_or_was_another_runs(served):
+    served.act(served.add("1", state=State.CHANGING), Kind.CANCEL, 20, Outcome.FAILED, verdict=breach())
+    served.act(served.add("2", state=State.CANCELLED, ago=2 * HOUR), Kind.CANCEL, 2 * HOUR, verdict=breach())
+    served.add("2", run=1, state=State.CHANGING)
+    for job in "12":
+        (record,) = lines(served.cli("explain", job, "--json"))
+        assert (record["cancelled"], record["verdicts"]) == (None, [])
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "cp1251"])
+def test_output_keeps_its_shape_in_a_locale_that_lacks_its_characters(served, encoding):
+    served.add("1", Node(gpus=[Gpu(lambda age: age / HOUR), idle_gpu()]), name="Łódź")
+    for arguments in (["report", "1"], ["explain", "1"], ["jobs", "--user", "ana"], ["jobs", "--all", "--csv"]):
+        usual = served.cli(*arguments).stdout
+        plain = served.cli(*arguments, env={"PYTHONIOENCODING": encoding}, encoding=encoding).stdout
+        assert "ana" in plain
+        if arguments[0] == "report":
+            assert list(map(len, plain.splitlines())) == list(map(len, usual.splitlines()))
+            assert plain.count("?") <= len("Łódź") + usual.count("·")

@@ -68,6 +68,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     actions: list[Action]  # oldest first
     extensions: list[float]  # the seconds asked for by each token that the evaluator has seen in the comment
     notes: list[str]
+    cancelled: float | None = None  # when jobwarden cancelled this run; the first verdict is then the one it acted on
 
     @property
     def live(self) -> bool:
@@ -76,8 +77,11 @@ class Explanation(Struct, frozen=True, kw_only=True):
 
 def build_explanation(record: RunRecord, actions: list[Action], status: EvaluatorStatus, now: float) -> Explanation:
     job = record.job
-    notes = list(status_notes(status, now)) if job.live else []
-    notes += owner_notes(job) if job.live else []
+    verdicts, rules, cancel = record.verdicts, status.rules, _cancellation(record, actions)
+    if cancel and (acted_on := cancel.verdict):  # cycles go on judging a job while it exits
+        verdicts = [acted_on, *(verdict for verdict in verdicts if verdict.rule != acted_on.rule)]
+        rules = rules | ({acted_on.rule: cancel.rule_text} if cancel.rule_text else {})
+    notes = [*status_notes(status, now), *owner_notes(job)] if job.live and not cancel else []
     return Explanation(
         cluster=status.cluster,
         scheduler=status.scheduler,
@@ -89,12 +93,24 @@ def build_explanation(record: RunRecord, actions: list[Action], status: Evaluato
         started=job.started,
         mode=status.mode,
         judged=record.judged or None,
-        verdicts=record.verdicts,
-        rules={verdict.rule: status.rules[verdict.rule] for verdict in record.verdicts if verdict.rule in status.rules},
+        verdicts=verdicts,
+        rules={verdict.rule: rules[verdict.rule] for verdict in verdicts if verdict.rule in rules},
         actions=actions,
         extensions=record.policy_state.requests,
         notes=notes,
+        cancelled=cancel.at if cancel else None,
     )
+
+
+def _cancellation(record: RunRecord, actions: list[Action]) -> Action | None:
+    """The cancellation that ended this run, or that the scheduler accepted and is carrying out."""
+    if record.job.state in (State.RUNNING, State.SUSPENDED):
+        return None
+    for action in reversed(actions):
+        under_way = action.outcome is Outcome.INTENDED and action.request == "accepted"
+        if action.kind is Kind.CANCEL and action.run_id == record.id and (under_way or action.outcome is Outcome.DONE):
+            return action
+    return None
 
 
 def owner_notes(job: Job) -> list[str]:
@@ -133,7 +149,7 @@ def verdict_facts(verdict: Verdict, explanation: Explanation) -> Iterator[tuple[
     if verdict.status is not Status.UNMATCHED and (rule := explanation.rules.get(verdict.rule)):
         yield "Rule", rule
     yield "Why", verdict.reason
-    if not explanation.live:
+    if not explanation.live or explanation.cancelled:
         return
     if verdict.rehearsal and verdict.status is Status.BREACH:
         yield "Mode", "the rule only observes: nobody is told and nothing is cancelled"
@@ -183,7 +199,10 @@ def _lines(explanation: Explanation) -> Iterator[str]:
     name = f" ({printable(explanation.name, 40)})" if explanation.name else ""
     run = f", run {explanation.run}" if explanation.run else ""
     yield from wrap(f"Job {explanation.jobid}{name} of {explanation.user}{run}: {explanation.state}")
-    if explanation.judged:
+    if explanation.cancelled:
+        exiting = " The job is still exiting." if explanation.live else ""
+        yield from wrap(f"jobwarden cancelled it on {format_time(explanation.cancelled)}.{exiting}")
+    elif explanation.judged:
         judged = "Judged" if explanation.live else "Last judged"
         yield f"{judged} {format_time(explanation.judged)}; the mode is {explanation.mode}."
     for note in explanation.notes:

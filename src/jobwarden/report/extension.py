@@ -31,6 +31,8 @@ def with_token(comment: str, seconds: float) -> str:
 
 def forecast(explanation: Explanation, job: Job, seconds: float, now: float) -> list[str]:
     """Lines for the owner. Raises if no rule would grant any of the time."""
+    if explanation.cancelled:
+        raise JobwardenError(f"job {job.jobid} has been cancelled already, and is exiting")
     unseen = sum((Counter(requested(job.comment)) - Counter(explanation.extensions)).elements())
     covering = [verdict for verdict in explanation.verdicts if verdict.status not in (Status.UNMATCHED, Status.EXEMPT)]
     if not covering:
