@@ -42,3 +42,25 @@ def test_a_summary_is_not_stored_where_slurm_would_lower_case_it():
         site.audit(cancelled=[first, second])
         assert not site.lab.run("sacct", "--allusers", "--noheader", "--format=AdminComment").stdout.strip()
         assert site.cli("report", first, "--js1").stdout.startswith("JS1:")
+
+
+def test_a_site_that_does_not_schedule_memory_blames_no_job_for_it():
+    with SlurmSite(accounting=True, slurm_conf=["SelectTypeParameters=CR_Core", "DefMemPerCPU=0"]) as site:
+        shapes = (["-w", "node1", "--gres=gpu:1"], ["-w", "node1", "--mem=0"], ["-w", "node1", "--mem=1G"])
+        jobs = [site.lab.sbatch("ana", *shape, "--wrap=sleep 3600") for shape in shapes]
+        rule = {"name": "low-memory", "metric": "memory", "below": "10%", "over": "3s"}
+        site.start(rules=[rule], diagnosis={"min_runtime": "5s"})
+        for job in jobs:
+            report = site.wait_for_report(job, lambda report: report["elapsed"] > 10 and report["memory_bytes"])
+            assert (report["memory_limit_bytes"], report["nodes"][0]["memory_limit_bytes"]) == (None, None)
+            assert not [finding for finding in report["findings"] if "memory" in finding["id"]]
+            assert "does not schedule memory" in site.verdict(job)["reason"]
+        assert not site.mail.mails
+
+        site.evaluator.kill()
+        site.lab.run("scancel", *jobs)
+        whole_node = site.lab.sbatch("ana", "-w", "node1", "--exclusive", "--wrap=sleep 3")
+        site.lab.wait_for(whole_node, "COMPLETED")
+        site.evaluator.start()
+        report = site.wait_for_report(whole_node, lambda report: report["memory_bytes"] is not None)
+        assert report["memory_limit_bytes"] is None

@@ -10,6 +10,7 @@ from jobwarden.model.text import counted, listed
 from jobwarden.model.units import GIB, HOUR, MINUTE, format_bytes, format_duration, format_percent
 
 HEADROOM = 1.25
+TIME_HEADROOM = 1.5
 LEAST_SPARE_MEMORY = 4 * GIB  # a node; less is not worth a change
 LEAST_SPARE_CPUS = 4
 
@@ -86,7 +87,7 @@ def too_many_cores_per_gpu(subject: Subject) -> FindingText | None:
 
 def too_much_memory_per_gpu(subject: Subject) -> FindingText | None:
     for node in subject.nodes:
-        asked, part = _memory_asked(subject, node), _gpu_part(subject, node)
+        asked, part = memory_asked(subject, node), _gpu_part(subject, node)
         if not part or not asked or not node.node_memory_bytes or node.memory_bytes is None:
             continue
         fair, enough = part * node.node_memory_bytes, _memory_needed(subject)
@@ -116,7 +117,7 @@ def out_of_memory(subject: Subject) -> FindingText | None:
     if not (killed or report.oom_killed or report.state is State.OUT_OF_MEMORY):
         return None
     nodes = killed or report.nodes
-    limit = max((_memory_asked(subject, node) or 0.0 for node in nodes), default=report.memory_limit_bytes)
+    limit = max((memory_asked(subject, node) or 0.0 for node in nodes), default=report.memory_limit_bytes)
     kills = sum(node.oom_kills or 0 for node in killed)
     if killed:
         place = where(report, killed[0]) if len(killed) == 1 else f" on {len(killed)} nodes"
@@ -150,7 +151,7 @@ def memory_overrequested(subject: Subject) -> FindingText | None:
     )
 
 
-def _memory_asked(subject: Subject, node: NodeReport) -> float | None:
+def memory_asked(subject: Subject, node: NodeReport) -> float | None:
     whole = subject.report.memory_limit_bytes
     return node.memory_limit_bytes or (whole and whole / len(subject.report.nodes))
 
@@ -160,14 +161,17 @@ def _memory_needed(subject: Subject) -> float | None:
     report = subject.report
     if report.state in (State.FAILED, State.OUT_OF_MEMORY) or not all(map(subject.knows_node, report.nodes)):
         return None
-    needs = []
-    for node in report.nodes:
-        if node.memory_bytes is None:
-            return None
-        # Readings miss spikes. The kernel's mark does not, but it counts cache, which grows to fill any limit.
-        mark, limit = node.memory_with_cache_bytes, _memory_asked(subject, node) or math.inf
-        needs.append(HEADROOM * max(mark, node.memory_bytes) if mark and mark < 0.9 * limit else 2 * node.memory_bytes)
-    return max([*needs, GIB])
+    needs = [memory_to_cover(subject, node) for node in report.nodes]
+    return None if None in needs else max([*filter(None, needs), GIB])
+
+
+def memory_to_cover(subject: Subject, node: NodeReport) -> float | None:
+    """Bytes that cover the node's peak so far, with room to spare."""
+    if node.memory_bytes is None:
+        return None
+    # Readings miss spikes. The kernel's mark does not, but it counts cache, which grows to fill any limit.
+    mark, limit = node.memory_with_cache_bytes, memory_asked(subject, node) or math.inf
+    return HEADROOM * max(mark, node.memory_bytes) if mark and mark < 0.9 * limit else 2 * node.memory_bytes
 
 
 def _ask_for_memory(subject: Subject, size: float) -> str:
@@ -196,10 +200,16 @@ def time_overrequested(subject: Subject) -> FindingText | None:
     return FindingText(
         f"The job finished in {format_duration(report.elapsed)}, {format_percent(report.elapsed / limit)} of its "
         f"limit of {format_duration(limit)}.",
-        f"Ask for {_ask_for_time(subject, 1.5 * report.elapsed)}. A shorter job fits into gaps and starts sooner.",
+        f"Ask for {_ask_for_time(subject, TIME_HEADROOM * report.elapsed)}. "
+        "A shorter job fits into gaps and starts sooner.",
     )
 
 
 def _ask_for_time(subject: Subject, seconds: float) -> str:
-    hours, minutes = divmod(max(math.ceil(seconds / (15 * MINUTE)), 1) * 15, 60)
+    hours, minutes = divmod(rounded_minutes(seconds), 60)
     return subject.directives.time.format(hours=hours, minutes=minutes)
+
+
+def rounded_minutes(seconds: float) -> int:
+    """Up to a whole quarter of an hour."""
+    return max(math.ceil(seconds / (15 * MINUTE)), 1) * 15

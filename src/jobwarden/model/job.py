@@ -57,7 +57,9 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     last_suspend: float | None = None  # changes with each suspension, even one between two queries
     time_limit: float | None = None  # seconds
     cpus: int | None = None
+    tasks: int | None = None  # how many processes the scheduler was asked to place
     memory_bytes: int | None = None  # asked for, over all nodes
+    memory_unscheduled: bool = False  # the site hands out no memory, so a limit on the job's cgroup is not a request
     cpu_seconds: float | None = None  # the scheduler's own count, where it gives one
     exit_code: int | None = None  # None while it is live, and if a signal ended it
     exit_signal: int | None = None

@@ -4,7 +4,9 @@ from msgspec.structs import replace
 
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job, State
+from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
 from jobwarden.policy.conditions import against_cancelling, against_warning, protection
@@ -93,6 +95,8 @@ def decide(
 def _verdict_if_not_covered(rule: Rule, job: Job, context: CycleContext) -> Verdict | None:
     if rule.on_gpus and not (job.unlisted_gpus or job.gpu_count):
         return _unmatched(rule, "the job holds no GPU")
+    if job.memory_unscheduled and RULE_METRICS[rule.metric].capacity is Signal.MEMORY_LIMIT:
+        return _unmatched(rule, "the site does not schedule memory, so the job holds none")
     if not matches(rule, job):
         return _unmatched(rule, "the rule does not cover this job")
     if exemption := exemption_for(rule, job, context.local.date()):

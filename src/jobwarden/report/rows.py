@@ -41,7 +41,7 @@ def node_row(job: Job, allocation: Allocation, node: NodeUsage | None, steps: in
         started_nothing=started_nothing,
         memory_bytes=0.0 if memory is None and started_nothing else memory,
         memory_with_cache_bytes=node.peak(Signal.MEMORY_PEAK),
-        memory_limit_bytes=node.last(Signal.MEMORY_LIMIT),
+        memory_limit_bytes=None if job.memory_unscheduled else node.last(Signal.MEMORY_LIMIT),
         oom_kills=_whole(node.last(Signal.OOM_KILLS)),
         runnable_threads=node.mean(Signal.RUNNABLE_THREADS),
         queued_threads=node.mean(Signal.RUN_QUEUE_WAIT),

@@ -55,6 +55,12 @@ def memory_bytes(tres: str) -> int | None:
     return int(float(match[1]) * 1024 ** " KMGTP".index(match[2] or "M")) or None if match else None
 
 
+@lru_cache(maxsize=4096)
+def lacks_memory(allocated: str) -> bool:
+    """True where memory is not a consumable resource, as under CR_Core. Slurm then allots none, whatever was asked."""
+    return "cpu=" in allocated and not re.search(r"(?:^|,)mem=", allocated)
+
+
 def _gpu_entries(text: str) -> list[tuple[str, int | None, str]]:
     """Kind, count and what stands in brackets, for each entry that is not a count of zero."""
     entries = []

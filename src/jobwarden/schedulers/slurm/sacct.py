@@ -157,6 +157,7 @@ def _job(run: SacctRow, steps: list[SacctRow]) -> Job:
         time_limit=minutes * 60.0 if minutes else None,
         cpus=cpus,
         memory_bytes=gres.memory_bytes(run.alloctres),
+        memory_unscheduled=gres.lacks_memory(run.alloctres),
         cpu_seconds=None if resized else _cpu_seconds(run, steps),
         exit_code=code,
         exit_signal=signal,
