@@ -70,6 +70,10 @@ def command(
             for cycle in cycles:
                 for replay in replays:
                     replay.play(cycle)
+    if unjudged := [rule.name for rule in config.rules if _judged_none(rule, replays)]:
+        why = "The ledger holds only what the rules in force needed; `--source prometheus` may have more."
+        hint = why if past.source == "the ledger" else ""
+        click.echo(f"No job could be judged under: {', '.join(unjudged)}. {hint}".strip(), err=True)
     if as_json:
         for line in json_lines(replays, sweep=bool(below or over)):
             click.echo(msgspec.json.encode(line))
@@ -92,3 +96,7 @@ def _policies(config: EvaluatorConfig, below: list[Percent] | None, over: list[D
     if len(variants) > MOST_VARIANTS:
         raise UsageError(f"a sweep may have at most {MOST_VARIANTS} variants, and this has {len(variants)}")
     return variants
+
+
+def _judged_none(rule: Rule, replays: list[Replay]) -> bool:
+    return all(rule.name in replay.unjudged for replay in replays if rule.name in replay.policy.rules)

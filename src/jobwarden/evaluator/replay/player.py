@@ -11,7 +11,7 @@ from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import HOUR
-from jobwarden.model.verdict import Step, Verdict
+from jobwarden.model.verdict import Status, Step, Verdict
 from jobwarden.policy.context import CycleContext, Policy
 from jobwarden.policy.hold import release
 from jobwarden.policy.judge import judge_all, rehearse
@@ -47,6 +47,7 @@ class Replay:
     def __init__(self, rules: Iterable[Rule], interval: float, config: EvaluatorConfig) -> None:
         self.policy = Policy(list(rules), "observe", interval, config.limits.cancels_per_hour, config.trusted_hardware)
         self.fates: dict[int, Fate] = {}
+        self.unjudged = set(self.policy.rules)  # the rules under which no run was yet clear or in breach
         self._cluster = ClusterPolicyState.new()
         self._runs: dict[int, JudgedRun] = {}
         self._left: dict[int, RunPolicyState] = {}  # a run may only have dropped out of one answer of the scheduler
@@ -78,6 +79,9 @@ class Replay:
         if cycle.resumed:
             release(context)
         judge_all(self._runs.values(), context)
+        if self.unjudged:
+            verdicts = (verdict for run in self._runs.values() for verdict in run.verdicts)
+            self.unjudged -= {verdict.rule for verdict in verdicts if verdict.status in (Status.CLEAR, Status.BREACH)}
         for run, verdict in rehearse(self._runs.values(), context):
             self._note(run, verdict, cycle.wall)
 
