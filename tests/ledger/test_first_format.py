@@ -1,12 +1,20 @@
 """tests/data/ledger-1 is the state directory that `play` left in the first release. Never make it again."""
 
+import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+import yaml
+from click.testing import CliRunner
 
+from jobwarden.cli import digest, replay
 from jobwarden.evaluator.pause import PauseSwitch, read_switch, write_switch
 from jobwarden.evaluator.replay.past import from_ledger
+from jobwarden.ledger.database import FILE_NAME
+from jobwarden.ledger.unrecorded import is_owed
 from jobwarden.model.job import State
 from jobwarden.report.totals import totals
 from tests.support.world import IDLE_RULE, World
@@ -31,13 +39,24 @@ def play(state_dir):
 
 
 @pytest.fixture
-def world(tmp_path):
-    """The same cluster at the same moment, with the stored files in place of today's."""
+def upgraded(tmp_path):
+    """The same cluster at the same moment, with the stored files in place of today's. `sql` changes them first."""
     world = play(tmp_path)
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    world.restart()
-    yield world
+
+    def upgraded(sql=""):
+        with closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
+            db.executescript(sql)
+        world.restart()
+        return world
+
+    yield upgraded
     world.ledger.close()
+
+
+@pytest.fixture
+def world(upgraded):
+    return upgraded()
 
 
 def test_the_runs_open_whole(world):
@@ -72,3 +91,61 @@ def test_the_actions_readings_and_switch_open_whole(world):
 def test_the_warning_and_the_extension_still_stand(world):
     world.run("2h")
     assert (len(world.mailed("warn")), world.cancelled[1:]) == (2, [(205, "4")])
+
+
+def test_only_the_live_runs_are_still_recorded(world):
+    assert [run.job.jobid for run in world.ledger.all_runs() if is_owed(world.ledger, run.id)] == ["2_0", "3", "4"]
+
+
+def test_a_notice_that_was_still_owed_is_sent_once(upgraded):
+    world = upgraded("UPDATE actions SET untold = 1 WHERE kind IN ('cancel', 'resume')")
+    world.mails.clear()
+    for _ in range(2):
+        world.run("5m")
+        world.restart()
+    assert [(kind, jobids) for _, kind, jobids, _ in world.mails] == [("resume", []), ("cancel", ["1"])]
+
+
+@pytest.mark.parametrize(
+    ("detail", "state", "outcome"),
+    [
+        ("the scheduler took the request", State.FAILED, "done"),
+        ("the scheduler took the request", State.RUNNING, "intended"),
+        ("scancel: error: Access denied", State.FAILED, "failed"),
+        ("scancel: error: Access denied", State.RUNNING, "failed"),
+        ("", State.CANCELLED, "done"),
+        ("", State.FAILED, "failed"),
+        ("", State.RUNNING, "intended"),
+    ],
+)
+def test_a_cancellation_that_was_under_way_gets_its_outcome(upgraded, detail, state, outcome):
+    """The first format had only the `detail` to tell what the scheduler answered."""
+    world = upgraded(
+        "INSERT INTO actions SELECT 6, run_id, at + 1200, tick + 1200, 'cancel', 'intended', 0, json_set(action,"
+        f" '$.at', at + 1200, '$.kind', 'cancel', '$.outcome', 'intended', '$.detail', '{detail}')"
+        " FROM actions WHERE kind = 'warn' AND run_id = 5"
+    )
+    world.mails.clear()
+    world.jobs[-1].change(state=state)
+    world.run("5m")
+    assert world.ledger.action(6).outcome == outcome
+    assert [jobids for _, jobids in world.mailed("cancel")] == [["4"]] * (outcome == "done")
+
+
+def test_commands_read_it_and_leave_it_as_it_is(tmp_path, monkeypatch):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    email = {"host": "localhost", "sender": "jobwarden@example.org", "domain": "example.org"}
+    config = tmp_path / "evaluator.yaml"
+    config.write_text(yaml.safe_dump({"state_dir": str(tmp_path), "rules": [IDLE_RULE], "email": email}))
+    monkeypatch.setattr("time.time", lambda: 1_800_010_000.0)
+
+    def run(module, *arguments):
+        result = CliRunner().invoke(module.command, ["--config", str(config), *arguments], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    replayed = map(json.loads, run(replay, "--json").splitlines())
+    assert [row["jobid"] for row in replayed if row["cancelled_at"]] == ["1"]
+    assert "To: the admins" in run(digest)
+    assert "2_0" in run(digest, "--user", "ben")
+    assert (tmp_path / FILE_NAME).read_bytes() == (STORED / FILE_NAME).read_bytes()
