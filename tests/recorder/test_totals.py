@@ -17,6 +17,7 @@ def test_a_job_of_four_seconds_between_two_cycles_and_two_scrapes(site):
     site.run("3m")
     report = site.report(1)
     assert (report.cpu_seconds, report.gpu_utilization) == (8, pytest.approx(0.8))
+    assert report.nodes[0].observed_seconds < 4  # the cgroup was gone by the next round, and that is not idle time
     assert count_owed(site.ledger) == 0
 
 

@@ -15,6 +15,7 @@ from jobwarden.schedulers.node import Grant
 log = logging.getLogger(__name__)
 
 _LONGEST_WAIT_FOR_PROOF = 30  # before the admin is told
+_AN_INSTANT = 0.01  # a reading is folded only if its clock has moved
 
 
 class NodeRun:
@@ -67,11 +68,14 @@ class NodeRun:
 
     def last_reading(self, gpus: NodeGpus, now: float) -> Reading:
         """Once the run has ended. The GPUs' gauges are left out, since they may be the next job's by now."""
+        before = self._cpu
         if self.probe:
             self._cpu = self.probe.cpu_seconds() or self._cpu
+        # The cgroup is usually gone by now, and time in which the CPU was not read must not count as idle.
+        later = min(now - self.state.seen, 1) if self._cpu != before else _AN_INSTANT
         reading = self.reading("", gpus)
         counted = (replace(gpu, values={s: v for s, v in gpu.values.items() if s in COUNTERS}) for gpu in reading.gpus)
-        return replace(reading, clock=reading.clock + min(now - self.state.seen, 1), gpus=tuple(counted))
+        return replace(reading, clock=reading.clock + later, gpus=tuple(counted))
 
     def _lost_a_slice(self, gpus: NodeGpus) -> bool:
         """A slice may have been made anew. A card that vanishes is never looked for again: the indexes may shift."""
