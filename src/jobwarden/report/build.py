@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from jobwarden.diagnosis.diagnose import diagnose, fully_checked
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.ledger.records import RunRecord
-from jobwarden.model.job import Job
+from jobwarden.model.job import Job, State
 from jobwarden.model.readings import Mapping
 from jobwarden.model.report import GpuReport, NodeReport, Report, share
 from jobwarden.model.text import counted
@@ -132,6 +132,9 @@ def _notes(job: Job, usage: Usage, report: Report, settings: DiagnosisSettings, 
         yield f"Most findings need {format_duration(settings.min_runtime)} of run time."
     if missing := sum(node.unknown is not None for node in report.nodes):
         yield f"{missing} of {counted(len(report.nodes), 'node')} could not be read; that is not counted as idle."
+    killed = job.oom_killed or job.state is State.OUT_OF_MEMORY or any(node.oom_kills for node in report.nodes)
+    if killed and report.memory_utilization is not None and report.memory_utilization < 0.9:
+        yield "The peak of memory is the highest reading, and can miss the spike at which memory ran out."
     known = [gpu for gpu in report.gpus if gpu.unknown is None]
     if known and len(known) < len(report.gpus):
         yield f"GPU use is that of the {len(known)} of {len(report.gpus)} GPUs that could be read."
