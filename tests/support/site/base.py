@@ -5,10 +5,12 @@ import re
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import partial
 from pathlib import Path
 
 from jobwarden.ledger.reader import read_ledger
+from jobwarden.ledger.unrecorded import is_owed
 from tests.support.needs import need
 from tests.support.nvml import FakeGpus
 from tests.support.site.daemon import JOBWARDEN, PATIENCE, Daemon
@@ -74,12 +76,23 @@ class Site:
             config = {"listen": address, "state_dir": str(self.dir / node), "poll_interval": "3s"}
             popen = partial(self._popen, node=node, env=env | gpus.env)
             self.agents[node] = Daemon("agent", self.dir / f"agent-{node}", popen, config)
-        self.state_dir = self.dir / "central"
-        config = {"mode": "enforce", "interval": "1s", "listen": f"127.0.0.1:{self._port(9822)}", "rules": [RULE]}
-        config |= {"state_dir": str(self.state_dir), "email": self.mail.config(timeout="1m")}
-        self.evaluator = Daemon("evaluator", self.dir / "evaluator", partial(self._popen, env=env), config)
-        for daemon in (*self.agents.values(), self.evaluator):
-            self.stack.callback(daemon.kill)
+            self.stack.callback(self.agents[node].kill)
+        self._env = env
+        config = {"mode": "enforce", "interval": "1s", "rules": [RULE], "email": self.mail.config(timeout="1m")}
+        self._install_evaluator("", 9822, config)
+
+    def _install_evaluator(self, suffix, port, config):
+        self.state_dir = self.dir / f"central{suffix}"
+        config = config | {"listen": f"127.0.0.1:{self._port(port)}", "state_dir": str(self.state_dir)}
+        popen = partial(self._popen, env=self._env)
+        self.evaluator = Daemon("evaluator", self.dir / f"evaluator{suffix}", popen, config)
+        self.stack.callback(self.evaluator.kill)
+
+    def with_another_evaluator(self):
+        """The same cluster, seen through a second evaluator that has this one's settings and a ledger of its own."""
+        other = copy(self)
+        other._install_evaluator("-2", 9823, self.evaluator.config)
+        return other
 
     def serve_metrics(self, server, **options):
         """Starts `prometheus` or `victoria_metrics` on the agents, and points the evaluator at it."""
@@ -124,6 +137,10 @@ class Site:
     def ledger_actions(self):
         with read_ledger(self.state_dir) as ledger:
             return ledger.all_actions()
+
+    def is_being_recorded(self, job):
+        with read_ledger(self.state_dir) as ledger:
+            return any(is_owed(ledger, run.id) for run in ledger.latest_runs(job, 1))
 
     def mails(self, job, about=""):
         """Those to a job's owner that name it, and have `about` in their subject."""
@@ -178,7 +195,7 @@ class Site:
             self.mail.on_message = None
             finished.set()
 
-    def audit(self, *, cancelled=(), untouched=(), most_mails=3):
+    def audit(self, *, cancelled=(), untouched=(), most_mails=3, below=0.1):
         """These jobs and no others were cancelled, each after a warning and on the record, with few mails."""
         for job in cancelled:
             self.wait_for(job, "cancel")
@@ -188,7 +205,7 @@ class Site:
             earlier = [one for one in actions if one["run_id"] == cancel["run_id"] and one["id"] < cancel["id"]]
             assert earlier[-1]["kind"] == "warn"
             assert self.mails(job, WARNING)
-            assert all(gpu["high"] < 0.1 for gpu in cancel["verdict"]["evidence"])
+            assert all(gpu["high"] < below for gpu in cancel["verdict"]["evidence"])
         assert {job for job in self.owners if self.was_cancelled(job)} == set(cancelled)
         for job in untouched:
             explanation = self.explain(job)

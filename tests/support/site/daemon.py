@@ -17,7 +17,7 @@ class Daemon:
     def __init__(self, command, stem, popen, config):
         self._command, self._popen, self.config = command, popen, config
         self.file, self._log = stem.with_suffix(".yaml"), stem.with_suffix(".log")
-        self.process = None
+        self.program, self.process = JOBWARDEN, None
 
     def configure(self, **settings):
         self.config |= settings
@@ -26,8 +26,12 @@ class Daemon:
     def start(self):
         self.configure()
         with self._log.open("ab") as log:
-            argv = *JOBWARDEN, self._command, "--config", self.file
+            argv = *self.program, self._command, "--config", self.file
             self.process = self._popen(*argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE) == 0
 
     def kill(self):
         if self.process:
@@ -54,11 +58,15 @@ class Daemon:
                 return None
 
     def metric(self, name, **labels):
+        sample = self.sample(name, **labels)
+        return sample and sample.value
+
+    def sample(self, name, **labels):
         reply = self.get("/metrics")
         for family in text_string_to_metric_families(reply.text if reply else ""):
             for sample in family.samples:
                 if sample.name == f"jobwarden_{name}" and labels.items() <= sample.labels.items():
-                    return sample.value
+                    return sample
         return None
 
     @property
