@@ -21,9 +21,9 @@ def test_the_demo_tells_its_story_and_serves_the_pages(tmp_path):
         "are simulated",
         "Job 101 (train-resnet): spared.",
         "Job 102 (slow-start): warned, then recovered.",
-        "Job 103 (forgotten-notebook): warned, then cancelled.",
+        "Job 103 (lost-rank): warned, then cancelled.",
         "jobwarden extend 103",
-        "[gpu-unused]",
+        "[stalled]",
     ):
         assert expected in said
-    assert re.search(r"Job 103 +forgotten-notebook +CANCELLED", said)
+    assert re.search(r"Job 103 +lost-rank +CANCELLED", said)

@@ -28,6 +28,9 @@ def ids(report):
 CASES = {
     "out-of-memory": (lambda kills: ([Node(oom=kills / HOUR)], {}), 1, 0),
     "idle-nodes": (lambda busy: ([Node(), Node(busy=busy)], {}), 0.001, 0.05),
+    "memory-growing": (lambda size: ([Node(memory=lambda age: size * GIB * age / HOUR)], {}), 26, 22),
+    "stalled": (lambda idle: ([gpu_node(Gpu(lambda age: 0.9 * (age <= HOUR - idle)))], {}), 360, 240),
+    "long-wait": (lambda wait: ([gpu_node(Gpu(lambda age: 0.9 * (age > wait)), busy=0.1)], {}), 1800, 1500),
     "running-on-cpu": (lambda busy: ([gpu_node(idle_gpu(), busy=busy)], {}), 0.6, 0.4),
     "gpu-unused": (lambda use: ([gpu_node(Gpu(use))], {}), 0.005, 0.02),
     "gpu-hang": (lambda watts: ([gpu_node(Gpu(1.0, power=watts))], {}), 90, 130),
@@ -158,15 +161,6 @@ def test_a_crowded_machine_does_not_change_the_diagnosis():
     assert ids(report_of(Node(1, 0.4, queued=1.6, affinity=2))) == ["exceeds-cpus"]
 
 
-def test_a_gpu_that_stopped_working():
-    def stops_at(seconds):
-        return report_of(gpu_node(Gpu(lambda age: 0.9 * (age <= seconds))), elapsed=2 * HOUR)
-
-    assert "for the last 40m" in told(stops_at(80 * 60), "gpu-unused").evidence
-    assert "for 1h40m in a row" in told(stops_at(20 * 60), "gpu-unused").evidence
-    assert ids(stops_at(100 * 60)) == []
-
-
 def test_long_gaps_while_waiting_for_io():
     def bursts(waiting):
         return report_of(gpu_node(Gpu(lambda age: float(age % 600 < 420)), iowait=waiting))
@@ -216,8 +210,8 @@ def test_min_runtime_and_thresholds_are_settings():
 def test_the_manual_has_every_finding_in_order_and_every_setting():
     text = MANUAL.read_text()
     sections = re.findall(r"^### `([a-z-]+)`\n(.*?)(?=^#|\Z)", text, re.MULTILINE | re.DOTALL)
-    assert [name for name, _ in sections] == [kind.id for kind in KINDS]
-    for kind, (_, section) in zip(KINDS, sections, strict=True):
+    assert [name for name, _ in sections] == ["rule-broken", *(kind.id for kind in KINDS)]
+    for kind, (_, section) in zip(KINDS, sections[1:], strict=True):
         assert set(re.findall(r"`([a-z-]+)`", section.partition("Mutes ")[2])) == set(kind.mutes), kind.id
     for name in DiagnosisSettings.__struct_fields__:
         assert f"| `{name}` | {getattr(DiagnosisSettings(), name)} |" in text

@@ -21,13 +21,18 @@ from tests.support.runs import Gpu, Node, run_of
 FIGURES = st.sampled_from([None, 0, 0.001, 0.3, 1, 4, 64, 300 * GIB])
 
 
+def changing(figures):
+    """A figure for each of the first minutes."""
+    return figures | st.lists(figures, min_size=8, max_size=8).map(lambda each: lambda age: each[age // 60])
+
+
 def signals(*scopes):
     own = {Signal.CPUS, Signal.GPU_BUSY, Signal.IO_READ}  # these are arguments of their own
     names = [signal.value for signal, metric in METRICS.items() if metric.scope in scopes and signal not in own]
-    return st.fixed_dictionaries({}, optional=dict.fromkeys(names, FIGURES))
+    return st.fixed_dictionaries({}, optional=dict.fromkeys(names, changing(FIGURES)))
 
 
-GPUS = st.builds(lambda use, more: Gpu(use, **more), st.sampled_from([None, 0, 0.1, 1]), signals("gpu"))
+GPUS = st.builds(lambda use, more: Gpu(use, **more), changing(st.sampled_from([None, 0, 0.1, 1])), signals("gpu"))
 NODES = st.builds(
     lambda cpus, more, **rest: Node(cpus, **more, **rest),
     st.sampled_from([0, 1, 48]),

@@ -1,5 +1,6 @@
 """One pretend node: real processes, with a simulated scheduler and simulated GPUs."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -25,7 +26,8 @@ class DemoJob:
     """A running process, and the agent's probe of it."""
 
     def __init__(self, jobid: str, user: str, name: str, gpu: int) -> None:
-        self.key, self.born, self.working = jobid, SystemClock().monotonic(), False
+        self.key, self.born = jobid, SystemClock().monotonic()
+        self.working = self.loaded = False
         self.gpu = Device(f"GPU-de300000-0000-0000-0000-00000000000{gpu}", gpu, gpu, "Simulated H100")
         workload = Path(__file__).with_name("workload.py")
         self.process = subprocess.Popen([sys.executable, "-I", workload], stdin=subprocess.PIPE, process_group=0)
@@ -55,7 +57,11 @@ class DemoJob:
         if self.process.stdin and not self.working:
             self.process.stdin.write(b"\n")
             self.process.stdin.flush()
-            self.working = True
+            self.working = self.loaded = True
+
+    def stall(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+        self.working = False
 
     def cancel(self) -> None:
         self._job = replace(self.job, state=State.CANCELLED, ended=time.time())
@@ -151,8 +157,8 @@ class DemoCluster:
         """There is no driver to let go of."""
 
     def _sample(self, demo: DemoJob, seconds: float) -> GpuSample:
-        working = demo.working and demo.job.live
-        load, memory = (self._random.uniform(0.86, 0.98), 61 * GIB) if working else (0.0, 0)
+        load = self._random.uniform(0.86, 0.98) if demo.working and demo.job.live else 0.0
+        memory = 61 * GIB if demo.loaded and demo.job.live else 0
         watts = 70 + 550 * load
         growth = {Signal.GPU_BUSY: load * seconds, Signal.GPU_OBSERVED: seconds, Signal.GPU_ENERGY: watts * seconds}
         levels = {
@@ -161,4 +167,4 @@ class DemoCluster:
             Signal.GPU_POWER: watts,
             Signal.GPU_POWER_LIMIT: 700,
         }
-        return GpuSample(demo.gpu, growth, levels, {demo.process.pid: memory} if working else {})
+        return GpuSample(demo.gpu, growth, levels, {demo.process.pid: memory} if memory else {})

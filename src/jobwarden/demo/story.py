@@ -1,4 +1,4 @@
-"""Three jobs: one works, one recovers after its warning, and one is cancelled."""
+"""Three jobs: one works, one recovers after its warning, and one stalls and is cancelled."""
 
 import time
 from contextlib import ExitStack
@@ -20,7 +20,8 @@ from jobwarden.policy.describe import describe_test
 from jobwarden.report.build import report_on
 from jobwarden.report.text import render_report
 
-PATIENCE = 180  # seconds; the story takes about 25
+PATIENCE = 180  # seconds; the story takes about 30
+STALLS_AFTER = 6
 _DONE = {Kind.WARN: ("warned", "yellow"), Kind.ALL_CLEAR: ("recovered", "green"), Kind.CANCEL: ("cancelled", "red")}
 
 
@@ -31,7 +32,8 @@ def play(listen: Address | None) -> None:
     with ExitStack() as stack:
         stack.callback(cluster.shut_down)
         cluster.submit("ana", "train-resnet").start_working()
-        late, idle = cluster.submit("ben", "slow-start"), cluster.submit("cai", "forgotten-notebook")
+        late, idle = cluster.submit("ben", "slow-start"), cluster.submit("cai", "lost-rank")
+        idle.start_working()
         site = DemoSite(stack, cluster, listen)
         _introduce(console, site, cluster)
         _follow(console, site, late, idle)
@@ -58,6 +60,9 @@ def _follow(console: Console, site: DemoSite, late: DemoJob, idle: DemoJob) -> N
     began = time.time()
     for _ in range(PATIENCE):
         site.run_a_second()
+        if idle.working and time.time() - began > STALLS_AFTER:
+            idle.stall()
+            console.print(f"{time.time() - began:3.0f}s  job {idle.key} stalls")
         for action in site.ledger.all_actions():
             if action.outcome is Outcome.DONE and action.id not in told and action.kind in _DONE:
                 told.add(action.id)

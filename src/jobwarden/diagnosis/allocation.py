@@ -1,9 +1,10 @@
 """Checks of what the job asked its scheduler for: nodes, memory and time."""
 
 import math
+from itertools import pairwise
 
 from jobwarden.diagnosis.subject import FindingText, Subject, busy, demand
-from jobwarden.diagnosis.wording import amount, of_cpus, where
+from jobwarden.diagnosis.wording import amount, of_cpus, since, where
 from jobwarden.model.job import State
 from jobwarden.model.report import NodeReport
 from jobwarden.model.text import counted, listed
@@ -13,6 +14,7 @@ HEADROOM = 1.25
 TIME_HEADROOM = 1.5
 LEAST_SPARE_MEMORY = 4 * GIB  # a node; less is not worth a change
 LEAST_SPARE_CPUS = 4
+LEAST_GROWTH = 0.01  # of the memory in use; less is noise
 
 
 def idle_nodes(subject: Subject) -> FindingText | None:
@@ -34,6 +36,7 @@ def idle_nodes(subject: Subject) -> FindingText | None:
         f"The script starts on the first node alone. Reach the others with a distributed launcher: {launcher}. "
         f"Without a launcher, `{launch.split()[0]}` just runs a full copy of the program on each. "
         f"Or ask for {counted(len(working), 'node')}: {_ask_for_nodes(subject, len(working), working)}.",
+        [gpu for node in idle for gpu in subject.gpus_on(node)],
     )
 
 
@@ -131,10 +134,50 @@ def out_of_memory(subject: Subject) -> FindingText | None:
         if subject.scheduled and limit
         else "Hold"
     )
+    evidence = f"Lack of memory killed {what}{f', at a limit of {format_bytes(limit)}' if limit else ''}."
+    advice = f"{more} less at once: each worker process has its own copy of the data."
+    if (stall := subject.stall) and report.state is not State.COMPLETED:
+        evidence += f" The rest has done no work {since(stall)}, and probably waits for a dead worker."
+        advice += " `multiprocessing.Pool` then waits for ever; `ProcessPoolExecutor` raises an error."
+    return FindingText(evidence, advice)
+
+
+def memory_growing(subject: Subject) -> FindingText | None:
+    report = subject.report
+    if report.state in (State.COMPLETED, State.OUT_OF_MEMORY):
+        return None
+    found = []
+    for node in report.nodes:
+        limit, held, rate = _memory_asked(subject, node), node.last_memory_bytes, _steady_growth(node, report.step)
+        if limit and held and rate and held >= subject.settings.memory_high * limit:
+            found.append((max(limit - held, 0) / rate, held, limit, rate, where(report, node)))
+    if not found:
+        return None
+    left, held, limit, rate, place = min(found)
+    remaining = report.time_limit - report.elapsed if report.time_limit and report.live else None
+    if remaining is not None and left > remaining:
+        return None
+    more = f" If the growth is meant, ask for {_ask_for_memory(subject, 2 * limit)}." if subject.scheduled else ""
     return FindingText(
-        f"Lack of memory killed {what}{f', at a limit of {format_bytes(limit)}' if limit else ''}.",
-        f"{more} less at once: each worker process has its own copy of the data.",
+        f"Memory{place} {'stands' if report.live else 'stood'} at {format_bytes(held)} of {format_bytes(limit)}, and "
+        f"rising by {format_bytes(rate * HOUR)} an hour. At that rate it {'runs' if report.live else 'would have run'} "
+        f"out in about {format_duration(left)}.",
+        f"{'Save a checkpoint now, if you can. ' if report.live else ''}Look for a list or cache that grows in every "
+        f"step, such as losses kept without `.item()`; `tracemalloc` finds it.{more}",
     )
+
+
+def _steady_growth(node: NodeReport, step: float) -> float | None:
+    """Bytes a second, if memory rose to a new high through each part of the last quarter of the run."""
+    size = max(len(node.memory_timeline) // 16, 1)
+    points = [point for point in node.memory_timeline[-4 * size :] if point is not None]
+    if len(points) < 4 * size:
+        return None
+    lows = [min(points[start : start + size]) for start in range(0, len(points), size)]
+    growth = lows[-1] - lows[0]
+    steady = all(after - before >= growth / 10 for before, after in pairwise(lows))
+    highest_yet = all((point or 0) < lows[-1] for point in node.memory_timeline[: -4 * size])
+    return growth / (3 * size * step) if steady and highest_yet and growth >= LEAST_GROWTH * lows[-1] else None
 
 
 def memory_overrequested(subject: Subject) -> FindingText | None:

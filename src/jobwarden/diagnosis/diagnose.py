@@ -1,13 +1,13 @@
 """The table of findings, worst first. To add one, write a check, add its row, and describe it in docs/findings.md."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from jobwarden.diagnosis import allocation, cpus, gpus, idle_gpus
-from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.diagnosis import allocation, cpus, gpus, idle_gpus, waiting
+from jobwarden.diagnosis.breach import explain_breach
 from jobwarden.diagnosis.subject import FindingText, Subject
+from jobwarden.model.action import Action
 from jobwarden.model.finding import Finding
-from jobwarden.model.report import Report
 
 
 class FindingKind(NamedTuple):
@@ -16,6 +16,7 @@ class FindingKind(NamedTuple):
     check: Callable[[Subject], FindingText | None]
     mutes: tuple[str, ...] = ()  # the findings further down that it explains
     early: bool = False  # checked before `min_runtime` too
+    whole_run: bool = False  # and not only its phases of work
 
 
 _FEW_CPUS_BUSY = ("serial-code", "low-cpu")
@@ -28,8 +29,9 @@ KINDS = (
         "out-of-memory",
         "The job ran out of memory",
         allocation.out_of_memory,
-        (*_MEMORY_SLACK, "time-overrequested"),
+        ("memory-growing", "low-cpu", *_MEMORY_SLACK, "time-overrequested"),
         early=True,
+        whole_run=True,
     ),
     FindingKind(
         "idle-nodes",
@@ -37,16 +39,49 @@ KINDS = (
         allocation.idle_nodes,
         ("too-many-nodes", "low-cpu", *_MEMORY_SLACK),
         early=True,
+        whole_run=True,
     ),
-    FindingKind("running-on-cpu", "The work ran on the CPU, not the GPU", idle_gpus.running_on_cpu, ("gpu-unused",)),
+    FindingKind("memory-growing", "Memory is running out", allocation.memory_growing, whole_run=True),
     FindingKind(
-        "gpu-unused", "The GPUs were held but not used", idle_gpus.gpu_unused, (*_GPU_DEAD, "low-cpu", *_MEMORY_SLACK)
+        "running-on-cpu",
+        "The work ran on the CPU, not the GPU",
+        idle_gpus.running_on_cpu,
+        ("stalled", "gpu-unused"),
+        whole_run=True,
     ),
-    FindingKind("gpu-hang", "The GPUs may be stuck", idle_gpus.gpu_hang, ("timeout", "tensor-cores-unused", "low-cpu")),
+    FindingKind(
+        "gpu-hang",
+        "The GPUs may be stuck",
+        waiting.gpu_hang,
+        ("stalled", "timeout", "long-wait", "tensor-cores-unused", "low-cpu"),
+        whole_run=True,
+    ),
+    FindingKind(
+        "stalled",
+        "The job may be stuck",
+        waiting.stalled,
+        (
+            "gpu-unused",
+            "timeout",
+            "long-wait",
+            "uneven-gpu-memory",
+            "too-many-cores-per-gpu",
+            "low-cpu",
+            *_MEMORY_SLACK,
+        ),
+        whole_run=True,
+    ),
+    FindingKind(
+        "gpu-unused",
+        "The GPUs were held but not used",
+        idle_gpus.gpu_unused,
+        (*_GPU_DEAD, "long-wait", "low-cpu", *_MEMORY_SLACK),
+        whole_run=True,
+    ),
     FindingKind(
         "some-gpus-idle", "Some GPUs did nothing", idle_gpus.some_gpus_idle, ("uneven-gpu-memory", "too-many-nodes")
     ),
-    FindingKind("timeout", "The job ran out of time", allocation.timeout, early=True),
+    FindingKind("timeout", "The job ran out of time", allocation.timeout, early=True, whole_run=True),
     FindingKind("cpu-throttled", "A CPU quota held the job back", cpus.cpu_throttled, _FEW_CPUS_BUSY),
     FindingKind("oversubscribed", "Too many threads for the CPUs", cpus.oversubscribed, _FEW_CPUS_BUSY),
     FindingKind(
@@ -58,8 +93,12 @@ KINDS = (
     FindingKind("exceeds-cpus", "The job used more CPUs than it asked for", cpus.exceeds_cpus, _FEW_CPUS_BUSY),
     FindingKind("cpu-steal", "The host took CPU time away", cpus.cpu_steal, ("low-cpu",)),
     FindingKind(
-        "input-bottleneck", "The GPUs waited for data", gpus.input_bottleneck, ("gpu-too-large", "low-gpu", "low-cpu")
+        "input-bottleneck",
+        "The GPUs waited for data",
+        gpus.input_bottleneck,
+        ("long-wait", "gpu-too-large", "low-gpu", "low-cpu"),
     ),
+    FindingKind("long-wait", "The job spent a long time without work", waiting.long_wait, whole_run=True),
     FindingKind("small-batch", "The GPUs had too little to do at once", gpus.small_batch, ("low-gpu",)),
     FindingKind("gpu-too-large", "A smaller GPU would do", gpus.gpu_too_large, ("low-gpu",)),
     FindingKind("low-gpu", "The GPUs were underused", gpus.low_gpu),
@@ -73,31 +112,41 @@ KINDS = (
         "Spare memory keeps other GPUs idle",
         allocation.too_much_memory_per_gpu,
         ("memory-overrequested",),
+        whole_run=True,
     ),
     FindingKind("serial-code", "Only one CPU worked", cpus.serial_code, ("low-cpu",)),
     FindingKind("low-cpu", "The CPUs were underused", cpus.low_cpu),
     FindingKind("too-many-nodes", "The job would fit on fewer nodes", allocation.too_many_nodes),
-    FindingKind("memory-overrequested", "Far more memory was asked for than used", allocation.memory_overrequested),
-    FindingKind("time-overrequested", "Far more time was asked for than used", allocation.time_overrequested),
+    FindingKind(
+        "memory-overrequested",
+        "Far more memory was asked for than used",
+        allocation.memory_overrequested,
+        whole_run=True,
+    ),
+    FindingKind(
+        "time-overrequested", "Far more time was asked for than used", allocation.time_overrequested, whole_run=True
+    ),
 )
 
 
-def diagnose(report: Report, settings: DiagnosisSettings) -> list[Finding]:
-    """The findings, worst first, without those that another explains. A muted finding still mutes others."""
-    subject = Subject(report, settings)
-    findings, muted = [], set[str]()
+def diagnose(subject: Subject, breaches: Sequence[Action] = ()) -> list[Finding]:
+    """The findings, worst first, without those that another explains. A muted finding still mutes others.
+
+    `breaches` are the job's cancellation and standing warnings. What explains each of them comes first.
+    """
+    found, muted = list[tuple[Finding, FindingText]](), set[str]()
     for kind in KINDS:
-        if (kind.early or report.elapsed >= settings.min_runtime) and (text := kind.check(subject)):
+        due = kind.early or subject.report.elapsed >= subject.settings.min_runtime
+        if due and (text := kind.check(subject if kind.whole_run else subject.work)):
             if kind.id not in muted:
-                findings.append(Finding(kind.id, kind.title, text.evidence, text.advice))
+                found.append((Finding(kind.id, kind.title, text.evidence, text.advice), text))
             muted.update(kind.mutes)
-    return findings
+    first = {finding.id: finding for finding in (explain_breach(subject, action, found) for action in breaches[::-1])}
+    return [*reversed(first.values()), *(finding for finding, _ in found if finding.id not in first)]
 
 
-def fully_checked(report: Report, settings: DiagnosisSettings) -> bool:
-    """True if the run was long enough and wholly observed, so that no findings means that it is healthy."""
-    return (
-        report.elapsed >= settings.min_runtime
-        and Subject(report, settings).complete
-        and "gpu_utilization" not in report.unknown
-    )
+def fully_checked(subject: Subject) -> bool:
+    """True if the run worked for long enough and was wholly observed, so that no findings means that it is healthy."""
+    report = subject.report
+    long_enough = report.elapsed >= subject.settings.min_runtime
+    return long_enough and subject.complete and subject.work.complete and "gpu_utilization" not in report.unknown

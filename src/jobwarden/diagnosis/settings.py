@@ -10,6 +10,7 @@ from jobwarden.model.settings import Duration, Percent, Section
 class DiagnosisSettings(Section, frozen=True, kw_only=True):
     min_runtime: Duration = Duration(300)  # start-up dominates a shorter run
     gpu_idle: Percent = Percent(0.01)  # a GPU under this does nothing
+    gpu_stalled: Percent = Percent(0.1)  # a GPU that was far busier before has stalled under this
     gpu_small: Percent = Percent(0.15)  # use, and memory, that a slice of the GPU would cover
     gpu_low: Percent = Percent(0.5)
     gpu_memory_low: Percent = Percent(0.3)
@@ -20,4 +21,5 @@ class DiagnosisSettings(Section, frozen=True, kw_only=True):
     io_wait: Percent = Percent(0.25)
     threads_per_cpu: Annotated[float, Meta(gt=1)] = 1.5
     memory_low: Percent = Percent(0.25)
+    memory_high: Percent = Percent(0.75)
     time_low: Percent = Percent(0.25)

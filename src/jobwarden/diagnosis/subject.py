@@ -1,12 +1,14 @@
 """The run under diagnosis, with the measures that several checks share."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
 from statistics import fmean
 from typing import NamedTuple
 
 from jobwarden.diagnosis.settings import DiagnosisSettings
-from jobwarden.model.report import GpuReport, NodeReport, Report, Timeline
+from jobwarden.diagnosis.work import while_working
+from jobwarden.model.report import GpuReport, NodeReport, Phase, PhaseKind, Report, Timeline
 from jobwarden.model.schedulers import SCHEDULERS, WITHOUT_SCHEDULER
 from jobwarden.model.units import MINUTE
 
@@ -19,6 +21,7 @@ class FindingText(NamedTuple):
 
     evidence: str
     advice: str
+    gpus: Sequence[GpuReport] = ()  # the idle ones that it names
 
 
 class Subject:
@@ -45,6 +48,37 @@ class Subject:
 
     def idle(self, gpu: GpuReport) -> bool:
         return self.knows_gpu(gpu) and use(gpu) < self.settings.gpu_idle
+
+    def worked(self, gpu: GpuReport) -> bool:
+        """True if it was at work for `min_runtime` or more before it stalled."""
+        at_work = (gpu.utilization_at_work or 0.0) >= self.settings.gpu_idle
+        return at_work and (gpu.stall is None or gpu.stall.offset >= self.settings.min_runtime)
+
+    def phases(self, *kinds: PhaseKind) -> list[Phase]:
+        return [phase for phase in self.report.phases if phase.kind in kinds]
+
+    @cached_property
+    def work(self) -> "Subject":
+        """The run with only its phases of work."""
+        return Subject(while_working(self.report, self.settings), self.settings)
+
+    @property
+    def stall(self) -> Phase | None:
+        return next(iter(self.phases("stall")), None)
+
+    @cached_property
+    def gpus_worked(self) -> bool:
+        """Then the phases are those of the GPUs, and else those of the CPUs."""
+        return any((gpu.utilization_at_work or 0.0) >= self.settings.gpu_idle for gpu in self.report.gpus)
+
+    @cached_property
+    def stalled_gpus(self) -> list[GpuReport]:
+        """Those that are idle at the end of the run, whether or not they worked before."""
+        return [gpu for gpu in self.report.gpus if gpu.stall]
+
+    @cached_property
+    def hung_gpus(self) -> list[GpuReport]:
+        return [gpu for gpu in self.report.gpus if gpu.hang]
 
     @property
     def complete(self) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.ledger.records import RunRecord
-from jobwarden.model.action import Action
+from jobwarden.model.action import Action, Kind
 from jobwarden.model.job import Job
 from jobwarden.notify.base import Notice, Notifier
 from jobwarden.report.build import report_on
@@ -27,5 +28,7 @@ class Wiring(Struct, frozen=True, kw_only=True):
         """The finding and the link come from `record`."""
         if record is None:
             return Notice(job, action)
+        if action.kind in (Kind.WARN, Kind.CANCEL):  # a warning is not in the record until it is sent
+            record = replace(record, breaches=[action])
         report = report_on(record, self.cluster, self.scheduler.kind, self.config.diagnosis)
         return Notice(job, action, next(iter(report.findings), None), self.link(record))

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from jobwarden.ledger.database import ledger_errors, open_for_reading
 from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus, RunRecord
 from jobwarden.ledger.schema import STILL_LIVE
-from jobwarden.model.action import Action
-from jobwarden.model.job import Job
+from jobwarden.model.action import Action, Kind
+from jobwarden.model.job import Job, State
 from jobwarden.model.progress import Progress
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Verdict
@@ -45,7 +45,19 @@ class Reader:
             if job.live and progress.elapsed is not None:
                 job = replace(job, elapsed=progress.elapsed, cpu_seconds=progress.cpu_seconds)
             usage, state = _decode_usage(usage), _decode_policy_state(state)
-            yield RunRecord(id, run, job, usage, state, decode_verdicts(verdicts), judged, progress)
+            record = RunRecord(id, run, job, usage, state, decode_verdicts(verdicts), judged, progress)
+            record.breaches = self._breaches(record)
+            yield record
+
+    def _breaches(self, record: RunRecord) -> list[Action]:
+        """Newest first, and one for each rule."""
+        warned = {verdict.rule for verdict in record.verdicts if verdict.warned and not verdict.rehearsal}
+        if not warned and record.job.state is not State.CANCELLED:
+            return []
+        done = self.actions_where("run_id = ? AND kind IN ('warn', 'cancel') AND outcome = 'done'", [record.id])
+        latest = {action.verdict.rule: action for action in done if action.verdict}
+        standing = (action for rule, action in latest.items() if rule in warned or action.kind is Kind.CANCEL)
+        return sorted(standing, key=lambda action: -action.id)
 
     def all_runs(self) -> Iterator[RunRecord]:
         return self.runs_where("1")

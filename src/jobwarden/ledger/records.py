@@ -4,6 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
+from jobwarden.model.action import Action
 from jobwarden.model.coverage import Coverage
 from jobwarden.model.job import Job, State
 from jobwarden.model.progress import Progress
@@ -23,6 +24,7 @@ class RunRecord(Struct, gc=False):
     verdicts: list[Verdict] = []  # for a finished run, the last ones while it ran
     judged: float = 0.0  # when, in Unix seconds
     progress: Progress = field(default_factory=Progress)
+    breaches: list[Action] = []  # from the audit trail: its cancellation, and the warnings that stand
 
 
 class Judged(Protocol):

@@ -1,9 +1,11 @@
-"""The times at which a GPU went idle or back to work."""
+"""The times at which a GPU went idle or back to work, and at which its power last fell."""
 
 from jobwarden.model.usage import ActivityChange
 
 IDLE_BELOW = 0.05  # of the time between two readings
 MOST_CHANGES = 32
+MOST_HIGHS = 64
+_NEARLY = 0.95
 _SHORTEST_BREAK = 120.0  # seconds; a shorter pause in work, or gap in the data, is forgotten once it is over
 _SHORTEST_GAP = 5.0
 _LONGEST_STEP = 150.0  # over a longer one, the totals do not tell when the work was done
@@ -28,3 +30,12 @@ def note_activity(changes: list[ActivityChange], start: float, end: float, busy:
     else:
         changes.append(ActivityChange(start, state))
         del changes[:-MOST_CHANGES]
+
+
+def note_power(highs: list[tuple[float, float]], age: float, watts: float) -> None:
+    """Keeps, for every level of power, when it was last reached, to within a twentieth of the level."""
+    highest = watts
+    while highs and highs[-1][1] * _NEARLY <= watts:
+        highest = max(highest, highs.pop()[1])
+    highs.append((age, highest))
+    del highs[1 : -MOST_HIGHS + 1]

@@ -2,7 +2,7 @@
 
 import math
 
-from jobwarden.measure.activity import note_activity
+from jobwarden.measure.activity import note_activity, note_power
 from jobwarden.measure.timeline import halve, record, record_recent, resampled
 from jobwarden.model.job import Job, State
 from jobwarden.model.metrics import COUNTERS, RECORDED, Signal
@@ -22,7 +22,7 @@ SLOWEST_SCRAPE = 150.0  # a longer wait between readings, and one of over three 
 CLOCK_LEAD = 120.0  # how far an agent's clock may run ahead of the scheduler's, which is read at another moment
 
 # Looking up a member of an enum is slow, and `fold` runs for every reading of every job.
-_CPU, _MEMORY, _GPU_MEMORY = Signal.CPU, Signal.MEMORY, Signal.GPU_MEMORY
+_CPU, _MEMORY, _GPU_MEMORY, _POWER = Signal.CPU, Signal.MEMORY, Signal.GPU_MEMORY, Signal.GPU_POWER
 _BUSY, _OBSERVED, _SUSPENDED = Signal.GPU_BUSY, Signal.GPU_OBSERVED, State.SUSPENDED
 _KEPT = RECORDED - {Signal.CLOCK, Signal.GPU_INFO, _CPU, _BUSY, _OBSERVED}
 _IS_COUNTER = {signal: signal in COUNTERS for signal in _KEPT}
@@ -70,6 +70,7 @@ def adopt(usage: Usage, name: str, node: NodeUsage, step: float, *, late: float,
         measured.recent_from += late
     for gpu in node.gpus.values():
         gpu.changes = [ActivityChange(change.at + skew, change.busy) for change in gpu.changes]
+        gpu.power_highs = [(age + late, watts) for age, watts in gpu.power_highs]
     node.offset += late
     node.read_at = node.read_at and node.read_at + skew
     usage.nodes[name] = node
@@ -142,6 +143,8 @@ def _fold_node(usage: Usage, node: NodeUsage, reading: Reading, wall: float) -> 
             record(gpu.load, end - seconds, end, min(busy / observed, 1.0), step)
             record_recent(gpu, end - seconds, end, min(busy / observed, 1.0))
         note_activity(gpu.changes, wall - seconds if seconds else before, wall, busy, observed)
+        if (watts := seen.values.get(_POWER)) is not None and 0 <= watts < math.inf:
+            note_power(gpu.power_highs, end, watts)
         _draw_level(gpu.memory, seen.values.get(_GPU_MEMORY), start if drawn else end - ROUNDING, end, step)
 
 

@@ -44,3 +44,8 @@ class Progress(Struct, omit_defaults=True, gc=False):
         if last.until is None or wall < last.until:
             return replace(job, state=State.SUSPENDED)
         return replace(job, state=State.RUNNING, elapsed=last.elapsed + wall - last.until, last_suspend=last.until)
+
+    def clock_time(self, job: Job, age: float) -> float:
+        """When the job had run for `age` seconds, in Unix seconds."""
+        last = next((each for each in reversed(self.suspensions) if each.until and each.elapsed <= age), None)
+        return last.until + age - last.elapsed if last and last.until else job.started + age

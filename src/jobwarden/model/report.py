@@ -5,6 +5,7 @@ None is unknown, shares run from 0 to 1, and times are seconds. Point i of a tim
 """
 
 from signal import Signals
+from typing import Literal
 
 from msgspec import Struct
 
@@ -12,6 +13,16 @@ from jobwarden.model.finding import Finding
 from jobwarden.model.job import LIVE_STATES, State
 
 Timeline = list[float | None]
+PhaseKind = Literal["start-up", "work", "pause", "stall", "unknown"]
+
+
+class Phase(Struct, frozen=True):
+    kind: PhaseKind
+    started: float  # Unix seconds
+    offset: float  # the run time then
+    seconds: float
+    gpu_utilization: float | None = None  # the means in this phase
+    busy_cpus: float | None = None
 
 
 class GpuReport(Struct, frozen=True, kw_only=True):
@@ -24,9 +35,14 @@ class GpuReport(Struct, frozen=True, kw_only=True):
     utilization: float | None = None
     unknown: str | None = None  # why `utilization` is None
     observed_seconds: float = 0.0
+    utilization_at_work: float | None = None  # in the job's phases of work, up to its own stall
+    stall: Phase | None = None  # since when it has been idle, with its own use in that time
+    hang: Phase | None = None  # since when it has read as full while it drew little power
     memory_bytes: float | None = None  # the peak
+    last_memory_bytes: float | None = None
     memory_capacity_bytes: float | None = None
     power_watts: float | None = None  # the mean
+    last_power_watts: float | None = None
     power_limit_watts: float | None = None
     energy_kwh: float | None = None
     activity: dict[str, float] = {}  # shares of profiled time: sm, occupancy, tensor, fp16, fp32, fp64, dram
@@ -44,12 +60,14 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     node: str
     cpus: int | None = None
     busy_cpus: float | None = None  # the mean
+    busy_cpus_at_work: float | None = None  # in the job's phases of work
     peak_busy_cpus: float | None = None
     cpu_utilization: float | None = None  # over 1 when the job used more than it asked for
     unknown: str | None = None  # why `busy_cpus` is None
     observed_seconds: float = 0.0
     started_nothing: bool = False
     memory_bytes: float | None = None  # the highest reading, without cache
+    last_memory_bytes: float | None = None
     memory_with_cache_bytes: float | None = None  # the kernel's high-water mark, which misses no spike
     memory_limit_bytes: float | None = None
     oom_kills: int | None = None
@@ -120,6 +138,9 @@ class Report(Totals, frozen=True, kw_only=True):
     energy_kwh: float | None = None  # of the GPUs
     unknown: dict[str, str] = {}  # why, for each of the four utilizations that is None
     notes: list[str] = []  # what to know when reading the figures
+    story: str = ""  # what happened, in a sentence or two
+    phases: list[Phase] = []
+    idle_since: float | None = None  # when its final stall began; None while it works
     diagnosed: bool = False  # every finding was looked for, so having none is good news
     findings: list[Finding] = []  # worst first
     step: float

@@ -19,8 +19,12 @@ class RuleMetric(Struct, frozen=True):
     capacity: Signal
     label: str  # in mail, before the figure
     breach: str  # a clause for owners; `{gpus}` becomes "every GPU" or the like, and `{below}` the threshold
+    explained_by: tuple[str, ...]  # the findings that can tell an owner why the rule was broken
+    advice: str  # for when none of them does
     capacity_text: str = "the job's capacity"  # for the message that a counter's capacity is not known
 
+
+_NO_WORK = ("idle-nodes", "running-on-cpu", "stalled", "gpu-unused", "gpu-hang")
 
 GPU_UTILIZATION = RuleMetric(  # the only one that can cancel; it is tracked even where no rule names it
     name="gpu_utilization",
@@ -29,6 +33,8 @@ GPU_UTILIZATION = RuleMetric(  # the only one that can cancel; it is tracked eve
     capacity=Signal.GPU_OBSERVED,
     label="GPU use",
     breach="{gpus} is busy under {below} of the time",
+    explained_by=(*_NO_WORK, "some-gpus-idle", "input-bottleneck", "small-batch", "gpu-too-large", "low-gpu"),
+    advice="Find out what the program did in that time, in place of work on the GPU.",
 )
 
 _ROWS = (
@@ -40,6 +46,8 @@ _ROWS = (
         capacity=Signal.GPU_MEMORY_TOTAL,
         label="GPU memory",
         breach="{gpus} has under {below} of its memory in use",
+        explained_by=("running-on-cpu", "gpu-unused", "some-gpus-idle", "small-batch", "gpu-too-large"),
+        advice="Use a larger batch, or ask for a smaller GPU.",
     ),
     RuleMetric(
         name="cpu_utilization",
@@ -48,6 +56,8 @@ _ROWS = (
         capacity=Signal.CPUS,
         label="CPU use",
         breach="the CPUs are busy under {below} of the time",
+        explained_by=("idle-nodes", "stalled", "narrow-affinity", "too-many-cores-per-gpu", "serial-code", "low-cpu"),
+        advice="Ask for fewer CPUs, or find out what keeps the program from using them.",
         capacity_text="the number of the job's CPUs",
     ),
     RuleMetric(
@@ -57,6 +67,8 @@ _ROWS = (
         capacity=Signal.MEMORY_LIMIT,
         label="Memory",
         breach="under {below} of the memory is in use",
+        explained_by=("too-much-memory-per-gpu", "memory-overrequested"),
+        advice="Ask for less memory, unless another stage of the job needs it.",
     ),
 )
 

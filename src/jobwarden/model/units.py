@@ -70,6 +70,11 @@ def format_time(timestamp: float, zone: tzinfo | None = None) -> str:
     return datetime.fromtimestamp(timestamp).astimezone(zone).strftime("%a %d %b %Y %H:%M:%S %Z")
 
 
+def format_minute(timestamp: float) -> str:
+    """As `format_time`, for a time that is known only to the minute."""
+    return datetime.fromtimestamp(timestamp).astimezone().strftime("%a %d %b %H:%M %Z")
+
+
 def parse_since(text: str, now: float) -> float:
     """The Unix time that `7d` (ago), `2027-01-31` or `2027-01-31T08:00` names."""
     try:

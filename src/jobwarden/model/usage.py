@@ -70,6 +70,7 @@ class GpuUsage(Measured, kw_only=True, gc=False):
     shared: bool = False
     sharers: int = 1  # the most jobs seen on it at once
     changes: list[ActivityChange] = []  # the latest times at which it went idle or back to work
+    power_highs: list[tuple[float, float]] = []  # run time and watts of each reading that no later one came near
 
     @property
     def idle_since(self) -> float | None:

@@ -68,7 +68,8 @@ def _array_findings(reports: list[Report]) -> list[Text]:
     if not found:
         return [Text("No findings.", "green")] if all(report.diagnosed for report in reports) else []
     lines = []
-    for number, cases in enumerate((found[kind.id] for kind in KINDS if kind.id in found), 1):
+    order = {kind.id: place for place, kind in enumerate(KINDS)}
+    for number, cases in enumerate((found[id] for id in sorted(found, key=lambda id: order.get(id, -1))), 1):
         report, finding = cases[0]
         lines += finding_lines(
             number, finding, f"In {len(cases):,} of {len(reports):,}. {report.jobid}: {finding.evidence}"

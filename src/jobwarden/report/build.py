@@ -1,28 +1,43 @@
 """Joins what the scheduler allocated with what the agents measured, and diagnoses it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from msgspec.structs import asdict, replace
 
 from jobwarden.diagnosis.diagnose import diagnose, fully_checked
 from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.diagnosis.story import story
+from jobwarden.diagnosis.subject import Subject
 from jobwarden.ledger.records import RunRecord
+from jobwarden.model.action import Action
 from jobwarden.model.job import Job, State
+from jobwarden.model.progress import Progress
 from jobwarden.model.readings import Mapping
 from jobwarden.model.report import GpuReport, NodeReport, Report, share
 from jobwarden.model.text import counted
-from jobwarden.model.units import format_duration, format_percent
+from jobwarden.model.units import MIB, format_bytes, format_duration, format_percent
 from jobwarden.model.usage import MOST_STEPS, Usage
+from jobwarden.report.phases import with_phases
 from jobwarden.report.rows import gpu_rows, node_row
 from jobwarden.report.totals import allocations, cpu_count, cpu_seconds, totals
 
 TOO_SHORT = "the job was too short to be sampled"
+LEAST_CACHE_NOTED = 256 * MIB
 FIRST_READING_WITHIN = 120.0  # a scrape and a cycle, at their usual pace
 
 
 def build_report(
-    job: Job, usage: Usage, *, cluster: str, scheduler: str, run: int, settings: DiagnosisSettings
+    job: Job,
+    usage: Usage,
+    *,
+    cluster: str,
+    scheduler: str,
+    run: int,
+    settings: DiagnosisSettings,
+    progress: Progress | None = None,
+    breaches: Sequence[Action] = (),
 ) -> Report:
     unread, steps = _why_unread(job, usage), _steps(job, usage)
     held = allocations(job, usage)
@@ -62,17 +77,27 @@ def build_report(
         gpus=gpus,
     )
     report = replace(report, unknown=dict(_reasons(job, report, unread)))
+    report = with_phases(report, usage, settings, partial((progress or Progress()).clock_time, job))
+    subject = Subject(report, settings)
     return replace(
         report,
+        story=story(subject),
         notes=list(_notes(job, usage, report, settings, unread)),
-        diagnosed=fully_checked(report, settings),
-        findings=diagnose(report, settings),
+        diagnosed=fully_checked(subject),
+        findings=diagnose(subject, breaches),
     )
 
 
 def report_on(record: RunRecord, cluster: str, scheduler: str, settings: DiagnosisSettings) -> Report:
     return build_report(
-        record.job, record.usage, cluster=cluster, scheduler=scheduler, run=record.run, settings=settings
+        record.job,
+        record.usage,
+        cluster=cluster,
+        scheduler=scheduler,
+        run=record.run,
+        settings=settings,
+        progress=record.progress,
+        breaches=record.breaches,
     )
 
 
@@ -141,6 +166,12 @@ def _notes(job: Job, usage: Usage, report: Report, settings: DiagnosisSettings, 
     coverage = share(sum(gpu.observed_seconds for gpu in known), len(known) * job.elapsed)
     if coverage is not None and coverage < 0.8 and job.elapsed >= settings.min_runtime:
         yield f"The GPUs were observed for {format_percent(coverage)} of the run; the rest is not counted as idle."
+    mark = sum(node.memory_with_cache_bytes or 0.0 for node in report.nodes)
+    if report.memory_bytes is not None and mark > max(2 * report.memory_bytes, report.memory_bytes + LEAST_CACHE_NOTED):
+        yield (
+            f"The kernel's own memory peak is {format_bytes(mark)}. It also counts file cache, which is given back "
+            "when memory runs short, and spikes between two readings."
+        )
     if any(gpu.shared for gpu in report.gpus):
         yield "On a shared GPU, use and energy are the whole device's; memory is the job's own."
     if any(not gpu.proven for gpu in known):

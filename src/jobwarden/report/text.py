@@ -23,7 +23,14 @@ _THROTTLES = {"power": "the power limit", "heat": "heat", "hardware": "a hardwar
 
 def render_report(report: Report) -> Text:
     notes = [line for note in report.notes for line in prose(note, style="dim")]
-    return page(_facts(report), _gauges(report) + _details(report), usage_table(report), _findings(report), notes)
+    return page(
+        _facts(report),
+        prose(report.story, style="bold"),
+        _gauges(report) + _details(report),
+        usage_table(report),
+        _findings(report),
+        notes,
+    )
 
 
 def plain_report(report: Report) -> str:

@@ -153,6 +153,7 @@ def _is_sound(run: AgentUsage) -> bool:
         node.since,
         node.read_at or 0,
         *(c.at for g in node.gpus.values() for c in g.changes),
+        *(number for gpu in node.gpus.values() for high in gpu.power_highs for number in high),
     ]
     for measured in (node, *node.gpus.values()):
         numbers += [

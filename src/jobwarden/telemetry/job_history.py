@@ -20,7 +20,9 @@ IN_FULL_EVERY = 5  # readings; the others have only the signals that the timelin
 _OF_NODES = names(signal for signal in RECORDED if METRICS[signal].scope == "node")
 _OF_JOBS = names(RECORDED) - _OF_NODES | frozenset(ENDED_NAMES.values())
 _LIVE_NAMES = {name: METRICS[signal].name for signal, name in ENDED_NAMES.items()}
-_DRAWN = frozenset({Signal.CPU, Signal.MEMORY, Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_MEMORY})
+_DRAWN = frozenset(
+    {Signal.CPU, Signal.MEMORY, Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_MEMORY, Signal.GPU_POWER}
+)
 
 
 class JobHistory:

@@ -1,0 +1,70 @@
+"""The sentence or two that a report opens with."""
+
+from statistics import fmean
+
+from jobwarden.diagnosis.subject import Subject
+from jobwarden.diagnosis.wording import loaded, named_gpus, of_cpus, since
+from jobwarden.model.report import Phase
+from jobwarden.model.text import counted
+from jobwarden.model.units import format_duration, format_percent
+
+
+def story(subject: Subject) -> str:
+    """Empty if too little is known of the run."""
+    if subject.report.elapsed < subject.settings.min_runtime:
+        return ""
+    return " ".join(filter(None, (_work(subject), ending(subject), _gaps(subject))))
+
+
+def ending(subject: Subject) -> str:
+    """What is hung or idle at the end of the run, and since when. Empty if all works."""
+    report, sentences = subject.report, []
+    has = "has" if report.live else "had"
+    if hung := subject.hung_gpus:
+        hang = max((gpu.hang for gpu in hung if gpu.hang), key=lambda phase: phase.started)
+        watts, limit = fmean(gpu.last_power_watts or 0 for gpu in hung), fmean(g.power_limit_watts or 0 for g in hung)
+        sentences.append(
+            f"{named_gpus(report, hung)} {_plural(has, len(hung))} shown {format_percent(hang.gpu_utilization)} use at "
+            f"only {watts:.0f} W of {limit:.0f} W {since(hang)}."
+        )
+    if idle := subject.stalled_gpus:
+        stalls = [gpu.stall for gpu in idle if gpu.stall]
+        stall, highest = max(stalls, key=lambda phase: phase.started), max(each.gpu_utilization or 0 for each in stalls)
+        state = "idle" if highest < subject.settings.gpu_idle else f"nearly idle ({format_percent(highest)})"
+        verb = _plural(has, len(idle))
+        sentences.append(f"{named_gpus(report, idle)} {verb} been {state} {since(stall)}{loaded(idle)}.")
+    elif not hung and (quiet := subject.stall):
+        sentences.append(f"The job {has} used next to no CPU time {since(quiet)}.")
+    return " ".join(sentences)
+
+
+def _work(subject: Subject) -> str:
+    work, report = subject.phases("work"), subject.work.report
+    if not work:
+        return ""
+    uses = [gpu.utilization_at_work for gpu in report.gpus if gpu.utilization_at_work is not None]
+    busy = [node.busy_cpus_at_work for node in report.nodes if node.busy_cpus_at_work is not None]
+    if subject.gpus_worked and uses:
+        how = f"at {format_percent(fmean(uses))}{'' if len(uses) == 1 else f' on {len(uses):,} GPUs'}"
+    elif busy:
+        how = f"on {of_cpus(sum(busy))}"
+    else:
+        return ""
+    waits = [each for each in subject.phases("start-up", "pause") if each.seconds >= subject.settings.min_runtime]
+    start_up = f", after {_lasted(waits[:1])} of start-up" if waits and waits[0].kind == "start-up" else ""
+    pauses = [each for each in waits if each.kind == "pause"]
+    paused = f", and paused {counted(len(pauses), 'time')}, for {_lasted(pauses)}" if pauses else ""
+    return f"Worked {how} for {_lasted(work)}{start_up}{paused}."
+
+
+def _gaps(subject: Subject) -> str:
+    gaps = subject.phases("unknown")
+    return f"For {_lasted(gaps)}, some readings are missing." if gaps and gaps != subject.report.phases else ""
+
+
+def _lasted(phases: list[Phase]) -> str:
+    return format_duration(sum(phase.seconds for phase in phases))
+
+
+def _plural(verb: str, count: int) -> str:
+    return "have" if verb == "has" and count > 1 else verb

@@ -1,0 +1,172 @@
+"""Splits a run into start-up, work, pauses and a final stall, by its GPUs or, if they never worked, by its CPUs."""
+
+from collections.abc import Callable, Iterable
+from itertools import groupby, takewhile
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.diagnosis.subject import IDLE_NODE_CPUS
+from jobwarden.model.metrics import Signal
+from jobwarden.model.report import GpuReport, Phase, PhaseKind, Report, Timeline
+from jobwarden.model.units import MINUTE
+from jobwarden.model.usage import GpuUsage, Usage
+from jobwarden.report.loads import Step, loads, mean_load, steps_of
+
+LONGEST_GAP = 3 * MINUTE  # in the readings; a shorter one does not end a phase
+LONGEST_LAG = 10 * MINUTE  # of the last reading; after that it is not known that a stall goes on
+FULL_USE = 0.95
+STALL_OVER_PAUSE = 1.5  # a job that has paused before has stalled only once it is quiet this many times as long
+
+
+class _Stretch(NamedTuple):
+    kind: PhaseKind
+    start: float
+    end: float
+
+
+def with_phases(
+    report: Report, usage: Usage, settings: DiagnosisSettings, clock_time: Callable[[float], float]
+) -> Report:
+    """Adds the phases, and each node's and GPU's part in them. `clock_time` turns run time into Unix seconds."""
+    return _Phases(report, usage, settings, clock_time).report() if usage.nodes else report
+
+
+class _Phases:
+    def __init__(
+        self, report: Report, usage: Usage, settings: DiagnosisSettings, clock_time: Callable[[float], float]
+    ) -> None:
+        self._report, self._settings, self._clock_time = report, settings, clock_time
+        self._steps, self._coarse_step = steps_of(usage), usage.step
+        gaps: Timeline = [None] * len(self._steps)
+        nodes = [usage.nodes.get(row.node) for row in report.nodes]
+        self._cpu_loads = [loads(node, usage.step, self._steps) if node else gaps for node in nodes]
+        self._gpus = [usage.nodes[row.node].gpus[row.gpu] if row.gpu and row.proven else None for row in report.gpus]
+        self._gpu_loads = [loads(gpu, usage.step, self._steps) if gpu else gaps for gpu in self._gpus]
+        started = [load for row, load in zip(report.nodes, self._cpu_loads, strict=True) if not row.started_nothing]
+        self._cpu_load, self._gpu_load = self._combined(started, sum), self._combined(self._gpu_loads, fmean)
+
+    def report(self) -> Report:
+        report = self._report
+        hangs = [self._hang(*gpu) for gpu in zip(report.gpus, self._gpus, self._gpu_loads, strict=True)]
+        stretches = self._of_the_job(hangs)
+        work = [(each.start, each.end) for each in stretches if each.kind == "work"]
+        phases = [self._phase(each, self._gpu_load) for each in stretches]
+        return replace(
+            report,
+            phases=phases,
+            idle_since=phases[-1].started if phases and phases[-1].kind == "stall" else None,
+            nodes=[
+                replace(row, busy_cpus_at_work=mean_load(load, self._steps, *work))
+                for row, load in zip(report.nodes, self._cpu_loads, strict=True)
+            ],
+            gpus=[
+                self._gpu_row(*gpu, work) for gpu in zip(report.gpus, self._gpus, self._gpu_loads, hangs, strict=True)
+            ],
+        )
+
+    def _of_the_job(self, hangs: list[Phase | None]) -> list[_Stretch]:
+        working = [self._without(hang, load) for hang, load in zip(hangs, self._gpu_loads, strict=True)]
+        if any((point or 0) >= self._settings.gpu_idle for load in working for point in load):
+            busiest = self._combined(working, max)
+            return self._to_the_minute(self._split(busiest, self._quiet_below(busiest)), filter(None, self._gpus))
+        # Quiet CPUs do not show that a job is idle while one of its GPUs is unknown.
+        load = [
+            None if self._gpus and gpu is None and (cpu or 0) < IDLE_NODE_CPUS else cpu
+            for cpu, gpu in zip(self._cpu_load, self._gpu_load, strict=True)
+        ]
+        return self._split(load, IDLE_NODE_CPUS)
+
+    def _gpu_row(
+        self, row: GpuReport, gpu: GpuUsage | None, load: Timeline, hang: Phase | None, work: list[Step]
+    ) -> GpuReport:
+        own = self._to_the_minute(self._split(load, self._quiet_below(load)), [gpu]) if gpu else []
+        stall = self._phase(own[-1], load) if own and own[-1].kind == "stall" else None
+        if (stop := stall or hang) and stop.offset >= self._settings.min_runtime:
+            work = [(start, min(end, stop.offset)) for start, end in work]
+        return replace(row, stall=stall, hang=hang, utilization_at_work=mean_load(load, self._steps, *work))
+
+    def _combined(self, timelines: list[Timeline], combine: Callable[[list[float]], float]) -> Timeline:
+        """A gap in any is a gap."""
+        known = ([point for point in points if point is not None] for points in zip(*timelines, strict=True))
+        combined = [combine(points) if len(points) == len(timelines) else None for points in known]
+        return combined or [None] * len(self._steps)
+
+    def _quiet_below(self, load: Timeline) -> float:
+        """A quarter of the highest use that lasted for `min_runtime` in all, within `gpu_idle` and `gpu_stalled`."""
+        settings, seconds = self._settings, 0.0
+        for point, (start, end) in sorted(zip((each or 0.0 for each in load), self._steps, strict=True), reverse=True):
+            if (seconds := seconds + end - start) >= settings.min_runtime:
+                return max(min(point / 4, settings.gpu_stalled), settings.gpu_idle)
+        return settings.gpu_idle
+
+    def _split(self, load: Timeline, quiet_below: float) -> list[_Stretch]:
+        found: list[_Stretch] = []
+        for point, step in zip(load, self._steps, strict=True):
+            found.append(_Stretch("unknown" if point is None else "pause" if point < quiet_below else "work", *step))
+        if found and self._report.elapsed - found[-1].end > LONGEST_LAG:
+            found.append(_Stretch("unknown", found[-1].end, self._report.elapsed))
+        found = _joined(found)
+        short = min(LONGEST_GAP, self._settings.min_runtime)
+        found = _joined(each for each in found if each.kind != "unknown" or each.end - each.start > short)
+        pauses = [each.end - each.start for each in found[1:-1] if each.kind == "pause"]
+        least_stall = max(self._settings.min_runtime, STALL_OVER_PAUSE * max(pauses, default=0))
+
+        def named(place: int, each: _Stretch) -> _Stretch:
+            if each.kind != "pause":
+                return each
+            if place == len(found) - 1 and each.end - each.start >= least_stall:
+                return each._replace(kind="stall")
+            if place == 0:
+                return each._replace(kind="start-up")
+            brief = each.end - each.start < self._settings.min_runtime and found[place - 1].kind == "work"
+            return each._replace(kind="work") if brief else each
+
+        return _joined(named(place, each) for place, each in enumerate(found))
+
+    def _to_the_minute(self, found: list[_Stretch], gpus: Iterable[GpuUsage]) -> list[_Stretch]:
+        """A stall that began before the fine timeline is placed by the time at which its last GPU went idle."""
+        if len(found) < 2 or found[-1].kind != "stall" or found[-2].kind != "work":
+            return found
+        *earlier, work, stall = found
+        stops = (list(takewhile(lambda change: not change.busy, reversed(gpu.changes))) for gpu in gpus)
+        stopped = max((changes[-1].at for changes in stops if changes), default=0.0)
+        start = stall.start + stopped - self._clock_time(stall.start)
+        if abs(start - stall.start) > self._coarse_step or not work.start < start < stall.end:
+            return found
+        return [*earlier, work._replace(end=start), stall._replace(start=start)]
+
+    def _hang(self, row: GpuReport, gpu: GpuUsage | None, load: Timeline) -> Phase | None:
+        """The last stretch, if the GPU read as full in it and drew little power."""
+        if not (gpu and row.power_watts and row.power_limit_watts) or row.shared or "MIG" in row.model:
+            return None  # a slice shows its card's power
+        low = self._settings.gpu_hang_power * row.power_limit_watts
+        drew_more = max((age for age, watts in gpu.power_highs if watts >= low), default=0.0)
+        if not drew_more and (row.power_watts >= low or row.activity.get("sm", 0.0) >= 0.3):
+            return None
+        last = next(reversed(self._split(load, FULL_USE)), None)
+        if last is None or last.kind != "work" or (gpu.last(Signal.GPU_POWER) or low) >= low:
+            return None
+        start = max(last.start, drew_more)
+        full = (mean_load(load, self._steps, (start, last.end)) or 0.0) >= FULL_USE
+        lasted = last.end - start >= self._settings.min_runtime
+        return self._phase(_Stretch("stall", start, last.end), load) if full and lasted else None
+
+    def _without(self, hang: Phase | None, load: Timeline) -> Timeline:
+        """A hang counts as no work, if the GPU had worked before it."""
+        since = hang.offset if hang and hang.offset >= self._settings.min_runtime else self._report.elapsed + 1
+        return [0.0 if sum(step) / 2 >= since else point for point, step in zip(load, self._steps, strict=True)]
+
+    def _phase(self, stretch: _Stretch, gpu_load: Timeline) -> Phase:
+        kind, start, end = stretch
+        gpu, cpus = (mean_load(load, self._steps, (start, end)) for load in (gpu_load, self._cpu_load))
+        return Phase(kind, self._clock_time(start), start, end - start, gpu, cpus)
+
+
+def _joined(stretches: Iterable[_Stretch]) -> list[_Stretch]:
+    """Makes one of neighbours of one kind. A hole goes to the stretch before it, or to the first."""
+    found = [list(alike) for _, alike in groupby(stretches, lambda each: each.kind)]
+    starts = [0.0, *(alike[0].start for alike in found[1:]), found[-1][-1].end] if found else []
+    return [_Stretch(alike[0].kind, starts[place], starts[place + 1]) for place, alike in enumerate(found)]

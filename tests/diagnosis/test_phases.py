@@ -1,0 +1,209 @@
+"""Jobs that change over time: the story that is told of them, and the findings of each phase."""
+
+import pytest
+from msgspec.structs import replace
+
+from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.model.job import State
+from jobwarden.model.progress import Progress, Suspension
+from jobwarden.model.readings import Mapping
+from jobwarden.model.units import DAY, GIB, HOUR, MINUTE, format_minute
+from jobwarden.report.build import build_report
+from jobwarden.report.text import plain_report
+from tests.diagnosis.test_findings import gpu_node, ids, told
+from tests.support.runs import Gpu, Node, idle_gpu, report_of, run_of
+
+START = 1_800_000_000
+
+
+def until(age, before, after):
+    return lambda now: before if now <= age else after
+
+
+def kinds(report):
+    return [phase.kind for phase in report.phases]
+
+
+def test_twelve_days_of_work_and_then_nothing():
+    stop = 12 * DAY + 7 * MINUTE
+    node = gpu_node(*(Gpu(until(stop, 0.9, 0), vram=30 * GIB) for _ in "ab"), busy=until(stop, 3, 0))
+    report = report_of(node, elapsed=stop + 2 * HOUR, state=State.CANCELLED)
+    assert (ids(report), kinds(report), report.idle_since) == (["stalled"], ["work", "stall"], START + stop)
+    idle = f"Both GPUs had been idle since {format_minute(START + stop)} (2h), with 60 GiB still loaded in all."
+    assert report.story == f"Worked at 90% on 2 GPUs for 12d. {idle}"
+    assert report.findings[0].evidence == f"{idle} Its CPUs did next to nothing either."
+    assert plain_report(report).split("\n\n")[1].startswith("Worked at 90%")
+
+
+@pytest.mark.parametrize("idle_for", [6 * MINUTE, 114 * MINUTE, 9 * HOUR + 13 * MINUTE, 3 * DAY])
+def test_a_long_jobs_stall_is_timed_to_a_minute(idle_for):
+    stop = 14 * DAY - idle_for
+    report = report_of(gpu_node(Gpu(until(stop, 0.9, 0))), elapsed=14 * DAY, interval=120)
+    assert report.idle_since == pytest.approx(START + stop, abs=MINUTE)
+    assert ids(report) == ["stalled"]
+    assert "`jobwarden why 42`" in report.findings[0].advice
+
+
+def test_work_that_falls_to_a_trickle():
+    report = report_of(gpu_node(Gpu(until(5 * HOUR, 0.9, 0.03))), elapsed=7 * HOUR)
+    assert (ids(report), report.idle_since) == (["stalled"], START + 5 * HOUR)
+    assert "nearly idle (3%)" in report.story
+    assert "kept 3 CPUs busy" in report.findings[0].evidence
+
+
+def test_one_gpu_of_four_stops_late():
+    report = report_of(gpu_node(Gpu(), Gpu(), Gpu(until(DAY, 0.9, 0)), Gpu()), elapsed=DAY + 2 * HOUR)
+    assert (ids(report), report.idle_since) == (["stalled"], None)
+    assert report.findings[0].evidence.startswith(f"GPU 2 has been idle since {format_minute(START + DAY)} (2h)")
+
+
+def test_idle_gpus_on_several_nodes_are_all_named():
+    stops = until(HOUR, 0.9, 0)
+    report = report_of(gpu_node(Gpu(), Gpu(stops)), gpu_node(Gpu(stops), idle_gpu()), elapsed=2 * HOUR)
+    assert told(report, "stalled").evidence.startswith("GPU 1 on gpu01; GPUs 0, 1 on gpu02 have been idle")
+    report = report_of(gpu_node(Gpu(), idle_gpu()), gpu_node(idle_gpu(), Gpu()))
+    assert told(report, "some-gpus-idle").evidence.startswith("GPU 1 on gpu01; GPU 0 on gpu02 stayed at 0%")
+
+
+@pytest.mark.parametrize("state", [State.RUNNING, State.COMPLETED])
+@pytest.mark.parametrize(("busy", "finding"), [(until(60, 0.3, 0), "stalled"), (0, "stalled"), (1, "gpu-unused")])
+def test_a_job_that_loaded_a_model_is_never_told_to_drop_its_gpu(state, busy, finding):
+    report = report_of(gpu_node(Gpu(0, vram=39 * GIB, power=80), busy=busy), state=state)
+    assert ids(report) == [finding]
+    assert "39 GiB still loaded" in report.findings[0].evidence
+    assert "jobwarden why" in report.findings[0].advice
+    assert "--gres" not in report.findings[0].advice
+
+
+@pytest.mark.parametrize("trained", [HOUR, 3 * DAY])
+def test_a_hang_after_training(trained):
+    gpu = Gpu(until(trained, 0.97, 1), power=until(trained, 600, 110), power_limit=700, profiled=1, sm=0.8)
+    report = report_of(gpu_node(gpu), elapsed=trained + 40 * MINUTE)
+    assert (ids(report), report.idle_since) == (["gpu-hang"], START + trained)
+    since = format_minute(START + trained)
+    assert report.findings[0].evidence == f"The GPU has shown 100% use at only 110 W of 700 W since {since} (40m)."
+
+
+def test_a_hang_that_leaves_the_other_ranks_idle_names_them_too():
+    spins, waits = Gpu(1, power=until(HOUR, 380, 90)), Gpu(until(HOUR, 1, 0))
+    (finding,) = report_of(gpu_node(spins, waits), elapsed=2 * HOUR).findings
+    assert finding.id == "gpu-hang"
+    assert "GPU 0 has shown 100%" in finding.evidence
+    assert "GPU 1 has been idle" in finding.evidence
+
+
+def test_low_power_that_is_over_is_no_hang():
+    assert ids(report_of(gpu_node(Gpu(1, power=until(50 * MINUTE, 70, 350))))) == []
+
+
+def test_a_job_that_waits_and_then_runs_two_processes():
+    node = Node(2, until(30 * MINUTE, 0, 2), runnable=until(30 * MINUTE, 0, 2))
+    report = report_of(node, state=State.COMPLETED)
+    assert (ids(report), kinds(report)) == (["long-wait"], ["start-up", "work"])
+    assert report.story == "Worked on 2 CPUs for 30m, after 30m of start-up."
+
+
+def test_each_phase_is_diagnosed_by_its_own_figures():
+    def paused(use):
+        gpu = Gpu(lambda age: 0 if 4 * HOUR < age <= 7 * HOUR else use, vram=10 * GIB)
+        return report_of(gpu_node(gpu), elapsed=10 * HOUR)
+
+    assert (ids(paused(0.65)), kinds(paused(0.65))) == (["long-wait"], ["work", "pause", "work"])
+    assert "3h of 10h: 1 pause of up to 3h. Meanwhile it kept 3 CPUs busy." in paused(0.65).findings[0].evidence
+    assert "averaged 30%" in told(paused(0.3), "small-batch").evidence
+
+
+def test_work_is_not_diagnosed_before_it_has_lasted():
+    report = report_of(gpu_node(Gpu(until(240, 0, 0.3))), elapsed=420)
+    assert (report.findings, report.diagnosed) == ([], False)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda age: 0.9 * (age % HOUR <= 50 * MINUTE),
+        lambda age: 0.7 if age <= 120 else 0.08,
+        lambda age: 0.02 + 0.1 * (age % 1500 < 700),
+        until(4 * HOUR - 4 * MINUTE, 0.9, 0),
+    ],
+    ids=["its usual pause", "a warm-up, then slow work", "low and uneven", "a short pause"],
+)
+def test_what_is_no_stall(use):
+    report = report_of(gpu_node(Gpu(use)), elapsed=4 * HOUR - MINUTE)
+    assert "stalled" not in ids(report)
+    assert report.idle_since is None
+
+
+def test_a_job_that_completed_after_a_cpu_stage_was_not_stuck():
+    report = report_of(gpu_node(Gpu(until(HOUR, 0.9, 0))), elapsed=2 * HOUR, state=State.COMPLETED)
+    assert ids(report) == ["long-wait"]
+    assert "1h at the end" in report.findings[0].evidence
+
+
+def test_a_job_that_stalled_until_its_time_limit_is_not_told_to_ask_for_more():
+    assert ids(report_of(Node(busy=until(HOUR, 7, 0)), elapsed=3 * HOUR, state=State.TIMEOUT)) == ["stalled"]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        gpu_node(Gpu(until(HOUR, 0.9, None), observed=until(HOUR, 1, None)), busy=until(HOUR, 3, 0)),
+        gpu_node(Gpu(None), busy=until(HOUR, 3, 0)),
+        gpu_node(Gpu(until(HOUR, 0.9, 0)), busy=until(HOUR, 3, 0), mapping=Mapping.UNPROVEN),
+    ],
+    ids=["no longer observed", "never observed", "unproven"],
+)
+def test_an_unknown_gpu_has_not_stalled(node):
+    report = report_of(node, elapsed=2 * HOUR)
+    assert (report.findings, report.idle_since, kinds(report)) == ([], None, ["work", "unknown"])
+    assert report.story.endswith("For 1h, some readings are missing.")
+
+
+def report_with(job, usage, **more):
+    return build_report(job, usage, cluster="lab", scheduler="slurm", run=0, settings=DiagnosisSettings(), **more)
+
+
+def test_a_stall_is_not_said_to_go_on_when_the_readings_have_stopped():
+    job, usage = run_of(gpu_node(Gpu(until(HOUR, 0.9, 0))), elapsed=70 * MINUTE)
+    report = report_with(replace(job, elapsed=5 * HOUR), usage)
+    assert (kinds(report), report.idle_since) == (["work", "pause", "unknown"], None)
+
+
+def test_clock_times_allow_for_suspensions():
+    job, usage = run_of(Node(busy=until(HOUR, 7, 0)), elapsed=2 * HOUR)
+    progress = Progress(suspensions=(Suspension(START + 600, START + 600 + DAY, 600),))
+    assert report_with(job, usage, progress=progress).idle_since == START + DAY + HOUR
+
+
+@pytest.mark.parametrize("busy", [0, until(60, 0.1, 0)])
+def test_a_pool_that_waits_for_its_killed_worker(busy):
+    report = report_of(Node(2, busy, oom=until(60, 1 / 60, 0)))
+    assert ids(report) == ["out-of-memory", "stalled"]
+    assert "waits for a dead worker" in report.findings[0].evidence
+
+
+def test_memory_that_grows_towards_its_limit():
+    def growing(memory, **fields):
+        return report_of(Node(busy=3, memory=memory), elapsed=9 * HOUR, **fields)
+
+    def leak(age):
+        return 3.2 * GIB * age / HOUR
+
+    assert ids(growing(leak))[0] == "memory-growing"
+    assert (
+        "rising by 3.2 GiB an hour. At that rate it runs out in about 1h."
+        in told(growing(leak), "memory-growing").evidence
+    )
+    for harmless in (
+        growing(leak, time_limit=9.5 * HOUR),
+        growing(leak, state=State.COMPLETED),
+        growing(lambda age: min(leak(2 * age), 29 * GIB)),
+        growing(lambda age: 20 * GIB + leak(age % (3 * HOUR + 1))),
+        growing(lambda age: leak(age) / 2),
+    ):
+        assert "memory-growing" not in ids(harmless)
+
+
+def test_a_kernel_peak_that_is_mostly_cache_is_explained():
+    assert "30 GiB. It also counts file cache" in "".join(report_of(Node(memory=2 * GIB, peak=30 * GIB)).notes)
+    assert "cache" not in "".join(report_of(Node(peak=24 * GIB)).notes)
