@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from jobwarden.evaluator import wiring
 from jobwarden.evaluator.recorder.recorder import Recorder
 from jobwarden.model.action import Kind
 from jobwarden.model.job import State
@@ -34,8 +35,8 @@ class Site(World):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.told, wiring = [], replace(self._wiring(), usage=UsageSources(self))
-        self.recorder = Recorder(wiring, self.ledger, self.evaluator.time, self.health)
+        self.told, wired = [], replace(self._wiring(), usage=UsageSources(self))
+        self.recorder = Recorder(wired, self.ledger, self.evaluator.time, self.health)
 
     def ended_between(self, since, until):
         return []
@@ -76,7 +77,7 @@ def named_in(text, report):
 def test_every_breach_has_a_finding_that_explains_it(tmp_path, rule):
     chance, site = random.Random(str(rule)), Site(tmp_path, {"name": "rule"} | rule)
     with closing(site.ledger):
-        for minute in range(110):
+        for minute in range(150):
             if minute % 8 == 0:
                 count = chance.choice((1, 2, 4))
                 loads = chance.choice(([chance.choice(LOADS)] * count, chance.choices(LOADS, k=count)))
@@ -91,7 +92,12 @@ def test_every_breach_has_a_finding_that_explains_it(tmp_path, rule):
         assert len(site.told) >= 3
         for notice, report in site.told:
             finding, verdict = notice.finding, notice.action.verdict
-            assert finding == report.findings[0]
+            assert finding.id == report.findings[0].id
+            if notice.action.kind is Kind.WARN:
+                assert finding == report.findings[0]
+            else:
+                assert f"jobwarden why {report.jobid}" not in finding.advice
+            assert verdict.use < notice.action.rule["below"]
             assert finding.id in (*RULE_METRICS[rule["metric"]].explained_by, "rule-broken")
             accused = {(each.node, each.index) for each in verdict.evidence if each.gpu in verdict.accused}
             if rule["metric"] == "gpu_utilization":
@@ -117,3 +123,24 @@ def test_a_breach_that_no_check_sees_is_told_from_the_evidence_until_the_job_rec
         for _ in range(30):
             site.minute_passes()
         assert site.report(1).findings == []
+
+
+def test_the_figure_in_a_warning_leaves_out_work_before_the_window(tmp_path):
+    world = World(tmp_path, {"name": "idle", "metric": "gpu_utilization", "below": "10%", "over": "130s"})
+    with closing(world.ledger):
+        fake = world.submit(1)
+        world.run("5m")
+        fake.loads = [0]
+        world.run("2m")
+    ((*_, (notice,)),) = world.mails
+    assert notice.action.verdict.use == pytest.approx(10 / 130)
+
+
+def test_a_fault_in_the_diagnosis_stops_no_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(wiring, "report_on", lambda *_: 1 / 0)
+    world = World(tmp_path)
+    with closing(world.ledger):
+        world.submit(0)
+        world.run("61m")
+    assert [jobids for _, jobids in world.mailed("warn")] == [["1"]]
+    assert "cannot diagnose job 1" in caplog.text

@@ -148,7 +148,7 @@ def memory_growing(subject: Subject) -> FindingText | None:
         return None
     found = []
     for node in report.nodes:
-        limit, held, rate = _memory_asked(subject, node), node.last_memory_bytes, _steady_growth(node, report.step)
+        limit, held, rate = memory_asked(subject, node), node.last_memory_bytes, _steady_growth(node, report.step)
         if limit and held and rate and held >= subject.settings.memory_high * limit:
             found.append((max(limit - held, 0) / rate, held, limit, rate, where(report, node)))
     if not found:

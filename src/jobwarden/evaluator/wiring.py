@@ -1,5 +1,6 @@
 """What a config file turns into. A reload replaces it whole."""
 
+import logging
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -8,11 +9,13 @@ from msgspec.structs import replace
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import Action, Kind
-from jobwarden.model.job import Job
+from jobwarden.model.job import Job, State
 from jobwarden.notify.base import Notice, Notifier
 from jobwarden.report.build import report_on
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.telemetry.base import Telemetry, UsageSources
+
+log = logging.getLogger(__name__)
 
 
 class Wiring(Struct, frozen=True, kw_only=True):
@@ -30,5 +33,11 @@ class Wiring(Struct, frozen=True, kw_only=True):
             return Notice(job, action)
         if action.kind in (Kind.WARN, Kind.CANCEL):  # a warning is not in the record until it is sent
             record = replace(record, breaches=[action])
-        report = report_on(record, self.cluster, self.scheduler.kind, self.config.diagnosis)
-        return Notice(job, action, next(iter(report.findings), None), self.link(record))
+        if action.kind is Kind.CANCEL:  # the next cycle records the end
+            record = replace(record, job=replace(record.job, state=State.CANCELLED))
+        try:
+            findings = report_on(record, self.cluster, self.scheduler.kind, self.config.diagnosis).findings
+        except Exception:  # a fault in the advice must not stop enforcement
+            log.exception("cannot diagnose job %s", job.jobid)
+            findings = []
+        return Notice(job, action, next(iter(findings), None), self.link(record))

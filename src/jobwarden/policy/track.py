@@ -87,7 +87,9 @@ class Track:
         seen_busy = busy[-1] - busy[first]
         seen = seen_busy + idle[-1] - idle[first]
         low = surely_busy / span
-        return Bounds(low, max(1 - surely_idle / span, low), seen_busy / seen if seen > 0 else None)
+        high = max(1 - surely_idle / span, low)
+        # The first step may begin before the span, and so take the share that was seen out of these bounds.
+        return Bounds(low, high, min(max(seen_busy / seen, low), high) if seen > 0 else None)
 
     def highest(self, span: float) -> float:
         """The highest share between two readings in the last `span` seconds."""
