@@ -145,7 +145,7 @@ def test_eight_workers_pinned_to_one_cpu_are_oversubscribed(run):
 def test_workers_against_the_cpus_meant(run, workers, cpus, found):
     need(len(os.sched_getaffinity(0)) >= 2, "two CPUs")
     _, report = run(*python(SPIN, workers, 11, 0), cpus=cpus)
-    assert [name for name in ids(report) if name not in ("cpu-steal", "cpu-throttled")] == found
+    assert [name for name in ids(report) if name not in ("cpu-steal", "cpu-throttled", "crowded-node")] == found
 
 
 def test_only_the_gpu_that_the_command_is_on_is_reported(tmp_path):

@@ -41,6 +41,8 @@ CASES = {
     "narrow-affinity": (lambda cpus: ([Node(busy=cpus, affinity=cpus)], {}), 2, 7),
     "exceeds-cpus": (lambda busy: ([Node(cpus=1, busy=busy, affinity=40)], {}), 39, 1.3),
     "cpu-steal": (lambda stolen: ([Node(cpus=20, busy=7, steal=stolen)], {}), 13, 1),
+    "gil-bound": (lambda rate: ([Node(20, 7, handovers=rate, working=1)], {}), 25_000, 10_000),
+    "crowded-node": (lambda got: ([Node(busy=got, queued=8 - got, wanted=8, affinity=8, affinity_busy=8)], {}), 2, 7),
     "input-bottleneck": (lambda busy: ([gpu_node(Gpu(0.3), busy=busy)], {}), 7.5, 6.5),
     "small-batch": (lambda size: ([gpu_node(Gpu(0.3, vram=size * GIB))], {}), 20, 26),
     "gpu-too-large": (lambda use: ([gpu_node(Gpu(use, vram=4 * GIB))], {}), 0.1, 0.17),
@@ -152,7 +154,7 @@ def test_a_finding_mutes_only_real_ones_below_it():
 
 
 def test_eight_workers_pinned_to_one_cpu():
-    assert ids(report_of(Node(8, 1.0, queued=7, affinity=1))) == ["oversubscribed", "narrow-affinity"]
+    assert ids(report_of(Node(8, 1.0, queued=7, affinity=1))) == ["narrow-affinity", "oversubscribed"]
 
 
 def test_a_crowded_machine_does_not_change_the_diagnosis():

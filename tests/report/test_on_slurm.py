@@ -57,7 +57,7 @@ def test_findings(lab):
     jobs = {
         "idle-nodes": start("--nodes=2", "--gres=gpu:1"),
         "some-gpus-idle": start("--nodelist=node1", "--gres=gpu:2"),
-        "small-batch": start("--nodelist=node1", "--gres=gpu:1"),
+        "input-bottleneck": start("--nodelist=node1", "--gres=gpu:1"),
         "running-on-cpu": start("--nodelist=node2", "--gres=gpu:1", script=SPIN),
     }
     for name, job in jobs.items():

@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 
+from jobwarden.diagnosis.cpu_request import ask_for_fewer_cpus, meant_cpus
 from jobwarden.diagnosis.subject import FindingText, Subject, busy, demand
 from jobwarden.diagnosis.wording import amount, of_cpus, since, where
 from jobwarden.model.job import State
@@ -78,12 +79,12 @@ def too_many_cores_per_gpu(subject: Subject) -> FindingText | None:
         if not (part := _gpu_part(subject, node)) or not node.cpus or not node.node_cpus:
             continue
         fair = max(math.floor(part * node.node_cpus), 1)
-        if node.cpus >= max(1.5 * fair, fair + LEAST_SPARE_CPUS) and demand(node) <= fair:
+        if (meant_cpus(subject, node) or 0) >= max(1.5 * fair, fair + LEAST_SPARE_CPUS) and demand(node) <= fair:
             return FindingText(
                 f"The job holds {_of_gpus(subject, node)} but {node.cpus} of its {of_cpus(node.node_cpus)}, and kept "
                 f"{amount(busy(node))} busy.",
-                f"That leaves too few CPUs for the other GPUs to be used. Ask for at most {fair}: "
-                f"{subject.directives.cpus.format(each=fair, total=fair * len(subject.working_nodes))}.",
+                f"That leaves too few CPUs for the other GPUs to be used. Hold at most {fair}"
+                f"{ask_for_fewer_cpus(subject, fair * len(subject.working_nodes))}",
             )
     return None
 

@@ -83,25 +83,32 @@ KINDS = (
     ),
     FindingKind("timeout", "The job ran out of time", allocation.timeout, early=True, whole_run=True),
     FindingKind("cpu-throttled", "A CPU quota held the job back", cpus.cpu_throttled, _FEW_CPUS_BUSY),
-    FindingKind("oversubscribed", "Too many threads for the CPUs", cpus.oversubscribed, _FEW_CPUS_BUSY),
     FindingKind(
         "narrow-affinity",
         "The job was bound to too few CPUs",
         cpus.narrow_affinity,
         (*_FEW_CPUS_BUSY, "too-many-cores-per-gpu"),
     ),
+    FindingKind("oversubscribed", "Too many threads for the CPUs", cpus.oversubscribed, _FEW_CPUS_BUSY),
     FindingKind("exceeds-cpus", "The job used more CPUs than it asked for", cpus.exceeds_cpus, _FEW_CPUS_BUSY),
     FindingKind("cpu-steal", "The host took CPU time away", cpus.cpu_steal, ("low-cpu",)),
+    FindingKind(
+        "gil-bound", "The threads took turns", cpus.gil_bound, (*_FEW_CPUS_BUSY, *_GPU_SLACK, "too-many-cores-per-gpu")
+    ),
+    FindingKind("serial-code", "Only one CPU worked", cpus.serial_code, ("low-cpu",)),
     FindingKind(
         "input-bottleneck",
         "The GPUs waited for data",
         gpus.input_bottleneck,
-        ("long-wait", "gpu-too-large", "low-gpu", "low-cpu"),
+        ("long-wait", "small-batch", "gpu-too-large", "low-gpu", "too-many-cores-per-gpu", "low-cpu"),
     ),
     FindingKind("long-wait", "The job spent a long time without work", waiting.long_wait, whole_run=True),
     FindingKind("small-batch", "The GPUs had too little to do at once", gpus.small_batch, ("low-gpu",)),
     FindingKind("gpu-too-large", "A smaller GPU would do", gpus.gpu_too_large, ("low-gpu",)),
     FindingKind("low-gpu", "The GPUs were underused", gpus.low_gpu),
+    FindingKind(
+        "crowded-node", "Other programs took the CPUs", cpus.crowded_node, ("too-many-cores-per-gpu", "low-cpu")
+    ),
     FindingKind("uneven-gpu-memory", "GPU memory was unevenly used", gpus.uneven_gpu_memory),
     FindingKind("tensor-cores-unused", "The tensor cores were not used", gpus.tensor_cores_unused),
     FindingKind(
@@ -114,7 +121,6 @@ KINDS = (
         ("memory-overrequested",),
         whole_run=True,
     ),
-    FindingKind("serial-code", "Only one CPU worked", cpus.serial_code, ("low-cpu",)),
     FindingKind("low-cpu", "The CPUs were underused", cpus.low_cpu),
     FindingKind("too-many-nodes", "The job would fit on fewer nodes", allocation.too_many_nodes),
     FindingKind(

@@ -1,7 +1,10 @@
 """Checks of GPUs that worked, but less well than they could."""
 
+import sys
 from statistics import fmean
 
+from jobwarden.diagnosis.cpu_request import ask_for_cpus, meant_cpus
+from jobwarden.diagnosis.cpus import ONE_THREAD, lost_to_others
 from jobwarden.diagnosis.subject import (
     FindingText,
     Subject,
@@ -17,6 +20,9 @@ from jobwarden.diagnosis.wording import amount, of_cpus, the_gpus, where, whole_
 from jobwarden.model.report import GpuReport, NodeReport
 from jobwarden.model.units import GIB, format_bytes, format_duration, format_percent
 
+ONE_WORKER = 2.5  # the most working processes for each GPU, on average, of a main process with one loader worker
+SMALL_KERNELS = 0.3  # of the SMs, at work while the GPU is busy
+
 
 def input_bottleneck(subject: Subject) -> FindingText | None:
     working = {gpu.gpu for gpu in subject.own_gpus}
@@ -24,30 +30,85 @@ def input_bottleneck(subject: Subject) -> FindingText | None:
         gpus = [gpu for gpu in subject.gpus_on(node) if gpu.gpu in working]
         if not gpus or not (starved := _starved(subject, gpus)):
             continue
-        if waiting := _waits_for_io(subject, node, len(gpus)):
-            return FindingText(
-                f"{starved}{where(subject.report, node)}, while {waiting}.",
-                "Copy the data to the node's local scratch first (`cp -r DATA $TMPDIR`), pack small files into large "
-                "ones, and read ahead with `DataLoader(num_workers=4, prefetch_factor=4)`.",
-            )
-        cpus = min(filter(None, (node.cpus, usable_cpus(node))), default=None)
-        if cpus and demand(node) >= subject.settings.cpu_saturated * cpus:
-            each = max(2 * round(cpus), 4 * len(gpus))
-            more = subject.directives.cpus.format(each=each, total=each * len(subject.working_nodes))
-            workers = f"`DataLoader(num_workers={each // len(gpus) - 1}, pin_memory=True)`"
-            return FindingText(
-                f"{starved}{where(subject.report, node)}, while {amount(busy(node))} of {of_cpus(cpus)} were busy.",
-                f"Give each GPU more CPUs ({more}) and loader workers to use them: {workers}."
-                if subject.scheduled
-                else "Prepare the data once, ahead of the run, or decode it on the GPU. With CPUs to spare, raise "
-                "`num_workers` in the DataLoader.",
-            )
+        for check in (_slow_storage, _full_cpus, _too_few_workers):
+            if cause := check(subject, node, gpus):
+                return FindingText(f"{starved}{where(subject.report, node)}, while {cause.evidence}.", cause.advice)
     return None
+
+
+def _slow_storage(subject: Subject, node: NodeReport, gpus: list[GpuReport]) -> FindingText | None:
+    if not (waiting := _waits_for_io(subject, node, len(gpus))):
+        return None
+    return FindingText(
+        waiting,
+        "Copy the data to the node's local scratch first (`cp -r DATA $TMPDIR`), pack small files into large "
+        "ones, and read ahead with `DataLoader(num_workers=4, prefetch_factor=4)`.",
+    )
+
+
+def _full_cpus(subject: Subject, node: NodeReport, gpus: list[GpuReport]) -> FindingText | None:
+    cpus = min(filter(None, (meant_cpus(subject, node), usable_cpus(node))), default=None)
+    if not cpus or demand(node) < subject.settings.cpu_saturated * cpus:
+        return None
+    each = min(max(2 * round(cpus), 4 * len(gpus)), node.node_cpus or sys.maxsize)
+    if subject.scheduled and each > (node.cpus or cpus):
+        workers = f"`DataLoader(num_workers={max(each // len(gpus) - 1, 1)}, pin_memory=True)`"
+        advice = f"Give each GPU more CPUs ({ask_for_cpus(subject, each)}) and loader workers to use them: {workers}."
+    else:
+        advice = (
+            "Prepare the data once, ahead of the run, or decode it on the GPU. With CPUs to spare, raise "
+            "`num_workers` in the DataLoader."
+        )
+    return FindingText(f"{amount(busy(node))} of {of_cpus(cpus)} were busy", advice)
+
+
+def _too_few_workers(subject: Subject, node: NodeReport, gpus: list[GpuReport]) -> FindingText | None:
+    """With CPUs to spare. A main thread that is busy while its workers rest is left to `small_batch`."""
+    if subject.report.interactive or not _underused(subject, gpus):  # in a session, the GPU waits for a person
+        return None
+    each, cpus = demand(node) / len(gpus), meant_cpus(subject, node)
+    used = f"{amount(busy(node))} of {of_cpus(cpus)}" if cpus else of_cpus(busy(node))
+    threads_seen = node.busiest_thread is not None and (node.wanted_cpus or 0.0) >= 0.7 * demand(node)
+    busiest = (node.busiest_thread or 0.0) if threads_seen else demand(node)
+    if busiest + mean_use(gpus) < subject.settings.cpu_saturated and busiest < 0.5:
+        return FindingText(
+            f"the threads that feed {'it' if len(gpus) == 1 else 'them'} mostly waited, using {used}",
+            "They wait for something other than the GPU, most often data from a server. Fetch several samples at "
+            "once with more loader workers (`num_workers` in the DataLoader), or copy the data to local scratch. "
+            "A larger batch will not help.",
+        )
+    if not threads_seen or not node.working_processes or not cpus:
+        return None
+    processes, room = node.working_processes / len(gpus), cpus // len(gpus) - 1
+    if processes > ONE_WORKER:
+        if each < subject.settings.cpu_saturated * (processes - 1) or room <= round(processes - 1):
+            return None
+        return FindingText(
+            f"{amount(node.working_processes)} processes worked without a break, using {used}",
+            f"Use the spare CPUs for more loader workers: `DataLoader(num_workers={room})`.",
+        )
+    if each > ONE_THREAD * processes or _small_kernels(gpus):
+        return None
+    return FindingText(
+        f"one thread{' for each' if len(gpus) > 1 else ''} did the work on the CPU, using {used}",
+        f"Load and prepare the data in worker processes: `DataLoader(num_workers={min(max(room, 2), 8)})`. If it is "
+        "all in memory already, the thread is busy launching small kernels, and a larger batch helps.",
+    )
+
+
+def _small_kernels(gpus: list[GpuReport]) -> bool:
+    return all("sm" in gpu.activity and gpu.activity["sm"] < SMALL_KERNELS * use(gpu) for gpu in gpus)
+
+
+def _underused(subject: Subject, gpus: list[GpuReport]) -> bool:
+    """False also where the CPU time lost to other programs is enough to explain it."""
+    lost = max((lost_to_others(subject, node) for node in subject.nodes), default=0.0)
+    return bool(gpus) and mean_use(gpus) < subject.settings.gpu_low * (1 - lost)
 
 
 def _starved(subject: Subject, gpus: list[GpuReport]) -> str | None:
     averaged = f"The {the_gpus(gpus)} averaged {format_percent(mean_use(gpus))}"
-    if mean_use(gpus) < subject.settings.gpu_low:
+    if _underused(subject, gpus):
         return averaged
     timeline = busiest_timeline(gpus)
     gaps = [length for quiet, length in stretches_under(timeline, subject.settings.gpu_small) if quiet]
@@ -78,7 +139,7 @@ def uneven_gpu_memory(subject: Subject) -> FindingText | None:
 
 def small_batch(subject: Subject) -> FindingText | None:
     gpus, fullest = subject.own_gpus, _fullest(subject.own_gpus)
-    if fullest is None or fullest >= subject.settings.gpu_memory_low or mean_use(gpus) >= subject.settings.gpu_low:
+    if fullest is None or fullest >= subject.settings.gpu_memory_low or not _underused(subject, gpus):
         return None
     factor = "four times" if fullest < 0.2 else "twice"
     return FindingText(
@@ -94,7 +155,7 @@ def gpu_too_large(subject: Subject) -> FindingText | None:
     if fullest is None or max(fullest, *map(use, gpus)) >= settings.gpu_small or "MIG" in gpus[0].model:
         return None
     highest = max((point for gpu in gpus for point in gpu.timeline if point is not None), default=None)
-    if highest is None or highest >= settings.gpu_low:
+    if highest is None or highest >= settings.gpu_low or not _underused(subject, gpus):
         return None
     peak = max(gpu.memory_bytes or 0.0 for gpu in gpus)
     return FindingText(
@@ -107,7 +168,7 @@ def gpu_too_large(subject: Subject) -> FindingText | None:
 
 def low_gpu(subject: Subject) -> FindingText | None:
     gpus = subject.own_gpus
-    if not gpus or mean_use(gpus) >= subject.settings.gpu_low:
+    if not _underused(subject, gpus):
         return None
     return FindingText(
         f"The {the_gpus(gpus)} averaged {format_percent(mean_use(gpus))}.",

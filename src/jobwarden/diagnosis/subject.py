@@ -147,7 +147,13 @@ def busy(node: NodeReport) -> float:
 
 
 def demand(node: NodeReport) -> float:
-    """Threads that wanted a CPU. Unlike CPU time, this does not shrink when others crowd the machine."""
+    """Threads that would want a CPU on a quiet machine. Waiting that other programs caused is left out."""
+    own_part = busy(node) / (busy(node) + node.foreign_cpus) if node.foreign_cpus else 1.0
+    return max(busy(node), node.wanted_cpus or 0.0, own_part * awake_threads(node))
+
+
+def awake_threads(node: NodeReport) -> float:
+    """Threads that ran or waited for a CPU."""
     return max(busy(node) + (node.queued_threads or 0.0), node.runnable_threads or 0.0)
 
 

@@ -6,7 +6,10 @@ from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.model.report import GpuReport, NodeReport, Report, share
 
 # These have no timeline, and grow with the work that the CPUs do.
-_WITH_CPU_TIME = ("runnable_threads", "queued_threads", "throttled_cpus", "stolen_cpus")
+_WITH_CPU_TIME = (
+    *("runnable_threads", "queued_threads", "throttled_cpus", "stolen_cpus"),
+    *("wanted_cpus", "busiest_thread", "thread_handovers"),
+)
 
 
 def while_working(report: Report, settings: DiagnosisSettings) -> Report:

@@ -58,6 +58,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     time_limit: float | None = None  # seconds
     cpus: int | None = None
     tasks: int | None = None  # how many processes the scheduler was asked to place
+    asked_cpus: int | None = None  # where it is known to have been given more than it asked for
+    threads_per_core: int | None = None  # how many CPUs the scheduler counts for a core, where that was looked up
     memory_bytes: int | None = None  # asked for, over all nodes
     memory_unscheduled: bool = False  # the site hands out no memory, so a limit on the job's cgroup is not a request
     cpu_seconds: float | None = None  # the scheduler's own count, where it gives one

@@ -30,7 +30,12 @@ class Signal(StrEnum):
     CPU_PRESSURE = "cpu_psi"
     RUN_QUEUE_WAIT = "queued"
     RUNNABLE_THREADS = "runnable"
+    CPU_WANTED = "wanted"
+    BUSIEST_THREAD = "busiest"
+    THREAD_HANDOVERS = "handovers"
     AFFINITY = "affinity"
+    AFFINITY_BUSY = "affinity_busy"
+    WORKING_PROCESSES = "working"
     PROCESSES = "processes"
     MEMORY = "memory"
     MEMORY_CACHE = "cache"
@@ -125,7 +130,14 @@ METRICS: dict[Signal, Metric] = {
     Signal.CPU_PRESSURE: _job("cpu_pressure_seconds_total", "report", "Time in which a task waited for a CPU."),
     Signal.RUN_QUEUE_WAIT: _job("run_queue_wait_seconds_total", "report", "Waiting for a CPU, summed over threads."),
     Signal.RUNNABLE_THREADS: _job("runnable_threads", "report", "Threads that run or wait for a CPU."),
+    Signal.CPU_WANTED: _job("cpu_wanted_seconds_total", "report", "CPU time had no thread waited for a CPU."),
+    Signal.BUSIEST_THREAD: _job("busiest_thread_seconds_total", "report", "The busiest thread's part of that time."),
+    Signal.THREAD_HANDOVERS: _job(
+        "thread_handovers_total", "report", "Voluntary context switches of threads that take turns in one process."
+    ),
     Signal.AFFINITY: _job("affinity_cpus", "report", "CPUs that the job's working threads may run on."),
+    Signal.AFFINITY_BUSY: _job("affinity_busy_seconds_total", "report", "Time that any program ran on those CPUs."),
+    Signal.WORKING_PROCESSES: _job("working_processes", "report", "Processes that did a noticeable part of the work."),
     Signal.PROCESSES: _job("processes", "report", "Processes on this node; 0 where the job has started none."),
     Signal.MEMORY: _job("memory_bytes", "policy", "Anonymous and shared memory, without cache."),
     Signal.MEMORY_CACHE: _job("memory_cache_bytes", "dashboard", "File cache."),

@@ -71,12 +71,17 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     memory_with_cache_bytes: float | None = None  # the kernel's high-water mark, which misses no spike
     memory_limit_bytes: float | None = None
     oom_kills: int | None = None
-    runnable_threads: float | None = None  # the mean, as are the next five
+    runnable_threads: float | None = None  # the mean, as are the next ten
     queued_threads: float | None = None  # waiting for a CPU
     io_waiting_threads: float | None = None
     affinity_cpus: float | None = None
     throttled_cpus: float | None = None
     stolen_cpus: float | None = None
+    wanted_cpus: float | None = None  # how many would have been busy, had no thread waited for one
+    busiest_thread: float | None = None  # one thread's part of `wanted_cpus`
+    thread_handovers: float | None = None  # a second, among threads that take turns in one process
+    working_processes: float | None = None
+    foreign_cpus: float | None = None  # of `affinity_cpus`, kept busy by other programs
     quota_cpus: float | None = None
     io_pressure: float | None = None  # the share of time in which some task waited for I/O
     node_cpus: int | None = None  # of the whole node, as are the next two
@@ -129,6 +134,8 @@ class Report(Totals, frozen=True, kw_only=True):
     elapsed: float
     time_limit: float | None = None
     cpus: int | None = None
+    asked_cpus: int | None = None  # where the job was given more than it asked for
+    threads_per_core: int | None = None
     unasked_gpus: int = 0  # how many of `gpus` the job holds only because of `--exclusive`
     cpu_seconds: float | None = None
     memory_bytes: float | None = None  # the nodes' peaks, summed

@@ -2,7 +2,7 @@
 
 import os
 
-_JIFFIES_PER_SECOND = os.sysconf("SC_CLK_TCK")
+JIFFIES_PER_SECOND = os.sysconf("SC_CLK_TCK")
 CHUNK = 16384
 
 
@@ -27,7 +27,7 @@ def stat_fields(process: str) -> list[bytes]:
 
 def started(process: str) -> float:
     """Seconds after boot, as in `Clock.monotonic`."""
-    return int(stat_fields(process)[19]) / _JIFFIES_PER_SECOND
+    return int(stat_fields(process)[19]) / JIFFIES_PER_SECOND
 
 
 def real_uid(process: str) -> int:

@@ -65,6 +65,8 @@ def build_report(
         elapsed=job.elapsed,
         time_limit=job.time_limit,
         cpus=cpu_count(job, usage),
+        asked_cpus=job.asked_cpus,
+        threads_per_core=job.threads_per_core,
         unasked_gpus=job.unasked_gpus,
         cpu_seconds=cpu_seconds(job, usage),
         memory_bytes=memory,

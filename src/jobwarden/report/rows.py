@@ -29,7 +29,7 @@ def node_row(job: Job, allocation: Allocation, node: NodeUsage | None, steps: in
     used, seconds = node_cpu_time(node) or (None, 0.0)
     busy = share(used, seconds)
     started_nothing = node.peak(Signal.PROCESSES) == 0 and not used
-    memory = node.peak(Signal.MEMORY)
+    memory, by_anyone = node.peak(Signal.MEMORY), node.mean(Signal.AFFINITY_BUSY)
     return NodeReport(
         node=allocation.node,
         cpus=cpus,
@@ -50,6 +50,11 @@ def node_row(job: Job, allocation: Allocation, node: NodeUsage | None, steps: in
         affinity_cpus=node.mean(Signal.AFFINITY),
         throttled_cpus=node.mean(Signal.CPU_THROTTLED),
         stolen_cpus=node.mean(Signal.CPU_STEAL),
+        wanted_cpus=node.mean(Signal.CPU_WANTED),
+        busiest_thread=node.mean(Signal.BUSIEST_THREAD),
+        thread_handovers=node.mean(Signal.THREAD_HANDOVERS),
+        working_processes=node.mean(Signal.WORKING_PROCESSES),
+        foreign_cpus=None if by_anyone is None or busy is None else max(by_anyone - busy, 0.0),
         quota_cpus=node.last(Signal.CPU_QUOTA),
         io_pressure=node.mean(Signal.IO_PRESSURE),
         node_cpus=_whole(node.last(Signal.NODE_CPUS)),

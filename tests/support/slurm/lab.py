@@ -25,7 +25,8 @@ class SlurmLab:
     never clash with another lab's. They share /etc, a private copy, and see this machine's other files. Each has its
     own /run, and a node its own /sys/fs/cgroup and /dev/nvidia0-7.
 
-    `slurm_conf` is a list of lines, each added or replacing the default with its key. `gres` is a node's Gres=.
+    `slurm_conf` is a list of lines, each added or replacing the default with its key. `gres` is a node's Gres=,
+    and `threads` its ThreadsPerCore=.
     With `node_addr`, the nodes' names do not resolve, and slurm.conf has their NodeAddr.
     """
 
@@ -36,6 +37,7 @@ class SlurmLab:
         *,
         accounting=False,
         cpus=8,
+        threads=1,
         users=("ana", "ben"),
         slurm_conf=(),
         gres="gpu:h100:4",
@@ -50,7 +52,7 @@ class SlurmLab:
             need_program(program)
         self._users = users
         self._files = {"gres.conf": gres_conf, "cgroup.conf": cgroup_conf}
-        self._settings = {"accounting": accounting, "cpus": cpus, "gres": gres, "extra": slurm_conf}
+        self._settings = {"accounting": accounting, "cpus": cpus, "threads": threads, "gres": gres, "extra": slurm_conf}
         self._node_addr = node_addr
         self._children = []
 

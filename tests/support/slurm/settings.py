@@ -8,7 +8,7 @@ def hosts(node_addr):
     return "127.0.0.1 localhost head\n" + ("" if node_addr else "127.0.0.11 node1\n127.0.0.12 node2\n")
 
 
-def slurm_conf(lab, *, accounting, cpus, gres, extra, node_addr=False):
+def slurm_conf(lab, *, accounting, cpus, gres, extra, node_addr=False, threads=1):
     settings = {
         "ClusterName": "lab",
         "SlurmctldHost": "head",
@@ -41,6 +41,8 @@ def slurm_conf(lab, *, accounting, cpus, gres, extra, node_addr=False):
             "AccountingStoreFlags": "job_comment",
         }
     nodes = [f"NodeName=node{n}{f' NodeAddr=127.0.0.1{n}' * node_addr} Port=682{n}" for n in (1, 2)]
+    if threads > 1:
+        nodes = [f"{node} Sockets=1 CoresPerSocket={cpus // threads} ThreadsPerCore={threads}" for node in nodes]
     replaced = {line.partition("=")[0] for line in extra}
     return "\n".join(
         [

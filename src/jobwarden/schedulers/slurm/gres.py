@@ -50,6 +50,12 @@ def gpu_total(tres: str) -> int | None:
 
 
 @lru_cache(maxsize=4096)
+def cpu_total(tres: str) -> int | None:
+    match = re.search(r"(?:^|,)cpu=([0-9]{1,9})(?:,|$)", tres)
+    return int(match[1]) if match else None
+
+
+@lru_cache(maxsize=4096)
 def memory_bytes(tres: str) -> int | None:
     match = re.search(r"(?:^|,)mem=([0-9]{1,12}(?:\.[0-9]+)?)([KMGTP]?)(?:,|$)", tres)
     return int(float(match[1]) * 1024 ** " KMGTP".index(match[2] or "M")) or None if match else None

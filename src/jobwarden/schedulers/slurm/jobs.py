@@ -6,7 +6,14 @@ from sys import intern
 from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.job import LIVE_STATES, Allocation, Job, State
 from jobwarden.schedulers.slurm import gres
-from jobwarden.schedulers.slurm.records import Record, cpus_by_node, exit_status, has_whole_nodes, number
+from jobwarden.schedulers.slurm.records import (
+    Record,
+    cpus_by_node,
+    exit_status,
+    has_whole_nodes,
+    number,
+    threads_per_core,
+)
 from jobwarden.system.users import known_name
 
 HETEROGENEOUS = "it is part of a heterogeneous job, and cancelling one part can end them all"
@@ -52,6 +59,8 @@ def started_job(record: Record, now: float, time_used: Callable[[int], int | Non
     ended = number(record.end_time) or None if state not in LIVE_STATES or _WINDING_UP & set(flags) else None
     minutes, owner = number(record.time_limit), owner_name(record.user_name, record.user_id)
     code, signal = (None, None) if state in LIVE_STATES else exit_code_and_signal(state, *exit_status(record))
+    cpus = number(record.cpus) or None
+    asked_cpus = fewer_cpus_asked(record.tres_req_str or "", cpus)
     return Job(
         jobid=jobid,
         raw_id=str(record.job_id),
@@ -74,8 +83,11 @@ def started_job(record: Record, now: float, time_used: Callable[[int], int | Non
         ended=None if state in LIVE_STATES else ended,
         last_suspend=number(record.suspend_time) or None,
         time_limit=minutes * 60.0 if minutes else None,
-        cpus=number(record.cpus) or None,
         tasks=number(record.tasks) or None,
+        cpus=cpus,
+        asked_cpus=asked_cpus,
+        # Slow to read, and it changes the advice only for these jobs.
+        threads_per_core=threads_per_core(record) if asked_cpus or cpus == 2 else None,
         memory_bytes=gres.memory_bytes(record.tres_alloc_str or ""),
         memory_unscheduled=gres.lacks_memory(record.tres_alloc_str or ""),
         exit_code=code,
@@ -101,6 +113,12 @@ def owner_name(name: str | None, uid: int | None) -> str | None:
     if uid is None:
         raise ValueError("a job has no owner")
     return known_name(uid)
+
+
+def fewer_cpus_asked(request: str, held: int | None) -> int | None:
+    """The CPUs in a request such as `cpu=1,mem=1G`, if the job holds more."""
+    asked = gres.cpu_total(request)
+    return asked if asked and held and asked < held else None
 
 
 def exit_code_and_signal(state: State, code: int | None, signal: int | None) -> tuple[int | None, int | None]:

@@ -123,9 +123,18 @@ class _Cpus(Struct):
     count: int
 
 
+class _Core(Struct):
+    status: list[str] = []
+
+
+class _Socket(Struct):
+    cores: list[_Core] = []
+
+
 class _Node(Struct):
     name: str
     cpus: _Cpus
+    sockets: Raw = Raw(b"[]")
 
 
 class _Nodes(Struct):
@@ -133,13 +142,13 @@ class _Nodes(Struct):
     whole: bool = False
 
 
-class _Socket(Struct):
+class _OldSocket(Struct):
     cores: dict[str, str] = {}
 
 
 class _OldNode(Struct):
     nodename: str
-    sockets: dict[str, _Socket] = {}
+    sockets: dict[str, _OldSocket] = {}
 
 
 class _Resources(Struct):
@@ -155,6 +164,25 @@ def cpus_by_node(record: Record) -> dict[str, int | None]:
     cores = {node.nodename: sum(len(s.cores) for s in node.sockets.values()) for node in resources.allocated_nodes}
     threads, rest = divmod(number(record.cpus) or 0, sum(cores.values()) or 1)
     return {node: None if rest else count * threads or None for node, count in cores.items()}
+
+
+def threads_per_core(record: Record) -> int | None:
+    """How many CPUs the job is charged for each core that it holds. None if the record does not say."""
+    resources = _resources(record)
+    if isinstance(resources.nodes, _Nodes):
+        cores = sum(map(_cores_held, resources.nodes.allocation))
+    else:
+        cores = sum(len(socket.cores) for node in resources.allocated_nodes for socket in node.sockets.values())
+    threads, rest = divmod(number(record.cpus) or 0, cores) if cores else (0, 0)
+    return None if rest else threads or None
+
+
+def _cores_held(node: _Node) -> int:
+    try:
+        sockets = msgspec.json.decode(node.sockets, type=list[_Socket])
+    except msgspec.DecodeError:
+        return 0
+    return sum("ALLOCATED" in core.status for socket in sockets for core in socket.cores)
 
 
 def has_whole_nodes(record: Record) -> bool:

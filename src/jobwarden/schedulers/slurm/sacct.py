@@ -14,7 +14,7 @@ from jobwarden.model.text import counted, printable
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.commands import CommandRunner, failure
 from jobwarden.schedulers.slurm import gres
-from jobwarden.schedulers.slurm.jobs import STATES, exit_code_and_signal, owner_name
+from jobwarden.schedulers.slurm.jobs import STATES, exit_code_and_signal, fewer_cpus_asked, owner_name
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ class SacctRow(NamedTuple):
     nodelist: str
     alloccpus: str
     alloctres: str
+    reqtres: str
     account: str
     partition: str
     qos: str
@@ -156,6 +157,7 @@ def _job(run: SacctRow, steps: list[SacctRow]) -> Job:
         last_suspend=ended if duration(run.suspended) else None,
         time_limit=minutes * 60.0 if minutes else None,
         cpus=cpus,
+        asked_cpus=fewer_cpus_asked(run.reqtres, cpus),
         memory_bytes=gres.memory_bytes(run.alloctres),
         memory_unscheduled=gres.lacks_memory(run.alloctres),
         cpu_seconds=None if resized else _cpu_seconds(run, steps),
