@@ -37,6 +37,7 @@ QUESTIONS = {  # the command, and the request that it makes
     "jobs_of_user": (["jobs", "--user", "user7", "--json"], "jobs?user=user7"),
     "jobs_of_account": (["jobs", "--account", "lab2", "--json"], "jobs?account=lab2"),
     "jobs_of_all": (["jobs", "--all", "--json", "--limit", "40"], "jobs?limit=40"),
+    "jobs_by_name": (["jobs", "--all", "--name", "train7", "--json"], "jobs?name=train7"),
     "jobs_by_user": (["jobs", "--group-by", "user", "--json"], "jobs?group_by=user"),
 }
 
@@ -48,6 +49,7 @@ def finished_run(number, now):
         raw_id=jobid,
         user=f"user{number % 50}",
         account=f"lab{number % 10}",
+        name=f"train{number % 20}",
         state=State.COMPLETED,
         started=ended - HOUR,
         ended=ended,

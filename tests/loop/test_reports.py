@@ -1,8 +1,13 @@
 """Finished jobs, from the agent's counters to `jobwarden report`."""
 
+import re
+import shlex
+import subprocess
+
 import pytest
 
 from tests.support.site import SlurmSite
+from tests.support.site.daemon import JOBWARDEN
 
 pytestmark = pytest.mark.cluster
 
@@ -64,3 +69,33 @@ def test_a_site_that_does_not_schedule_memory_blames_no_job_for_it():
         site.evaluator.start()
         report = site.wait_for_report(whole_node, lambda report: report["memory_bytes"] is not None)
         assert report["memory_limit_bytes"] is None
+
+
+def test_a_script_reports_on_itself_and_slurm_takes_the_block_suggested_for_it():
+    with SlurmSite() as site:
+        lab, jobwarden = site.lab, shlex.join(map(str, JOBWARDEN))
+        site.start(mode="observe", interval="3s", diagnosis={"min_runtime": "5s"})
+
+        def submit(*options, script):
+            return lab.sbatch("ana", "-w", "node1", *options, f"--wrap=trap '{jobwarden} report' EXIT; {script}")
+
+        site.until(lambda: site.evaluator.metric("evaluator_cycles_total"), "a cycle")
+        env = f"--export=ALL,JOBWARDEN_SERVER={site.evaluator.config['listen']}"
+        job = submit(
+            env, "-J", "fit", "-c4", "--gres=gpu:2", "--mem=6G", "-t", "600", "--begin=now+2", script="sleep 25"
+        )
+        watcher = lab.popen(*JOBWARDEN, "report", job, "--watch", user="ana", stdout=subprocess.PIPE, text=True)
+        (_, first), _ = site.held(job)
+        site.gpus["node1"].set(first, utilization=90)
+        array = submit(env, "--array=3-4", "-o", "%A_%a.out", script="exit 3")
+        for task in (f"{array}_3", f"{array}_4"):
+            lab.wait_for(task, "FAILED")
+            assert re.findall(r"^Job (\S+) ", (lab.work / f"{task}.out").read_text(), re.MULTILINE) == [task]
+        states = re.findall(rf"^Job {job} .* (\w+)$", watcher.communicate(timeout=180)[0], re.MULTILINE)
+        assert (states[0], states[-1], watcher.returncode) == ("RUNNING", "COMPLETED", 0)
+
+        block = site.cli("suggest", job, user="ana").stdout
+        again = lab.run("sbatch", "--parsable", user="ana", input=f"#!/bin/sh\n{block}sleep 600\n").stdout.strip()
+        lab.wait_for(again)
+        given = lab.run("squeue", "-h", "-j", again, "-o", "%C %m %l %b").stdout.split()
+        assert (given[:3], given[3].endswith("gpu:1")) == (["4", "1G", "15:00"], True)

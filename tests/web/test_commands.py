@@ -9,7 +9,7 @@ import pytest
 
 from jobwarden.model.action import Kind, Outcome
 from jobwarden.model.job import State
-from jobwarden.model.units import DAY, HOUR
+from jobwarden.model.units import DAY, GIB, HOUR
 from jobwarden.model.verdict import Status, Verdict
 from tests.support.runs import Gpu, Node, idle_gpu
 from tests.support.waiting import free_port
@@ -102,6 +102,9 @@ def cluster(served):
         (["--all"], "2143"),
         (["--all", "--running"], "143"),
         (["--all", "--partition", "cpu"], "4"),
+        (["--all", "--name", "train"], "43"),
+        (["--all", "--name", "trai"], ""),
+        (["--all", "--name", "physics"], ""),
         (["--account", "chemistry"], "2"),
         (["--user", "cy", "--since", "60d"], "54"),
     ],
@@ -126,9 +129,34 @@ def test_tables_fit_a_screen_and_keep_names_as_text(cluster):
     assert "[red]?[2J" in cluster.cli("jobs").stdout
     assert "first 1 of 4" in cluster.cli("jobs", "--all", "--limit", "1").stderr
     table = cluster.cli("jobs", "--all").stdout.splitlines()
-    assert table[-1].split() == ["3", "bo", "running", "1h", *["unknown"] * 4]
+    assert table[-1].split() == ["3", "bo", "running", "1h", *["unknown"] * 5]
     cluster.add("12345678_1234", Node(gpus=[Gpu()], read=False), user="di", name="n" * 99, ago=1, elapsed=86_340)
     assert max(map(len, cluster.cli("jobs", "--user", "di").stdout.splitlines())) <= 80
+
+
+def test_jobs_gives_memory_the_top_finding_and_what_was_done(served):
+    cancelled = served.add("1", Node(gpus=[idle_gpu()], memory=8 * GIB), ago=1, state=State.CANCELLED)
+    warned, rehearsed = served.add("2", Node(gpus=[Gpu(0.8)])), served.add("3", Node(gpus=[Gpu()], read=False))
+    for record, kind, outcome in (
+        *((cancelled, Kind.WARN, Outcome.DONE), (cancelled, Kind.CANCEL, Outcome.DONE)),
+        *((warned, Kind.WARN, Outcome.DONE), (warned, Kind.CANCEL, Outcome.FAILED)),
+        (rehearsed, Kind.WARN, Outcome.REHEARSED),
+    ):
+        served.act(record, kind, 60, outcome)
+    top = lines(served.cli("report", "1", "--json"))[0]["findings"][0]["id"]
+    rows = lines(served.cli("jobs", "--all", "--json"))
+    assert [(row["memory_utilization"], row["finding"], row["warned"], row["cancelled"]) for row in rows] == [
+        (0.25, top, True, True),
+        (0.625, "", True, False),
+        (None, None, False, False),
+    ]
+    header = served.cli("jobs", "--all", "--csv").stdout.splitlines()[0].split(",")
+    assert (header.index("cpu_utilization"), header.index("wasted_cpu_hours")) == (11, 16)  # as released
+
+    narrow, wide = (served.cli("jobs", "--all", env={"COLUMNS": width}).stdout for width in ("80", "160"))
+    assert f"25% {top}; cancelled by policy 2 ana" in " ".join(narrow.split())
+    assert max(map(len, narrow.splitlines())) <= 80
+    assert wide.splitlines()[-3].split()[-5:] == ["25%", top, "cancelled", "by", "policy"]
 
 
 def test_explain_gives_the_verdict_its_evidence_and_the_actions(served):

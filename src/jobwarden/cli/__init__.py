@@ -5,7 +5,7 @@ import sys
 from jobwarden.system.signals import catch_reloads
 
 COMMANDS = (
-    *("demo", "report", "jobs", "explain", "extend", "run"),
+    *("demo", "report", "jobs", "suggest", "explain", "extend", "run"),
     *("agent", "evaluator", "pause", "resume", "gpus", "status", "check", "doctor", "replay", "digest"),
 )
 

@@ -37,6 +37,10 @@ class UnreachableError(JobwardenError):
     """No evaluator answered, so asking about another job is of no use."""
 
 
+class NotOnRecordError(JobwardenError):
+    """The evaluator has no such job, or none that the caller may see."""
+
+
 class _Refusal(msgspec.Struct):
     error: str
 
@@ -90,6 +94,12 @@ class EvaluatorClient:
             ) from error
         if reply.status == 404 and message.startswith("The requested URL was not found"):
             raise JobwardenError(f"the evaluator at {self.url} is of an earlier release, which has no `{route}`")
+        if reply.status == 400 and (unknown := re.search(r"unknown field (`\w+`)", message)):
+            raise JobwardenError(
+                f"the evaluator at {self.url} is of an earlier release, which cannot select by {unknown[1]}"
+            )
+        if reply.status == 404:
+            raise NotOnRecordError(message)
         raise UsageError(message) if reply.status == 400 else JobwardenError(message)
 
     def _send(self, target: str, headers: dict[str, str]) -> HttpReply:

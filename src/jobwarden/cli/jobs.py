@@ -7,7 +7,7 @@ from rich.console import Console
 from jobwarden.cli.client import EvaluatorClient, print_json, server_option
 from jobwarden.cli.options import json_option
 from jobwarden.model.errors import UsageError
-from jobwarden.model.listing import GROUPINGS, MOST_ROWS, GroupBy, GroupRow, JobRow, Listing
+from jobwarden.model.listing import GROUPINGS, MOST_DIAGNOSED, MOST_ROWS, GroupBy, GroupRow, JobRow, Listing
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_time, parse_since
 from jobwarden.report.jobs import as_csv, as_record, groups_table, jobs_table
@@ -22,6 +22,7 @@ WIDEST = 200  # columns; narrower, and a table would cut its figures short
 @click.option("--all", "everyone", is_flag=True, help="Everyone's jobs.")
 @click.option("--account", metavar="A", help="Only this account's.")
 @click.option("--partition", metavar="P", help="Only those in this partition or queue.")
+@click.option("--name", metavar="N", help="Only those with this name.")
 @click.option("--running", is_flag=True, help="Only those that have not ended.")
 @click.option("--since", metavar="T", default="7d", show_default=True, help="Those that ran since: 24h, 2027-01-31.")
 @click.option("--group-by", type=click.Choice(GROUPINGS), help="Print sums.")
@@ -34,6 +35,7 @@ def command(
     everyone: bool,
     account: str | None,
     partition: str | None,
+    name: str | None,
     running: bool,
     since: str,
     group_by: GroupBy | None,
@@ -55,7 +57,7 @@ def command(
     if not (user or everyone or account or group_by == "user"):
         user = user_name(os.getuid())
     query = {"user": user, "account": account, "partition": partition, "running": running or None, "since": start}
-    query |= {"group_by": group_by, "limit": limit or (MOST_ROWS if as_json or in_csv else TABLE_ROWS)}
+    query |= {"name": name, "group_by": group_by, "limit": limit or (MOST_ROWS if as_json or in_csv else TABLE_ROWS)}
     listing: Listing[GroupRow] | Listing[JobRow]
     if group_by:
         listing = groups = EvaluatorClient(server).get("jobs", query, Listing[GroupRow])
@@ -63,6 +65,7 @@ def command(
         listing = jobs = EvaluatorClient(server).get("jobs", query, Listing[JobRow])
 
     whose = f" of {printable(listing.user)}" if listing.user else ""
+    named = "" if name is None else f" named {printable(name, 40)}"
     when = "running now" if running else f"since {format_time(start)}"
     if as_json:
         for row in listing.rows:
@@ -70,12 +73,17 @@ def command(
     elif in_csv:
         click.echo(as_csv(listing.rows, group_by), nl=False)
     elif listing.rows:
-        click.echo(f"Jobs{whose} {when}")
-        table = groups_table(groups.rows, group_by) if group_by else jobs_table(jobs.rows, with_user=not whose)
-        Console(width=WIDEST).print(table)
+        click.echo(f"Jobs{whose}{named} {when}")
+        console = Console(width=WIDEST)
+        if group_by:
+            console.print(groups_table(groups.rows, group_by))
+        else:
+            console.print(jobs_table(jobs.rows, console, Console().width, with_user=not whose))
     else:
-        click.echo(f"No jobs{whose} {when}.")
+        click.echo(f"No jobs{whose}{named} {when}.")
     if listing.user and not user:
         click.echo("This site shows you only your own jobs.", err=True)
+    if not group_by and len(listing.rows) > MOST_DIAGNOSED:
+        click.echo(f"Only the first {MOST_DIAGNOSED:,} rows have memory and a finding.", err=True)
     if listing.total > len(listing.rows):
         click.echo(f"These are the first {len(listing.rows):,} of {listing.total:,}; see --limit.", err=True)

@@ -6,7 +6,7 @@ from jobwarden.ledger.reader import Reader, decode_job, decode_verdicts
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.schema import STILL_LIVE
 from jobwarden.ledger.writer import TOTALS
-from jobwarden.model.action import Action
+from jobwarden.model.action import Action, Kind
 from jobwarden.model.job import Job
 from jobwarden.model.listing import GroupBy, GroupRow, JobRow, Listing, Selection
 from jobwarden.model.units import HOUR
@@ -15,6 +15,7 @@ from jobwarden.model.verdict import Verdict
 MOST_RUNS = 20_000
 
 _WORST_FIRST = "wasted_gpu_hours DESC, wasted_cpu_hours DESC"  # NULL, which is unknown, comes last
+_DONE_TO_RUN = "SELECT kind FROM actions WHERE run_id = ? AND +outcome = 'done'"
 _SUMS = {name: f"sum({name})" for name in TOTALS} | {
     f"{kind}_utilization": f"sum({kind}_utilization * {kind}_hours) / sum(({kind}_utilization >= 0) * {kind}_hours)"
     for kind in ("cpu", "gpu")
@@ -55,6 +56,13 @@ def _newest_job(newest_first: list[tuple[int, int, Job]]) -> list[tuple[int, Job
     return found[::-1]
 
 
+def earlier_namesakes(ledger: Reader, job: Job, within: float, limit: int) -> list[int]:
+    """The ids of the newest runs with this job's owner and name that started no later than it."""
+    condition, values = _where(Selection(since=job.started - within, user=job.user, name=job.name))
+    select = f"SELECT id FROM runs WHERE {condition} AND started <= ? ORDER BY ended DESC LIMIT ?"
+    return [id for (id,) in ledger.db.execute(select, (*values, job.started, limit))]
+
+
 def list_jobs(ledger: Reader, selection: Selection, limit: int) -> Listing[JobRow]:
     condition, values = _where(selection)
     status = ledger.status()
@@ -67,6 +75,8 @@ def list_jobs(ledger: Reader, selection: Selection, limit: int) -> Listing[JobRo
             for name in ("jobid", "user", "account", "partition", "name", "state", "started", "elapsed")
         }
         facts.update(zip(TOTALS, sums, strict=True))
+        done = {kind for (kind,) in ledger.db.execute(_DONE_TO_RUN, [run_id])}
+        facts.update(warned=Kind.WARN in done, cancelled=Kind.CANCEL in done)
         rows.append(JobRow(cluster=status.cluster if status else "", run=run, run_id=run_id, **facts))
     total = ledger.db.execute(f"SELECT count(*) FROM runs WHERE {condition}", values).fetchone()[0]
     return Listing(rows, total, selection.user)
@@ -108,6 +118,9 @@ def recent_actions(ledger: Reader, user: str | None, limit: int, before: int | N
 
 def _where(selection: Selection) -> tuple[str, list[object]]:
     names = {"user": selection.user, "account": selection.account, "partition": selection.partition}
-    given = {f"{column} = ?": value for column, value in names.items() if value is not None}
+    given: dict[str, object] = {f"{column} = ?": value for column, value in names.items() if value is not None}
+    if selection.name is not None:
+        # The name is only in the encoded job. Looking for its bytes first spares decoding the others.
+        given |= {"instr(job, ?)": selection.name.encode(errors="replace"), "job_name(job) = ?": selection.name}
     since = STILL_LIVE if selection.running else selection.since
     return " AND ".join(["ended >= ?", *given]), [since, *given.values()]

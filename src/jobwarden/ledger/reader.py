@@ -32,6 +32,7 @@ _decode_policy_state = msgspec.msgpack.Decoder(RunPolicyState).decode
 class Reader:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
+        db.create_function("job_name", 1, lambda job: decode_job(job).name, deterministic=True)
 
     def runs_where(self, condition: str, values: Sequence[object] = ()) -> Iterator[RunRecord]:
         """Oldest first. `condition` is SQL on the columns of `runs`, and so is for use inside this package."""

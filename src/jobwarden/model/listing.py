@@ -10,6 +10,7 @@ from jobwarden.model.report import Totals
 GroupBy = Literal["user", "account", "partition"]
 GROUPINGS: tuple[GroupBy, ...] = ("user", "account", "partition")
 MOST_ROWS = 100_000
+MOST_DIAGNOSED = 10_000  # rows; each takes a whole report to make
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -19,6 +20,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     user: str | None = None
     account: str | None = None
     partition: str | None = None
+    name: str | None = None
     running: bool = False
 
 
@@ -34,6 +36,13 @@ class JobRow(Totals, frozen=True, kw_only=True):
     started: float
     elapsed: float
     run_id: int  # the ledger's, which is not reused as job ids are
+    # The rest are None from an evaluator of an earlier release, and the last four after MOST_DIAGNOSED rows.
+    warned: bool | None = None
+    cancelled: bool | None = None  # by jobwarden
+    memory_bytes: float | None = None
+    memory_limit_bytes: float | None = None
+    memory_utilization: float | None = None
+    finding: str | None = None  # the id of the worst; empty if there is none
 
 
 class GroupRow(Totals, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ class Directives(NamedTuple):
     launch: str
     binding: str
     memory: str = ""
+    memory_in_megabytes: str = ""
     time: str = ""
 
 
@@ -25,7 +26,9 @@ class SchedulerFacts(NamedTuple):
     title: str
     command: str  # the scheduler counts as installed if this is on PATH
     job_variable: str  # holds `Job.raw_id` inside a job
+    state_command: tuple[str, ...]  # followed by an id, prints the state of that job or of each of its tasks
     directives: Directives
+    task_variables: tuple[str, str] = ("", "")  # an array's id and a task's number, where a raw id can name an array
     clusters_variable: str = ""  # sends a user's commands to other clusters
     release: str = ""  # with an array's id, releases its held tasks; empty if jobwarden cannot hold them
     has_reservations: bool = False  # whether `Job.reservation` is filled in
@@ -37,6 +40,8 @@ SCHEDULERS = {
         title="Slurm",
         command="squeue",
         job_variable="SLURM_JOB_ID",
+        task_variables=("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"),
+        state_command=("squeue", "--noheader", "--format=%T", "--jobs"),
         clusters_variable="SLURM_CLUSTERS",
         release="scontrol release",
         has_reservations=True,
@@ -50,6 +55,7 @@ SCHEDULERS = {
             launch="srun --ntasks-per-node=1",
             binding="`srun --cpus-per-task={each} --cpu-bind=none`",
             memory="`#SBATCH --mem={gigabytes}G`",
+            memory_in_megabytes="`#SBATCH --mem={megabytes}M`",
             time="`#SBATCH --time={hours}:{minutes:02}:00`",
         ),
     ),
@@ -57,6 +63,7 @@ SCHEDULERS = {
         title="LSF",
         command="bjobs",
         job_variable="LSB_BATCH_JID",
+        state_command=("bjobs", "-json", "-o", "stat"),
         directives=Directives(
             no_gpu="remove `-gpu` from the job",
             gpus='`#BSUB -gpu "num={each}"`',
@@ -67,6 +74,7 @@ SCHEDULERS = {
             launch='blaunch -z "$(uniq $LSB_DJOB_HOSTFILE | xargs)"',
             binding='`#BSUB -R "affinity[core(1)]"`',
             memory='`#BSUB -M {gigabytes}GB -R "rusage[mem={gigabytes}GB/host]"`',
+            memory_in_megabytes='`#BSUB -M {megabytes}MB -R "rusage[mem={megabytes}MB/host]"`',
             time="`#BSUB -W {hours}:{minutes:02}`",
         ),
     ),

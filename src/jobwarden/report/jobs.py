@@ -8,15 +8,20 @@ from typing import Any
 
 import msgspec
 from rich import box
+from rich.console import Console, RenderableType
+from rich.segment import Segment, SegmentLines
 from rich.table import Table
 from rich.text import Text
 
 from jobwarden.model.listing import GroupBy, GroupRow, JobRow
 from jobwarden.model.report import Totals
 from jobwarden.model.text import printable
-from jobwarden.model.units import format_duration, format_percent
+from jobwarden.model.units import format_bytes, format_duration, format_percent
+from jobwarden.report.glyphs import WIDTH
 
-_ID_AND_NAME = 23  # what the other columns leave of 80
+_SHORTEST_NAME, _LONGEST_NAME = 6, 24
+# These follow the totals, so that no column of a released CSV moves.
+_LATER_FIELDS = ("memory_bytes", "memory_limit_bytes", "memory_utilization", "finding", "warned", "cancelled")
 _FIGURES = ("GPU\nuse", "Wasted\nGPU-h", "CPU\nuse", "Wasted\nCPU-h")
 
 
@@ -36,15 +41,44 @@ def figures(row: Totals) -> list[str]:
     return [*gpu, format_percent(row.cpu_utilization), format_hours(row.wasted_cpu_hours)]
 
 
-def jobs_table(rows: Sequence[JobRow], *, with_user: bool) -> Table:
-    table = _table(["Job", "User" if with_user else "Name", "State"], ["Time", *_FIGURES])
-    jobids = [f"{row.jobid} #{row.run}" if row.run else row.jobid for row in rows]
-    room = max(_ID_AND_NAME - max(map(len, jobids), default=0), 8)
-    for jobid, row in zip(jobids, rows, strict=True):
-        label = row.user if with_user else printable(row.name, room)
-        state = row.state.lower().replace("out_of_memory", "oom")
-        _add(table, jobid, label, state, format_duration(row.elapsed), *figures(row))
-    return table
+def jobs_table(rows: Sequence[JobRow], console: Console, width: int, *, with_user: bool) -> RenderableType:
+    """Findings and actions are columns if they fit in `width`, and otherwise a line under their job."""
+    names, numbers = ["Job", "User" if with_user else "Name", "State"], ["Time", *_FIGURES, "Peak\nmemory"]
+    cells = [
+        [
+            f"{row.jobid} #{row.run}" if row.run else row.jobid,
+            row.user if with_user else row.name,
+            row.state.lower().replace("out_of_memory", "oom"),
+            format_duration(row.elapsed),
+            *figures(row),
+            format_bytes(row.memory_bytes)
+            if row.memory_utilization is None
+            else format_percent(row.memory_utilization),
+        ]
+        for row in rows
+    ]
+
+    def table(room: int, *, wide: bool) -> Table:
+        made = _table(names, numbers, ["Finding", "Action"] if wide else [], gap=1)
+        for row, (jobid, label, *rest) in zip(rows, cells, strict=True):
+            more = [row.finding or "", _action(row)] if wide else []
+            _add(made, jobid, label if with_user else printable(label, room), *rest, *more)
+        return made
+
+    if console.measure(whole := table(_LONGEST_NAME, wide=True)).maximum <= width:
+        return whole
+    excess = console.measure(table(_LONGEST_NAME, wide=False)).maximum - WIDTH
+    longest = min(max(len(label) for _, label, *_ in cells), _LONGEST_NAME)
+    drawn = console.render_lines(table(max(longest - max(excess, 0), _SHORTEST_NAME), wide=False), pad=False)
+    lines = drawn[: -len(rows)]
+    for row, line in zip(rows, drawn[-len(rows) :], strict=True):
+        remark = "; ".join(filter(None, (printable(row.finding or "", 32), _action(row))))
+        lines += [line, [Segment(f"  {remark}")]] if remark else [line]
+    return SegmentLines(lines, new_lines=True)
+
+
+def _action(row: JobRow) -> str:
+    return "cancelled by policy" if row.cancelled else "warned" if row.warned else ""
 
 
 def groups_table(rows: Sequence[GroupRow], by: GroupBy) -> Table:
@@ -56,9 +90,10 @@ def groups_table(rows: Sequence[GroupRow], by: GroupBy) -> Table:
 
 
 def field_names(by: GroupBy | None) -> list[str]:
-    """The CSV and JSON fields, with the totals last. The field `group` is renamed to the value of `by`."""
+    """The CSV and JSON fields. The field `group` is renamed to the value of `by`."""
     totals, kind = Totals.__struct_fields__, GroupRow if by else JobRow
-    return [by if name == "group" and by else name for name in kind.__struct_fields__ if name not in totals] + [*totals]
+    last = [*totals, *(() if by else _LATER_FIELDS)]
+    return [by if name == "group" and by else name for name in kind.__struct_fields__ if name not in last] + last
 
 
 def as_record(row: JobRow | GroupRow, by: GroupBy | None) -> dict[str, Any]:
@@ -77,18 +112,22 @@ def as_csv(rows: Sequence[JobRow | GroupRow], by: GroupBy | None) -> str:
 def _cell(name: str, value: Any) -> object:
     if name == "started":
         return datetime.fromtimestamp(value).astimezone().isoformat(timespec="seconds")
+    if isinstance(value, bool):
+        return str(value).lower()
     if not isinstance(value, str):
         return round(value, 6) if isinstance(value, float) else value
     text = printable(value, 1000)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # a spreadsheet would run it
 
 
-def _table(names: list[str], numbers: list[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+def _table(names: list[str], numbers: list[str], remarks: Sequence[str] = (), gap: int = 2) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap - 1))
     for heading in names:
         table.add_column(heading, no_wrap=True)
     for heading in numbers:
         table.add_column(heading, justify="right", no_wrap=True)
+    for heading in remarks:
+        table.add_column(heading, no_wrap=True)
     return table
 
 

@@ -9,15 +9,20 @@ from flask import Blueprint, Response, request
 from msgspec.structs import replace
 from werkzeug.exceptions import BadRequest, Forbidden
 
-from jobwarden.ledger.queries import MOST_RUNS, group_jobs, list_jobs
+from jobwarden.ledger.queries import MOST_RUNS, earlier_namesakes, group_jobs, list_jobs
 from jobwarden.ledger.reader import Reader, read_ledger
-from jobwarden.ledger.records import RunRecord
-from jobwarden.model.listing import MOST_ROWS, GroupBy, Selection
+from jobwarden.ledger.records import EvaluatorStatus, RunRecord
+from jobwarden.model.errors import JobwardenError
+from jobwarden.model.listing import MOST_DIAGNOSED, MOST_ROWS, GroupBy, JobRow, Selection
+from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.model.units import DAY
 from jobwarden.report.js1 import js1
 from jobwarden.report.status import build_status
+from jobwarden.report.suggestion import MOST_SIZED, build_suggestion
 from jobwarden.web.access import site, viewer
 from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job, up_to_date
+
+NAMESAKES_WITHIN = 90 * DAY
 
 api = Blueprint("api", __name__, url_prefix="/api/v1")
 
@@ -32,6 +37,7 @@ class JobsQuery(msgspec.Struct, forbid_unknown_fields=True):
     user: str | None = None
     account: str | None = None
     partition: str | None = None
+    name: str | None = None
     since: float | None = None
     running: bool = False
     group_by: GroupBy | None = None
@@ -58,6 +64,26 @@ def explain() -> Response:
         return _json(explanation_of(ledger, runs_of_one_job(ledger, _query(JobQuery).job)))
 
 
+@api.get("/suggest")
+def suggest() -> Response:
+    jobid = _query(JobQuery).job
+    with read_ledger(site().config.state_path) as ledger:
+        own = runs_named(ledger, jobid)
+        newest_id, newest = own[-1]
+        part = newest.jobid.partition("+")[2]  # the parts of a heterogeneous job share a name, and nothing else
+        if any(job.jobid.partition("+")[2] != part for _, job in own):
+            raise BadRequest(f"{jobid} is a heterogeneous job: name one part, such as {newest.jobid}")
+        earlier = earlier_namesakes(ledger, newest, NAMESAKES_WITHIN, MOST_SIZED) if newest.name else []
+        others = sorted({*earlier, *(id for id, _ in own)} - {newest_id})[1 - MOST_SIZED :]
+        status = evaluator_status(ledger)
+        if status.scheduler not in SCHEDULERS:
+            raise JobwardenError("it has not finished a cycle yet")
+        runs = up_to_date(ledger, [*others, newest_id])
+        reports = [report_of(run, status) for run in runs if run.job.jobid.partition("+")[2] == part]
+    reports.sort(key=lambda report: report.started)
+    return _json(build_suggestion(newest, reports, site().config.diagnosis))
+
+
 @api.get("/status")
 def status() -> Response:
     with read_ledger(site().config.state_path) as ledger:
@@ -77,12 +103,28 @@ def jobs() -> Response:
         user=only or query.user,
         account=query.account,
         partition=query.partition,
+        name=query.name,
         running=query.running,
     )
     with read_ledger(site().config.state_path) as ledger:
         if query.group_by:
             return _json(group_jobs(ledger, selection, query.group_by, query.limit))
-        return _json(list_jobs(ledger, selection, query.limit))
+        listing, status = list_jobs(ledger, selection, query.limit), evaluator_status(ledger)
+        rows = [_with_report(ledger, row, status) for row in listing.rows[:MOST_DIAGNOSED]]
+        return _json(replace(listing, rows=rows + listing.rows[MOST_DIAGNOSED:]))
+
+
+def _with_report(ledger: Reader, row: JobRow, status: EvaluatorStatus) -> JobRow:
+    if (record := ledger.run(row.run_id)) is None:
+        return row
+    report = report_of(record, status)
+    return replace(
+        row,
+        memory_bytes=report.memory_bytes,
+        memory_limit_bytes=report.memory_limit_bytes,
+        memory_utilization=report.memory_utilization,
+        finding=report.findings[0].id if report.findings else "" if report.diagnosed else None,
+    )
 
 
 def _runs_asked_for(ledger: Reader) -> Iterator[RunRecord]:
