@@ -99,3 +99,13 @@ def test_a_script_reports_on_itself_and_slurm_takes_the_block_suggested_for_it()
         lab.wait_for(again)
         given = lab.run("squeue", "-h", "-j", again, "-o", "%C %m %l %b").stdout.split()
         assert (given[:3], given[3].endswith("gpu:1")) == (["4", "1G", "15:00"], True)
+
+
+def test_an_ended_job_still_knows_which_gpus_only_exclusive_took():
+    with SlurmSite() as site:
+        job = site.submit("ana", "-w", "node1", "--exclusive", "--gres=gpu:1")
+        site.start(mode="observe")
+        site.wait_for_report(job, lambda report: report["unasked_gpus"] == 7)
+        site.lab.run("scancel", job)
+        assert site.wait_for_report(job, lambda report: report["state"] == "CANCELLED")["unasked_gpus"] == 7
+        assert "#SBATCH --gres=gpu:1" in site.cli("suggest", job).stdout.splitlines()

@@ -94,6 +94,23 @@ def test_a_later_run_that_got_further_speaks_for_one_that_did_not_finish(state):
     assert amounts(run(state=state, elapsed=HOUR // 2), run()) == amounts(run())
 
 
+def test_the_time_that_a_run_spent_stalled_is_not_asked_for_again():
+    def stalled(busy):
+        node = small(busy=lambda age: 7 if age <= HOUR / 2 else busy, gpus=[Gpu(lambda age: 0.9 * (age <= HOUR / 2))])
+        return run(node, state=State.CANCELLED, elapsed=5 * HOUR)
+
+    healthy = run(small(gpus=[Gpu()]))
+    assert amounts(stalled(0), healthy) == amounts(healthy)
+    assert amounts(stalled(7), healthy)["time"] == DAY  # that may have been a stage on the CPUs
+    assert amounts(healthy, stalled(0)) == {"cpus": 8, "gpus": 1, "memory": 32 * GIB, "time": DAY}
+
+
+def test_gpus_that_only_exclusive_took_are_not_asked_for():
+    whole = run(small(gpus=[Gpu(), idle_gpu(), idle_gpu()]), unasked_gpus=2, state=State.CANCELLED)
+    assert "#SBATCH --gres=gpu:1" in suggest(whole).directives
+    assert "--exclusive" in render_suggestion(suggest(whole))
+
+
 def test_an_earlier_run_speaks_for_a_running_one_unless_the_work_may_have_grown():
     def memory(node, state=State.RUNNING):
         return amounts(run(), run(node, state=state, elapsed=HOUR // 2))["memory"] / GIB
@@ -138,6 +155,8 @@ def test_cpus_cover_the_busiest_stretch_and_leave_ranks_alone():
     assert amounts(run(Node(16, lambda age: 4 if age < 600 else 2)))["cpus"] == 5
     assert amounts(run(Node(16, 1)))["cpus"] == 1
     assert amounts(run(Node(16, 4), tasks=16))["cpus"] is None
+    assert amounts(run(Node(16, 0.2), tasks=16))["cpus"] is None  # ranks that wait
+    assert amounts(run(Node(16, 1), tasks=16))["cpus"] == 1  # a serial program
 
 
 def test_no_memory_is_suggested_where_none_is_scheduled():

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jobwarden.diagnosis.allocation import HEADROOM, TIME_HEADROOM, memory_asked, memory_to_cover, rounded_minutes
-from jobwarden.diagnosis.idle_gpus import UNTOUCHED_BYTES
 from jobwarden.diagnosis.subject import Subject, demand
-from jobwarden.diagnosis.wording import amount, of_cpus
+from jobwarden.diagnosis.wording import UNTOUCHED_BYTES, amount, of_cpus
 from jobwarden.model.job import State
 from jobwarden.model.report import GpuReport, Report
 from jobwarden.model.text import counted
@@ -15,8 +14,9 @@ from jobwarden.model.units import GIB, MINUTE, format_bytes, format_duration
 
 WELL_OBSERVED = 0.8  # of the run; with less, its peak may have been missed
 USABLE_MEMORY = 0.9  # of a node's; a site keeps some for the system
+QUIET_CPUS = 0.25  # the mean of a stall takes in a little of the work before it
 
-_STUCK = {"stalled", "gpu-hang", "gpu-unused"}
+_FAILURES = {"out-of-memory", "memory-growing", "stalled", "gpu-hang"}
 _SPARE_CPUS = {"serial-code", "low-cpu", "too-many-cores-per-gpu"}
 
 
@@ -66,14 +66,14 @@ def _need(run: Subject, use: Use, finished: list[tuple[Report, Use]]) -> Need:
 def _goes_further(finished: Report, its_use: Use, run: Subject, use: Use) -> bool:
     """Whether a finished run shows what this one, which stopped short or still runs, would have come to."""
     report = run.report
-    if _finished(run) or finished.elapsed < report.elapsed:
+    if _finished(run) or finished.elapsed < _worked(run):
         return False
     if use.enough is None and report.elapsed >= run.settings.min_runtime:
         return False
     if (use.enough or 0) > HEADROOM * (its_use.enough or 0):
         return False
     # A failure, or a larger request, may mean that the work has grown since.
-    failed = report.state in (State.FAILED, State.TIMEOUT) or "out-of-memory" in _found(run)
+    failed = report.state in (State.FAILED, State.TIMEOUT) or _found(run) & _FAILURES
     same_work = not failed and (use.asked or math.inf) <= (its_use.asked or 0)
     return same_work or finished.started > report.started
 
@@ -81,6 +81,14 @@ def _goes_further(finished: Report, its_use: Use, run: Subject, use: Use) -> boo
 def _finished(run: Subject) -> bool:
     """A script can exit with 0 after its program was killed."""
     return run.report.state is State.COMPLETED and "out-of-memory" not in _found(run)
+
+
+def _worked(run: Subject) -> float:
+    """The run time, less a last stall in which even the CPUs were idle and after which the run did not finish."""
+    stall = run.stall
+    if stall and not _finished(run) and stall.busy_cpus is not None and stall.busy_cpus < QUIET_CPUS:
+        return stall.offset
+    return run.report.elapsed
 
 
 def _unfinished(report: Report) -> str:
@@ -120,14 +128,15 @@ def time(run: Subject) -> Use:
     if report.state is State.TIMEOUT:
         limit = limit or report.elapsed
         reached = f"reached its limit of {format_duration(limit)}"
-        if _found(run) & _STUCK or report.interactive:
-            why = "as a session" if report.interactive else "after its GPUs had stopped working"
-            return Use(limit, limit, f"{reached} {why}, so more would not help", ran_out=True)
+        if "timeout" not in _found(run):  # another finding explains it
+            why = "as a session" if report.interactive else "while it seemed stuck"
+            return Use(limit, limit, f"{reached} {why}, so more may not help", ran_out=True)
         return Use(limit, _rounded(2 * limit), f"{reached}; check that the partition allows more", ran_out=True)
-    enough = _rounded(TIME_HEADROOM * report.elapsed)
+    ran = _worked(run)
+    enough = _rounded(TIME_HEADROOM * ran)
     if limit and enough > limit:  # more than it had only if that was tight
-        enough = limit if HEADROOM * report.elapsed <= limit else _rounded(HEADROOM * report.elapsed)
-    return Use(limit, enough, f"ran for {format_duration(report.elapsed)}")
+        enough = limit if HEADROOM * ran <= limit else _rounded(HEADROOM * ran)
+    return Use(limit, enough, f"{'ran' if ran == report.elapsed else 'worked'} for {format_duration(ran)}")
 
 
 def _rounded(seconds: float) -> float:

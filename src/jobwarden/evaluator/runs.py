@@ -171,4 +171,6 @@ def _completed(job: Job, known: Job) -> Job:
     if job.owner_unknown and not known.owner_unknown:
         job = replace(job, user=known.user, owner_unknown=False)
     ending = not job.live or (job.state is State.CHANGING and job.gpu_count < known.gpu_count)
-    return replace(job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus) if ending and known.nodes else job
+    if ending and known.nodes:
+        return replace(job, nodes=known.nodes, unlisted_gpus=known.unlisted_gpus, unasked_gpus=known.unasked_gpus)
+    return job

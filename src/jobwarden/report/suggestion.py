@@ -47,6 +47,8 @@ def build_suggestion(job: Job, reports: Sequence[Report], settings: DiagnosisSet
     found = (_nodes(runs[-1], widest), _cpus(job, runs, nodes), _gpus(runs), _memory(job, runs), _time(runs))
     requests = [request for request in found if request]
     notes = [whole_nodes(runs[-1])] if newest.unasked_gpus else []
+    if (job.tasks or 0) > len(job.nodes) > 1:
+        notes.append("Memory is for each node, so have the script fix the number of tasks on each.")
     if len(reports) >= MOST_SIZED:
         notes.append(f"Only the newest {MOST_SIZED:,} runs were looked at.")
     if newest.findings:
@@ -87,12 +89,13 @@ def _cpus(job: Job, runs: list[Subject], nodes: int) -> Request:
     if math.isinf(need.amount):
         return Request("cpus", need.reason)
     each = math.ceil(need.amount)
-    if each == nodes == 1:
+    ranks = job.tasks is not None and job.tasks > len(job.nodes)
+    if each == nodes == 1 and (not ranks or any(finding.id == "serial-code" for finding in run.report.findings)):
         return Request("cpus", need.reason, 1, _line(run.directives.one_cpu))
     if len(held) > 1 and each in held:
         return Request("cpus", "keep the script's lines, since the nodes gave different numbers")
     if not _cpus_are_a_total(run):
-        if job.tasks and job.tasks > len(job.nodes):
+        if ranks:
             return Request("cpus", f"keep the script's lines, which place {job.tasks:,} tasks; {need.reason}")
         if not job.tasks and held == {each}:
             return Request("cpus", f"keep the script's lines; {need.reason}")
