@@ -105,6 +105,13 @@ def test_an_agent_of_another_version_is_named(site):
     assert "node2 (0.0.9)" in central(site, telemetry={"agents": {"port": 9900}})[1]
 
 
+def test_agents_that_only_prometheus_reaches_are_named_unless_they_are_not_asked(site):
+    telemetry = {"prometheus": {"url": site.prometheus.url}, "agents": {"port": 1}}
+    assert "WARN  asking the agents: no answer from node1, node2" in central(site, telemetry=telemetry)[0]
+    telemetry["prometheus"]["ask_agents"] = False
+    assert "asking the agents" not in central(site, telemetry=telemetry)[0]
+
+
 def test_prometheus_with_the_wrong_labels(site):
     assert "honor_labels" in central(site, telemetry={"prometheus": {"url": site.mislabelled.url}})[1]
 

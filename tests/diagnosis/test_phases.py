@@ -35,12 +35,13 @@ def test_twelve_days_of_work_and_then_nothing():
     assert plain_report(report).split("\n\n")[1].startswith("Worked at 90%")
 
 
-@pytest.mark.parametrize("idle_for", [6 * MINUTE, 114 * MINUTE, 9 * HOUR + 13 * MINUTE, 3 * DAY])
+@pytest.mark.parametrize("idle_for", [6 * MINUTE, 114 * MINUTE, 7 * HOUR + 13 * MINUTE, 9 * HOUR])
 def test_a_long_jobs_stall_is_timed_to_a_minute(idle_for):
     stop = 14 * DAY - idle_for
     report = report_of(gpu_node(Gpu(until(stop, 0.9, 0))), elapsed=14 * DAY, interval=120)
     assert report.idle_since == pytest.approx(START + stop, abs=MINUTE)
-    assert ids(report) == ["stalled"]
+    assert (ids(report), report.phases[-1].gpu_utilization) == (["stalled"], 0)
+    assert report.phases[0].gpu_utilization == pytest.approx(0.9, abs=0.01)
     assert "`jobwarden why 42`" in report.findings[0].advice
 
 

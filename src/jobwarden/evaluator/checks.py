@@ -1,7 +1,7 @@
 """What `jobwarden doctor` tests on the central host."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from jobwarden import __version__
 from jobwarden.config.evaluator import EvaluatorConfig
@@ -18,6 +18,7 @@ from jobwarden.schedulers.base import Scheduler, SchedulerError
 from jobwarden.system.files import check_state_dir
 from jobwarden.telemetry.base import AgentStatus, TelemetryError
 from jobwarden.telemetry.connect import connect
+from jobwarden.telemetry.direct import DirectTelemetry
 from jobwarden.telemetry.prometheus import PrometheusTelemetry
 
 _SETTLED_AFTER = 15  # seconds in which an agent has normally mapped a new job
@@ -33,6 +34,8 @@ def fleet_checks(config: EvaluatorConfig, scheduler: Scheduler) -> Iterator[Chec
         if prometheus and isinstance(telemetry, PrometheusTelemetry):
             yield _series(telemetry, prometheus.url, cluster, found=bool(agents))
             yield from _delay(telemetry, readings, config)
+            if prometheus.ask_agents and agents:
+                yield _reach(DirectTelemetry(config.telemetry.agents, cluster, scheduler.addresses), agents.keys())
     except SchedulerError as error:
         yield Check("agents", "fail", f"cannot list the nodes: {error}", "mend the scheduler first")
         return
@@ -85,6 +88,15 @@ def _delay(store: PrometheusTelemetry, readings: Readings, config: EvaluatorConf
         detail = f"the newest is {format_duration(age)} old, and cancelling needs {format_duration(limit)} or less"
         fix = "scrape more often, or query a store that takes samples in sooner"
         yield Check(name, "ok" if age <= limit else "warn", detail, fix)
+
+
+def _reach(direct: DirectTelemetry, nodes: Set[str]) -> Check:
+    name = "asking the agents"
+    if silent := nodes - direct.agents(nodes).keys():
+        detail = f"no answer from {listed(sorted(silent))}, so reports of jobs there rest on Prometheus alone"
+        fix = "open the port and set TLS and the token under `telemetry.agents`, or set `ask_agents: false`"
+        return Check(name, "warn", detail, fix)
+    return Check(name, "ok", "they answer this host")
 
 
 def _agents(nodes: list[str], agents: dict[str, AgentStatus]) -> Iterator[Check]:

@@ -51,6 +51,8 @@ def record_recent(measured: Measured, start: float, end: float, value: float) ->
 
 def resampled(series: PackedTimeline, step: float, end: float, shift: float, new_step: float) -> PackedTimeline:
     """A timeline that reaches to the age `end`, made `shift` seconds later and put on steps of `new_step`."""
+    if step == new_step and shift < step / 60:  # usual, and too little to show
+        return series
     result = PackedTimeline()
     for index, point in enumerate(series.points()):
         if point is not None:

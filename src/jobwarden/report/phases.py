@@ -161,7 +161,9 @@ class _Phases:
 
     def _phase(self, stretch: _Stretch, gpu_load: Timeline) -> Phase:
         kind, start, end = stretch
-        gpu, cpus = (mean_load(load, self._steps, (start, end)) for load in (gpu_load, self._cpu_load))
+        # The step in which a stall began holds work too.
+        whole = next((edge for edge, _ in self._steps if edge >= start), start) if kind == "stall" else start
+        gpu, cpus = (mean_load(load, self._steps, (whole, end)) for load in (gpu_load, self._cpu_load))
         return Phase(kind, self._clock_time(start), start, end - start, gpu, cpus)
 
 

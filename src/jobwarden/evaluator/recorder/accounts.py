@@ -31,10 +31,10 @@ class Accounts:
         self._first = 0.0 if self._read_to else time.wall()  # what ended before the first start is not taken in
         self._done: set[Job] = set()
 
-    def read(self, scheduler: Scheduler, between: Callable[[], None]) -> None:
-        """Up to the last cycle. `between` is called between two transactions. Raises SchedulerError."""
+    def read(self, scheduler: Scheduler, between: Callable[[], None]) -> bool:
+        """Up to the last cycle; False before the first. `between` is called between two transactions."""
         if (status := self._ledger.status()) is None:
-            return
+            return False
         for _ in range(MOST_SPANS):
             since = min(max(self._read_to or self._first, status.at - LONGEST_REACH), status.at)
             until = min(since + SPAN, status.at)
@@ -55,7 +55,8 @@ class Accounts:
                 self._ledger.set_mark(MARK, until)
             self._read_to = until
             if until >= status.at:
-                return
+                break
+        return True
 
     def _take(self, job: Job, last_cycle: float, interval: float) -> bool:
         """False if a cycle has yet to record the job's end, or may still do so."""

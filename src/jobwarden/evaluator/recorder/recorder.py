@@ -36,14 +36,13 @@ class Recorder:
 
     def __init__(self, wiring: Wiring, ledger: Ledger, time: TickClock, health: Health) -> None:
         self.wiring, self._ledger, self._time, self._health = wiring, ledger, time, health
-        self._retrying = False  # the store has failed, and no run has come due since
         with ledger_errors(ledger.state_dir):
             self._accounts, self._summaries = Accounts(ledger, time), Summaries(ledger)
 
     def run_once(self, between: Callable[[], None] = lambda: None) -> None:
         """Does all that is due. `between` is called between two pieces of work, and may wait."""
         wiring = self.wiring
-        stages: list[tuple[str, Callable[[], None]]] = [
+        stages: list[tuple[str, Callable[[], bool]]] = [
             ("accounting", lambda: self._accounts.read(wiring.scheduler, between)),
             ("recorder", lambda: self._record_due(wiring, between)),
         ]
@@ -52,13 +51,13 @@ class Recorder:
         for source, stage in stages:
             try:
                 with ledger_errors(self._ledger.state_dir):
-                    stage()
-                if source != "recorder" or not self._retrying:
+                    done_something = stage()
+                if done_something or source not in self._health.failing():  # a pass between two tries proves nothing
                     self._health.worked(source)
             except (LedgerError, SchedulerError, TelemetryError) as error:
                 self._health.failed(source, error)
 
-    def _record_due(self, wiring: Wiring, between: Callable[[], None]) -> None:
+    def _record_due(self, wiring: Wiring, between: Callable[[], None]) -> bool:
         interval, began = wiring.config.interval, self._time.tick()
         cycles_apart = min(ceil(count_owed(self._ledger) / CHECKPOINTS_A_CYCLE), LONGEST_CHECKPOINT) or 1
         failure, tried = None, set[int]()
@@ -76,10 +75,9 @@ class Recorder:
                 for run in runs:
                     wait = 1 if run.id in result.sampled else _to_checkpoint(run.id, began / interval, cycles_apart)
                     self._save(run, wiring, began + (wait - 0.5) * interval, due[run.id], run.id in result.incomplete)
-        if tried:
-            self._retrying = failure is not None
         if failure:
             raise failure
+        return bool(tried)
 
     def _save(self, run: RunRecord, wiring: Wiring, checkpoint: float, announced: bool, incomplete: bool) -> None:
         ledger, wall, tick, job = self._ledger, self._time.wall(), self._time.tick(), run.job

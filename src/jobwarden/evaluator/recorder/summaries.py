@@ -23,10 +23,11 @@ class Summaries:
         if record.job.state is not State.REQUEUED and len(self._waiting) < MOST_WAITING:
             self._waiting[record.id] = 0
 
-    def store_due(self, scheduler: Scheduler) -> None:
+    def store_due(self, scheduler: Scheduler) -> bool:
+        """Returns whether it stored any."""
         if not self._waiting:
-            return
-        stop, failure = time.monotonic() + TIME_A_PASS, None
+            return False
+        stop, failure, stored = time.monotonic() + TIME_A_PASS, None, False
         for run_id in list(self._waiting):
             if time.monotonic() > stop:
                 break
@@ -34,6 +35,7 @@ class Summaries:
             try:
                 if record:
                     scheduler.store_summary(record.job, js1(record.job, record.usage))
+                    stored = True
             except SchedulerError as error:
                 if tries < TRIES:
                     self._waiting[run_id] = tries
@@ -43,3 +45,4 @@ class Summaries:
             self._ledger.set_mark(MARK, self._waiting)
         if failure:
             raise failure
+        return stored
