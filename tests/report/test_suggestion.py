@@ -157,6 +157,7 @@ def test_cpus_cover_the_busiest_stretch_and_leave_ranks_alone():
     assert amounts(run(Node(16, 4), tasks=16))["cpus"] is None
     assert amounts(run(Node(16, 0.2), tasks=16))["cpus"] is None  # ranks that wait
     assert amounts(run(Node(16, 1), tasks=16))["cpus"] == 1  # a serial program
+    assert amounts(run(Node(2, 1), asked_cpus=1, threads_per_core=2, state=State.FAILED))["cpus"] == 1
 
 
 def test_no_memory_is_suggested_where_none_is_scheduled():

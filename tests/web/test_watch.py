@@ -65,13 +65,14 @@ def test_ctrl_c_gives_the_terminal_back_with_the_last_report(served):
     with open(ours, "rb", 0) as terminal:
         with running(served, "1", "--watch", env=NO_SCHEDULER | {"TERM": "xterm"}, stdout=theirs) as child:
             shown = b""
-            while b"RUNNING" not in shown:
+            while shown.count(b"RUNNING") < 2:
                 shown += terminal.read(65536)
             child.send_signal(signal.SIGINT)
             while b"RUNNING" not in shown.partition(b"\x1b[?1049l")[2]:  # after leaving the other screen
                 shown += terminal.read(65536)
             assert (child.wait(60), child.stderr.read().strip()) == (130, "")
         os.close(theirs)
+    assert b"\x1b[H" in shown.split(b"RUNNING")[1]  # each frame starts at the top
     assert b"\x1b[?25h" in shown  # the cursor
 
 

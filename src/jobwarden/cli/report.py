@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 import click
 from rich.console import Console
+from rich.control import Control
 from rich.text import Text
 
 from jobwarden.cli.client import EvaluatorClient, UnreachableError, job_id, print_json, server_option
@@ -96,6 +97,7 @@ def _redraw(job: str, updates: Iterator[list[Report] | str], console: Console) -
                 if not isinstance(update, str):
                     shown = _joined(job, update)
                 status = update if isinstance(update, str) else f"As of {time.strftime('%X')}. Ctrl-C stops watching."
+                console.control(Control.home())
                 screen.update(Text.assemble((status, "dim"), "\n\n", shown))
     finally:
         if shown:

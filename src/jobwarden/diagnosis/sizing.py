@@ -152,6 +152,8 @@ def cpus(run: Subject) -> Use:
         return Use(asked)
     peak = max(point or 0 for node in report.nodes for point in (demand(node), *node.timeline))
     seen = f"kept at most {amount(peak)} of {of_cpus(asked)} busy"
+    if report.asked_cpus and len(counts) == 1 and peak <= HEADROOM * report.asked_cpus:
+        asked = report.asked_cpus  # the rest came with whole cores or nodes
     if _finished(run) and not found & _SPARE_CPUS:
         return Use(asked, asked, f"{seen}, and no finding advises fewer")
     serial = "serial-code" in found and peak <= HEADROOM

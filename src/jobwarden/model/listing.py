@@ -10,7 +10,7 @@ from jobwarden.model.report import Totals
 GroupBy = Literal["user", "account", "partition"]
 GROUPINGS: tuple[GroupBy, ...] = ("user", "account", "partition")
 MOST_ROWS = 100_000
-MOST_DIAGNOSED = 10_000  # rows; each takes a whole report to make
+MOST_DIAGNOSED = 2000  # rows; each takes a whole report, made in the process that also enforces
 
 
 class Selection(Struct, frozen=True, kw_only=True):
