@@ -5,7 +5,7 @@ import sys
 from jobwarden.system.signals import catch_reloads
 
 COMMANDS = (
-    *("demo", "report", "jobs", "suggest", "explain", "extend", "run"),
+    *("demo", "report", "jobs", "suggest", "explain", "why", "extend", "run"),
     *("agent", "evaluator", "pause", "resume", "gpus", "status", "check", "doctor", "replay", "digest"),
 )
 
@@ -13,6 +13,11 @@ COMMANDS = (
 def main() -> None:
     if sys.argv[1:2] in (["agent"], ["evaluator"]):
         catch_reloads()  # before the slow imports
+    if sys.argv[1:2] == ["why-on-node"]:  # inside a job, whose memory the other imports would take
+        from jobwarden.measure import node_entry
+
+        node_entry.main(*sys.argv[2:])
+        return
     from jobwarden.cli.group import dispatch
 
     dispatch()

@@ -18,6 +18,14 @@ def read_file(path: str) -> bytes:
         os.close(descriptor)
 
 
+def read_text(path: str) -> str:
+    """Unlike the others here, gives an empty string if the file cannot be read."""
+    try:
+        return read_file(path).decode(errors="replace")
+    except OSError:
+        return ""
+
+
 def stat_fields(process: str) -> list[bytes]:
     """The fields from the state on. The name before them is the owner's, and may hold anything."""
     if fields := read_file(f"{process}/stat").rpartition(b")")[2].split():
@@ -28,6 +36,10 @@ def stat_fields(process: str) -> list[bytes]:
 def started(process: str) -> float:
     """Seconds after boot, as in `Clock.monotonic`."""
     return int(stat_fields(process)[19]) / JIFFIES_PER_SECOND
+
+
+def cpu_seconds(process: str) -> float:
+    return sum(map(int, stat_fields(process)[11:13])) / JIFFIES_PER_SECOND
 
 
 def real_uid(process: str) -> int:

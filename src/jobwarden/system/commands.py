@@ -14,6 +14,12 @@ class CommandError(JobwardenError):
     """The program could not be started, ran out of time or failed."""
 
 
+class CommandTimeout(CommandError):
+    def __init__(self, message: str, stdout: bytes) -> None:
+        super().__init__(message)
+        self.stdout = stdout  # what it had printed by then
+
+
 def run_command(
     argv: Sequence[str], *, timeout: float, env: Mapping[str, str] | None = None, stdin: bytes = b"", check: bool = True
 ) -> subprocess.CompletedProcess[bytes]:
@@ -25,8 +31,8 @@ def run_command(
     with process:
         try:
             stdout, stderr = process.communicate(stdin, timeout)
-        except subprocess.TimeoutExpired:
-            raise CommandError(f"{argv[0]} gave no answer in {timeout:g}s") from None
+        except subprocess.TimeoutExpired as late:
+            raise CommandTimeout(f"{argv[0]} gave no answer in {timeout:g}s", late.stdout or b"") from None
         finally:
             if process.returncode is None:
                 # The whole group, so that a wrapper script's child cannot act after we gave up on it.

@@ -5,6 +5,7 @@ import re
 from jobwarden.model.hosts import short_host
 from jobwarden.schedulers.adapter import Adapter
 from jobwarden.schedulers.commands import CommandRunner
+from jobwarden.schedulers.lsf.inside import INSIDE
 from jobwarden.schedulers.lsf.node import LsfNode
 from jobwarden.schedulers.lsf.scheduler import Lsf
 
@@ -21,5 +22,8 @@ def _known_names(key: str, timeout: float) -> set[str] | None:
 
 
 ADAPTER = Adapter(
-    scheduler=Lsf, node=lambda config: LsfNode(config.gpu_numbering, config.node_name), known_names=_known_names
+    scheduler=Lsf,
+    node=lambda config: LsfNode(config.gpu_numbering, config.node_name),
+    inside=INSIDE,
+    known_names=_known_names,
 )

@@ -4,6 +4,7 @@ import re
 
 from jobwarden.schedulers.adapter import Adapter
 from jobwarden.schedulers.commands import CommandRunner
+from jobwarden.schedulers.slurm.inside import INSIDE
 from jobwarden.schedulers.slurm.node import SlurmNode
 from jobwarden.schedulers.slurm.scheduler import Slurm
 
@@ -34,4 +35,4 @@ def _sub_accounts(timeout: float) -> list[tuple[str, str]]:
     return re.findall(r"^([^|\n]+)\|([^|\n]+)$", rows, re.MULTILINE)
 
 
-ADAPTER = Adapter(scheduler=Slurm, node=SlurmNode, known_names=_known_names, sub_accounts=_sub_accounts)
+ADAPTER = Adapter(scheduler=Slurm, node=SlurmNode, inside=INSIDE, known_names=_known_names, sub_accounts=_sub_accounts)

@@ -1,0 +1,59 @@
+"""A step beside a job's own, and the allocation that Slurm's variables describe."""
+
+from collections.abc import Mapping, Sequence
+
+from jobwarden.model.job import Job
+from jobwarden.model.units import MIB
+from jobwarden.schedulers.commands import CommandRunner, valid_id
+from jobwarden.schedulers.inside import Inside, Launch, Share, whole_number
+from jobwarden.system.commands import CommandTimeout, run_command
+
+STEP_NAME = "jobwarden-why"
+_PASSED = ("SLURM_CONF", "SLURM_CONF_SERVER", "KRB5CCNAME", "PYTHONPATH")
+_TAKES_NOTHING = ("--overlap", "--cpus-per-task=1", "--mem=0", "--gres=none", "--cpu-bind=none", "--mpi=none")
+_NODES_FAIL_ALONE = ("--kill-on-bad-exit=0", "--no-kill", "--wait=0")
+
+
+def _launch(job: Job, argv: Sequence[str], timeout: float) -> Launch:
+    """The raw id is safe here, since srun takes it for one job even where it is also an array's."""
+    count, jobid = len(job.nodes), valid_id(job.raw_id, "[1-9][0-9]*", "123")
+    srun = (
+        *("srun", f"--jobid={jobid}", f"--job-name={STEP_NAME}", *_TAKES_NOTHING, *_NODES_FAIL_ALONE),
+        *(f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
+        *("--immediate=15", "--time=2", "--chdir=/", "--input=none", "--export=ALL", "--quiet"),
+    )
+    try:
+        reply = run_command((*srun, *argv), timeout=timeout, env=CommandRunner(timeout, _PASSED, {}).env, check=False)
+    except CommandTimeout as late:
+        return Launch(late.stdout, str(late))
+    return Launch(reply.stdout, reply.stderr.decode(errors="replace").strip())
+
+
+def _share(environment: Mapping[str, str]) -> Share | None:
+    def number(name: str) -> int | None:
+        return whole_number(environment, f"SLURM_{name}")
+
+    if not number("JOB_ID") or "SLURMD_NODENAME" not in environment:  # salloc's shell may be on a login node
+        return None
+    cpus, tasks = number("CPUS_ON_NODE"), number("STEP_NUM_TASKS") or 1
+    megabytes = number("MEM_PER_NODE") or (number("MEM_PER_CPU") or 0) * (cpus or 0)
+    if tasks > 1:  # the node's memory and GPUs are shared among them
+        return Share(scheduler="slurm", jobid=str(number("JOB_ID")), cpus=number("CPUS_PER_TASK") or 1)
+    return Share(
+        scheduler="slurm",
+        jobid=str(number("JOB_ID")),
+        cpus=cpus,
+        memory_bytes=megabytes * MIB or None,
+        gpus=number("GPUS_ON_NODE"),
+        whole_job=environment.get("SLURM_JOB_CPUS_PER_NODE") == str(cpus),
+    )
+
+
+INSIDE = Inside(
+    launch=_launch,
+    share=_share,
+    cgroup=lambda job: f"job_{job.raw_id}|s[0-9A-HJKMNP-TV-Z]{{13}}",
+    launchers=("srun", "sbatch", "salloc"),
+    node_variable="SLURMD_NODENAME",
+    rank_variable="SLURM_PROCID",
+)
