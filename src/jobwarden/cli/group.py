@@ -51,5 +51,8 @@ def dispatch() -> None:
 
 
 def _fail(message: str, exit_code: int) -> None:
-    click.echo(f"jobwarden: {printable(message, 1000)}", err=True)
+    try:
+        click.echo(f"jobwarden: {printable(message, 1000)}", err=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # or the flush at exit changes the status
     sys.exit(exit_code)

@@ -14,6 +14,8 @@ from msgspec.structs import replace
 
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.measure.command_gpus import CommandGpus
+from jobwarden.measure.command_insight import LineWatch, WaitWatch
+from jobwarden.measure.command_launchers import LauncherWatch
 from jobwarden.measure.command_process import CommandProcess
 from jobwarden.measure.usage import fold
 from jobwarden.model.hosts import short_host
@@ -22,17 +24,22 @@ from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping, Reading
 from jobwarden.model.report import Report
 from jobwarden.model.settings import Duration
+from jobwarden.model.stuck import HotLine, Look
 from jobwarden.model.text import counted
-from jobwarden.model.usage import Usage
+from jobwarden.model.usage import Tally, Usage
 from jobwarden.probes.gpu_sources import DriverSource, open_gpu_source
+from jobwarden.probes.look import RANK_VARIABLES
 from jobwarden.probes.machine import MachineWatch, in_container
 from jobwarden.probes.process_tree import ProcessTree
 from jobwarden.probes.threads import ThreadWatch
 from jobwarden.report.build import build_report
+from jobwarden.schedulers.connect import own_share
+from jobwarden.schedulers.inside import Share
 from jobwarden.system.users import own_name
 
 SETTINGS = DiagnosisSettings(min_runtime=Duration(10))
 FIRST_WAIT, LONGEST_WAIT = 0.05, 1.0  # between samples; a short command gets a few too
+_WAITING_CPUS, _BUSY_CPUS = 0.1, 0.2  # of the command, and of one process
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -40,26 +47,42 @@ class CommandResult(NamedTuple):
     report: Report
     returncode: int  # negative for a signal
     interrupted: bool  # by Ctrl-C at the terminal
+    allocation: Share | None
+    look: Look | None  # at a command that mostly waited
+    hot_lines: list[HotLine]
 
 
-def measure_command(argv: Sequence[str], cpus: int | None) -> CommandResult:
-    """`cpus` is how many it was meant to use; by default, all that it may."""
+def measure_command(argv: Sequence[str], cpus: int | None, *, stacks: bool = True) -> CommandResult:
+    """`cpus` is how many it was meant to use; by default, all that it may. Without `stacks` it is only measured."""
     with closing(open_gpu_source()) as source:
-        run = _Run(argv, cpus, source)
+        run = _Run(argv, cpus, source, stacks)
         while run.process.returncode is None:
             run.wait_and_sample()
-    return CommandResult(run.report(), run.process.returncode, run.process.interrupted)
+    report, returncode = run.report(), run.process.returncode
+    look = run.waits.result(report.elapsed, failed=returncode != 0)
+    hot_lines = run.lines.result()
+    return CommandResult(report, returncode, run.process.interrupted, run.share, look, [] if look else hot_lines)
+
+
+def _share() -> Share | None:
+    """A rank under `mpirun` or `torchrun` inherits the whole job's variables, though it has only a part."""
+    share = own_share()
+    return None if share and share.whole_job and os.environ.keys() & set(RANK_VARIABLES) else share
 
 
 class _Run:
-    def __init__(self, argv: Sequence[str], cpus: int | None, source: DriverSource) -> None:
+    def __init__(self, argv: Sequence[str], cpus: int | None, source: DriverSource, stacks: bool) -> None:
         self._inherited = {child.pid for child in psutil.Process().children(recursive=True)}  # from a shell's `exec`
-        self._source = source
-        self._gpus = CommandGpus(source.drain(), os.environ, in_container=in_container())
+        self._source, self._stacks, self._trouble = source, stacks, ""
+        self.share = share = _share()
+        self._gpus = CommandGpus(
+            source.drain(), os.environ, in_container=in_container(), allocated=share.gpus if share else None
+        )
+        self._launchers, self.lines = LauncherWatch(argv[0]), LineWatch()
         self._machine, self._threads = MachineWatch(), ThreadWatch()
         self._tree = ProcessTree(os.getpid(), include_root=False)
         self._usage = Usage(step=LONGEST_WAIT)
-        self._host, cpus = short_host(socket.gethostname()), cpus or self._machine.usable_cpus
+        self._host, cpus = short_host(socket.gethostname()), cpus or (share and share.cpus) or self._machine.usable_cpus
         user, started, self._origin = own_name(), time.time(), time.monotonic()
         self.process = CommandProcess(argv)
         self._job = Job(
@@ -72,10 +95,12 @@ class _Run:
             nodes=(Allocation(self._host, cpus),),
             name=os.fsencode(shlex.join(argv)).decode(errors="replace"),
             cpus=cpus,
+            memory_bytes=share.memory_bytes if share else None,
         )
+        self.waits = WaitWatch(self._host, self._job.jobid)
 
     def wait_and_sample(self) -> None:
-        before = self._job.elapsed
+        before, cpu_before = self._job.elapsed, self._job.cpu_seconds or 0.0
         self.process.wait(min(max(before / 2, FIRST_WAIT), LONGEST_WAIT), self._strangers())
         drain, age = self._source.drain(), time.monotonic() - self._origin
         values = self._tree.sample(reaped=self.process.reaped_cpu, skip=self._strangers())
@@ -85,23 +110,48 @@ class _Run:
         gpus = self._gpus.read(drain, age - before, set(self._tree.pids))
         self._job = replace(self._job, elapsed=age, cpu_seconds=values[Signal.CPU])
         fold(self._usage, self._job, [Reading(self._host, "", age, values, gpus, Mapping.PROVEN)], time.time())
+        seconds = age - before
+        launching = self._launchers.note(seconds, self._tree.pids)
+        if self._stacks and self.process.returncode is None:
+            quiet = values[Signal.CPU] - cpu_before < _WAITING_CPUS * seconds
+            self._look_inside(seconds, waiting=quiet and not launching and not self._gpus.at_work(drain))
+
+    def _look_inside(self, seconds: float, *, waiting: bool) -> None:
+        busy = {pid: used for pid, used in self._tree.cpu_growth.items() if used >= _BUSY_CPUS * seconds}
+        try:
+            self.lines.note(self._job.elapsed, busy)
+            self.waits.note(seconds, self._tree.pids, waiting=waiting)
+        except Exception as error:  # whatever it is, the command still needs its signals and its exit status
+            self._stacks, self._trouble = False, str(error) or type(error).__name__
 
     def report(self) -> Report:
         node, returncode = self._usage.nodes[self._host], self.process.returncode or 0
         unused = len(node.gpus.keys() - self._gpus.claimed)
         node.gpus = {uuid: gpu for uuid, gpu in node.gpus.items() if uuid in self._gpus.claimed}
+        if largest := max(self.process.largest, self._tree.largest):  # a spike has no known place in the timeline
+            memory = node.tallies.setdefault(Signal.MEMORY, Tally(0.0, 0.0, 0.0, 0.0, 0.0))
+            memory.peak = max(memory.peak, largest)
         state = State.CANCELLED if -returncode in _STOPS else State.FAILED if returncode else State.COMPLETED
         code, number = (returncode, None) if returncode >= 0 else (None, -returncode)
         ended = self._job.started + self._job.elapsed
         job = replace(self._job, state=state, ended=ended, exit_code=code, exit_signal=number)
-        report = build_report(job, self._usage, cluster="", scheduler="", run=0, settings=SETTINGS)
-        return replace(report, machine=self._machine.facts(), notes=report.notes + self._notes(unused))
+        advice_for = self.share.scheduler if self.share and self.share.whole_job else ""
+        report = build_report(job, self._usage, cluster="", scheduler=advice_for, run=0, settings=SETTINGS)
+        notes = report.notes + self._notes(unused)
+        return self._launchers.correct(replace(report, scheduler="", machine=self._machine.facts(), notes=notes))
 
     def _notes(self, unused_gpus: int) -> list[str]:
         notes = []
+        if self.share:
+            notes.append(
+                f"The command is measured against what job {self.share.jobid} gives it on this node. "
+                "The job's other commands may need more."
+            )
+        if self._trouble:
+            notes.append(f"Looking inside the command failed: {self._trouble}.")
         if self._gpus.problem:
             notes.append(f"Some GPU readings are missing: {self._gpus.problem}.")
-        if unused_gpus and not self._gpus.claimed:
+        if unused_gpus and not self._gpus.claimed and not (self.share and self.share.gpus == 0):
             notes.append(
                 f"The command was not seen on this machine's {counted(unused_gpus, 'GPU')}. If it was meant to use "
                 "one, name it in `CUDA_VISIBLE_DEVICES` to have that diagnosed."
@@ -111,4 +161,4 @@ class _Run:
         return notes
 
     def _strangers(self) -> set[int]:
-        return self._inherited | self._source.pids
+        return self._inherited | self._source.pids | self.lines.pids

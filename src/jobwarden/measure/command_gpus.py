@@ -20,11 +20,16 @@ class CommandGpus:
     Where the driver hides process ids or gives the host's, what arrives on a GPU after the start is the command's.
     """
 
-    def __init__(self, before: GpuDrain, environment: Mapping[str, str], *, in_container: bool) -> None:
+    def __init__(
+        self, before: GpuDrain, environment: Mapping[str, str], *, in_container: bool, allocated: int | None = None
+    ) -> None:
+        """`allocated` is how many a job around the command holds. If the driver shows just so many, they are those."""
         devices = [sample.device for sample in before.samples]
         self.claimed = _named(devices, environment)
+        if allocated == len(devices):
+            self.claimed = {device.uuid for device in devices}
         self.problem = before.problem
-        self._guessing = "CUDA_VISIBLE_DEVICES" not in environment
+        self._guessing = "CUDA_VISIBLE_DEVICES" not in environment and allocated is None
         self._in_container = in_container
         self._earlier = {pid for sample in before.samples for pid in sample.processes or ()}
         self._busy_before = {sample.device.uuid for sample in before.samples if _working(sample)}
@@ -46,6 +51,9 @@ class CommandGpus:
             index = f"{device.index}.{device.gpu_instance}" if device.card else str(device.index)
             readings.append(GpuReading(uuid, index, values, device.model, uuid in self._shared))
         return tuple(readings)
+
+    def at_work(self, drain: GpuDrain) -> bool:
+        return any(_working(sample) for sample in drain.samples if sample.device.uuid in self.claimed)
 
     def _levels(self, sample: GpuSample, pids: Collection[int]) -> dict[Signal, float]:
         uuid, processes = sample.device.uuid, sample.processes or {}

@@ -1,7 +1,9 @@
 """Starts a command as if we were not there: it keeps our input, output, terminal and signals."""
 
+import contextlib
 import ctypes
 import os
+import resource
 import signal
 import time
 from collections.abc import Collection, Sequence
@@ -12,6 +14,7 @@ from jobwarden.model.errors import JobwardenError
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
+_MARK_ERROR = 4096  # KiB; the kernel counts pages in batches
 _FORWARDED = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH, signal.SIGCONT),
@@ -35,6 +38,7 @@ class CommandProcess:
         self.returncode: int | None = None  # negative for a signal
         self.interrupted = False  # by Ctrl-C at the terminal
         self.reaped_cpu = 0.0
+        self.largest = 0  # the most memory that one ended process had, where that can be told
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
@@ -42,6 +46,8 @@ class CommandProcess:
             self.pid = os.posix_spawnp(argv[0], list(argv), os.environ, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON)
         except OSError as error:
             raise CannotStart(argv[0], error) from error
+        # The kernel starts the command's high-water mark at ours, so only a higher one is its own.
+        self._inherited_kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _MARK_ERROR
 
     def wait(self, seconds: float, strangers: Collection[int]) -> None:
         """Passes signals on until the time is up or the command ends. `strangers` are our other children."""
@@ -52,7 +58,8 @@ class CommandProcess:
                 self._forward(received)
         for orphan in psutil.Process().children():
             if orphan.pid != self.pid and orphan.pid not in strangers:
-                self._reap(orphan.pid)
+                with contextlib.suppress(ChildProcessError):  # a late look has waited for its py-spy
+                    self._reap(orphan.pid)
         while self.returncode is not None and (received := signal.sigtimedwait({signal.SIGINT}, 0)):
             self.interrupted |= received.si_code == _SI_KERNEL
 
@@ -71,6 +78,8 @@ class CommandProcess:
         ended, status, used = os.wait4(pid, os.WNOHANG)
         if ended:
             self.reaped_cpu += used.ru_utime + used.ru_stime
+            if used.ru_maxrss > self._inherited_kibibytes:
+                self.largest = max(self.largest, used.ru_maxrss * 1024)
             if pid == self.pid:
                 self.returncode = os.waitstatus_to_exitcode(status)
         return bool(ended)

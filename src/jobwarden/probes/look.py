@@ -17,7 +17,7 @@ from jobwarden.probes.stacks import PythonThread, is_python, python_threads, wit
 from jobwarden.probes.waits import Waits
 from jobwarden.system.commands import CommandError
 
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
+RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK")
 _CPU_SPAN = 0.25  # seconds over which CPU use is measured
 _PATIENCE = 2  # seconds for one process, before the next is begun
 _MOST_THREADS = 512
@@ -102,7 +102,7 @@ def _with_command(process: Process, rank_variable: str) -> Process:
     program, *arguments = proc.read_text(f"/proc/{process.pid}/cmdline").rstrip("\0").split("\0")
     command = " ".join([os.path.basename(program), *arguments])[:500]
     environment = "\0" + proc.read_text(f"/proc/{process.pid}/environ")
-    names = filter(None, (*_RANK_VARIABLES, rank_variable))
+    names = filter(None, (*RANK_VARIABLES, rank_variable))
     ranks = (re.search(rf"\0{name}=([0-9]{{1,9}})\0", environment) for name in names)
     return replace(process, command=command, rank=next((int(rank[1]) for rank in ranks if rank), None))
 

@@ -8,6 +8,7 @@ import psutil
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
+from jobwarden.probes.proc import read_text
 
 _MEMORY_BUDGET = 0.02  # of the time: reading a process's share of memory walks its page tables
 
@@ -17,6 +18,8 @@ class ProcessTree:
 
     def __init__(self, root: int, *, include_root: bool = True) -> None:
         self.pids: list[int] = []  # at the last sample
+        self.cpu_growth: dict[int, float] = {}  # by process, since the sample before
+        self.largest = 0  # the most memory that one process has had, by the kernel's high-water mark
         self._root, self._include_root = psutil.Process(root), include_root
         self._own: dict[psutil.Process, float] = {}
         self._gone = 0.0
@@ -28,6 +31,7 @@ class ProcessTree:
         processes = [process for process in self._processes() if process.pid not in skip]
         self.pids = [process.pid for process in processes]
         values = {Signal.CPU: self._cpu_seconds(processes, reaped), Signal.PROCESSES: len(processes)}
+        self.largest = max([self.largest, *map(_high_water_mark, self.pids)])
         if (started := time.monotonic()) >= self._memory_due and (memory := sum(map(_memory, processes))):
             values[Signal.MEMORY] = memory
             self._memory_due = started + (time.monotonic() - started) / _MEMORY_BUDGET
@@ -49,10 +53,16 @@ class ProcessTree:
                 waited_for += times.children_user + times.children_system
         present = set(processes)
         self._gone += sum(seconds for process, seconds in self._own.items() if process not in present)
+        self.cpu_growth = {process.pid: seconds - self._own.get(process, 0) for process, seconds in own.items()}
         self._own = own
         # No parent accounts for a child that nobody waited for, but we may have seen it.
         self._cpu = max(self._cpu, sum(own.values()) + max(waited_for, self._gone))
         return self._cpu
+
+
+def _high_water_mark(pid: int) -> int:
+    kibibytes = read_text(f"/proc/{pid}/status").partition("\nVmHWM:")[2].split(None, 1)
+    return int(kibibytes[0]) * 1024 if kibibytes else 0
 
 
 def _memory(process: psutil.Process) -> int:

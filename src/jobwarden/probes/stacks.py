@@ -33,7 +33,15 @@ class PythonThread(msgspec.Struct):
     thread_name: str | None = None
 
     def stack(self) -> list[Frame]:
-        return [Frame(each.name, each.filename, each.line) for each in reversed(self.frames[:_DEEPEST])]
+        return since_fork([Frame(each.name, each.filename, each.line) for each in reversed(self.frames[:_DEEPEST])])
+
+
+def since_fork(stack: list[Frame]) -> list[Frame]:
+    """A forked worker's stack begins with its parent's, which says nothing of the worker."""
+    forks = [at for at, frame in enumerate(stack) if frame.file.endswith("/multiprocessing/popen_fork.py")]
+    return (
+        stack[forks[-1] + 1 :] if forks and any("_bootstrap" in each.function for each in stack[forks[-1] :]) else stack
+    )
 
 
 def py_spy() -> str | None:

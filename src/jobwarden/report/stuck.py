@@ -32,12 +32,13 @@ def render_look(look: Look, name: str) -> Text:
     return page(heading, *look_sections(look), prose(closing, style="dim") if look.groups else [])
 
 
-def look_sections(look: Look) -> list[list[Text]]:
+def look_sections(look: Look, heading: str = "") -> list[list[Text]]:
+    """With a heading, that stands in place of the summary."""
     launchers = [group for group in look.groups if group.role == "launcher"]
     shown = [group for group in look.groups if group.role != "launcher"]
     if not shown:
         shown, launchers = launchers, []
-    sections = [_summary(look, shown)]
+    sections = [[Text(f"{heading}, as of {format_time(look.at)}", "bold")] if heading else _summary(look, shown)]
     sections += [_group(number, group) for number, group in enumerate(shown[:_MOST_GROUPS], 1)]
     notes = _limits(look)
     if rest := shown[_MOST_GROUPS:]:

@@ -16,6 +16,7 @@ _LOST_TASK = (
 )
 # By a pattern in the main thread's stack, which is spelled as FILE:FUNCTION, outermost first.
 _HINTS = {
+    _POOL_IDLE: "This is an idle worker of a pool, which waits for a task.",
     r"torch/distributed/\S+:init_process_group": (
         "It waits for the other ranks to join. Check that as many processes were started as `world_size` says, that "
         "none has crashed, and that all use the same `MASTER_ADDR` and `MASTER_PORT`."
@@ -65,7 +66,9 @@ def _program(process: Process) -> str:
 def _role(process: Process, parent: Process | None, has_children: bool, launchers: Collection[str]) -> str:
     main = process.threads[0]
     waits_for_children = has_children and main.wait.kind in ("child", "signal") and not main.stack
-    if waits_for_children or (process.name in (*_LAUNCHERS, *launchers) and main.wait.kind != "stopped"):
+    if waits_for_children or "multiprocessing.resource_tracker" in process.command:
+        return "launcher"
+    if process.name in (*_LAUNCHERS, *launchers) and main.wait.kind != "stopped":
         return "launcher"
     forked = parent and _program(parent) == _program(process) and parent.rank == process.rank
     return "worker" if forked or "--multiprocessing-fork" in process.command else "main"
@@ -74,13 +77,15 @@ def _role(process: Process, parent: Process | None, has_children: bool, launcher
 def _point(process: Process) -> Hashable:
     """A stack decides alone, since a process that polls is caught now running and now asleep."""
     main = process.threads[0]
+    if re.search(_POOL_IDLE, _spelled(process)):  # one reads the queue, and the rest wait for their turn
+        return _POOL_IDLE
     if main.stack:
         return main.wait.kind == "stopped", *((frame.file, frame.function, frame.line) for frame in main.stack)
     return main.wait.text if main.wait.kind == "ended" else re.sub("[0-9]+", "", main.wait.text)
 
 
 def _spelled(process: Process) -> str:
-    return " ".join(f"{frame.short_file}:{frame.function}" for frame in process.threads[0].stack)
+    return " ".join(f"{frame.short_file}:{frame.function.rpartition('.')[2]}" for frame in process.threads[0].stack)
 
 
 def _hint(node: NodeLook, process: Process) -> str:

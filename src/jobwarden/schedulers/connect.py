@@ -1,5 +1,6 @@
 """Picks the adapter for this cluster's scheduler."""
 
+import os
 import shutil
 from importlib import import_module
 
@@ -9,6 +10,7 @@ from jobwarden.model.errors import UsageError
 from jobwarden.model.schedulers import DEFAULT_SCHEDULER, NONE_ON_PATH, SCHEDULERS
 from jobwarden.schedulers.adapter import Adapter
 from jobwarden.schedulers.base import Scheduler
+from jobwarden.schedulers.inside import Share
 from jobwarden.schedulers.node import NodeScheduler
 
 
@@ -28,6 +30,12 @@ def connect(config: SchedulerConfig) -> Scheduler:
     if not (kind := detect_kind(config)):
         raise UsageError(f"found no scheduler: {NONE_ON_PATH}")
     return adapter_for(kind).scheduler(config)
+
+
+def own_share() -> Share | None:
+    """What the job that this process runs in gives it, if there is one."""
+    kinds = (kind for kind, facts in SCHEDULERS.items() if facts.job_variable in os.environ)
+    return next(filter(None, (adapter_for(kind).inside.share(os.environ) for kind in kinds)), None)
 
 
 def connect_node(config: AgentConfig) -> NodeScheduler:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from jobwarden.model.job import Job
 from jobwarden.model.units import MIB
-from jobwarden.schedulers.commands import CommandRunner, valid_id
+from jobwarden.schedulers.commands import CommandRunner
 from jobwarden.schedulers.inside import Inside, Launch, Share, whole_number
 from jobwarden.system.commands import CommandTimeout, run_command
 
@@ -15,10 +15,9 @@ _NODES_FAIL_ALONE = ("--kill-on-bad-exit=0", "--no-kill", "--wait=0")
 
 
 def _launch(job: Job, argv: Sequence[str], timeout: float) -> Launch:
-    """The raw id is safe here, since srun takes it for one job even where it is also an array's."""
-    count, jobid = len(job.nodes), valid_id(job.raw_id, "[1-9][0-9]*", "123")
+    count = len(job.nodes)
     srun = (
-        *("srun", f"--jobid={jobid}", f"--job-name={STEP_NAME}", *_TAKES_NOTHING, *_NODES_FAIL_ALONE),
+        *("srun", *_naming(job), f"--job-name={STEP_NAME}", *_TAKES_NOTHING, *_NODES_FAIL_ALONE),
         *(f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
         *("--immediate=15", "--time=2", "--chdir=/", "--input=none", "--export=ALL", "--quiet"),
     )
@@ -27,6 +26,12 @@ def _launch(job: Job, argv: Sequence[str], timeout: float) -> Launch:
     except CommandTimeout as late:
         return Launch(late.stdout, str(late))
     return Launch(reply.stdout, reply.stderr.decode(errors="replace").strip())
+
+
+def _naming(job: Job) -> tuple[str, ...]:
+    """The raw id is safe here, since srun takes it for one job even where it is also an array's."""
+    leader, _, component = job.jobid.partition("+")
+    return (f"--jobid={leader}", f"--het-group={component}") if component else (f"--jobid={job.raw_id}",)
 
 
 def _share(environment: Mapping[str, str]) -> Share | None:
@@ -44,7 +49,7 @@ def _share(environment: Mapping[str, str]) -> Share | None:
         jobid=str(number("JOB_ID")),
         cpus=cpus,
         memory_bytes=megabytes * MIB or None,
-        gpus=number("GPUS_ON_NODE"),
+        gpus=number("GPUS_ON_NODE") or 0,
         whole_job=environment.get("SLURM_JOB_CPUS_PER_NODE") == str(cpus),
     )
 
