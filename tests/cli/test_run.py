@@ -1,16 +1,18 @@
 """`jobwarden run` on real processes."""
 
+import fcntl
 import json
 import os
 import pty
 import signal
+import socket
 import subprocess
 import sys
 
 import pytest
 
 from jobwarden.model.units import GIB, MIB
-from tests.support.needs import need
+from tests.support.needs import need, need_py_spy
 from tests.support.nvml import FakeGpus
 from tests.support.waiting import until
 
@@ -25,15 +27,23 @@ first = all(os.fork() for _ in range(workers - 1))
 while time.monotonic() < end:
     pass
 """
+OF_A_JOB = ("CUDA_VISIBLE_DEVICES", "SLURM", "LSB_")
+IN_A_JOB = {
+    "SLURM_JOB_ID": "12",
+    "SLURMD_NODENAME": "node1",
+    "SLURM_CPUS_ON_NODE": "5",
+    "SLURM_JOB_CPUS_PER_NODE": "5",
+    "SLURM_MEM_PER_CPU": "100",
+}
 BURN = "import time\nwhile time.process_time() < 0.2: pass"
 
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*argv, cpus=None, env=None, **options):
+    def run(*argv, cpus=None, env=None, flags=(), **options):
         path = tmp_path / "report.json"
-        argv = [*RUN, "--json", path, *(["--cpus", str(cpus)] if cpus else []), "--", *map(str, argv)]
-        inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+        argv = [*RUN, *flags, "--json", path, *(["--cpus", str(cpus)] if cpus else []), "--", *map(str, argv)]
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(OF_A_JOB)}
         done = subprocess.run(argv, capture_output=True, timeout=120, env=inherited | (env or {}), **options)
         return done, json.loads(path.read_text() or "null")
 
@@ -187,3 +197,115 @@ def test_the_report_tells_how_the_command_ended(run, script, ending, told):
     done, report = run("sh", "-c", script)
     assert (report["exit_code"], report["exit_signal"]) == ending
     assert b"Ended with " + told in done.stderr if told else b"Ended with" not in done.stderr
+
+
+@pytest.mark.parametrize("script", ['exec "$@"', '"$@"; sleep 1', '("$@" &) | cat'], ids=["last", "child", "orphan"])
+def test_a_spike_of_memory_between_two_samples_is_the_peak(run, script):
+    spike = python("import time; time.sleep(3); b'x' * (200 << 20)")
+    assert 200 * MIB < run("sh", "-c", script, "sh", *spike)[1]["memory_bytes"] < 250 * MIB
+
+
+def test_a_small_command_is_not_charged_with_our_own_memory(run):
+    assert run("sleep", "0.5")[1]["memory_bytes"] < 10 * MIB
+
+
+@pytest.mark.parametrize(
+    ("env", "cpus", "memory"),
+    [
+        (IN_A_JOB, 5, 500 * MIB),
+        (IN_A_JOB | {"SLURM_MEM_PER_NODE": "300"}, 5, 300 * MIB),
+        (IN_A_JOB | {"SLURM_STEP_NUM_TASKS": "2", "SLURM_CPUS_PER_TASK": "3"}, 3, None),
+        ({"LSB_BATCH_JID": "7[1]", "LSB_MCPU_HOSTS": f"elsewhere 9 {socket.gethostname()} 7"}, 7, None),
+    ],
+)
+def test_a_command_is_measured_against_the_job_that_it_runs_in(run, env, cpus, memory):
+    _, report = run("true", env=env)
+    assert (report["cpus"], report["allocation"]["memory_bytes"], report["scheduler"]) == (cpus, memory, "")
+    assert memory in (None, report["memory_limit_bytes"])
+    assert run("true", env=env, cpus=1)[1]["cpus"] == 1
+
+
+@pytest.mark.parametrize("env", [{"SLURM_JOB_ID": "12", "SLURM_CPUS_ON_NODE": "5"}, IN_A_JOB | {"PMI_RANK": "0"}])
+def test_a_login_shell_or_one_rank_of_many_does_not_have_the_allocation(run, env):
+    assert run("true", env=env)[1]["allocation"] is None
+
+
+def test_in_a_job_its_gpus_are_diagnosed_and_advice_is_in_the_schedulers_terms(run, tmp_path):
+    gpus = FakeGpus(tmp_path / "gpus", count=2)
+    done, report = run(*python(SPIN, 1, 11, 0), env=gpus.env | IN_A_JOB | {"SLURM_GPUS_ON_NODE": "2"})
+    assert [gpu["gpu"] for gpu in report["gpus"]] == gpus.uuids
+    assert b"--gres" in done.stderr
+    assert b"CUDA_VISIBLE_DEVICES" not in run("true", env=gpus.env | IN_A_JOB)[0].stderr
+
+
+@pytest.mark.parametrize(("name", "script"), [("srun", None), ("blaunch", '"$0" 11; true'), ("ssh", '"$0" 11; true')])
+def test_work_that_a_launcher_starts_elsewhere_is_unknown_and_not_idle(run, tmp_path, name, script):
+    launcher = tmp_path / name
+    launcher.symlink_to("/bin/sleep")
+    done, report = run(*(("sh", "-c", script, launcher) if script else (launcher, 0)), cpus=4)
+    assert (report["cpu_utilization"], report["wasted_cpu_hours"], report["look"]) == (None, None, None)
+    assert (report["findings"], report["diagnosed"]) == ([], False)
+    assert f"unknown: the work ran through {name}".encode() in done.stderr
+
+
+def test_a_tunnel_beside_the_work_does_not_hide_it(run, tmp_path):
+    (tmp_path / "ssh").symlink_to("/bin/sleep")
+    _, report = run("sh", "-c", '"$0" 3 & "$@"', tmp_path / "ssh", *python(SPIN, 1, 3, 0))
+    assert report["cpu_utilization"] > 0
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+@pytest.mark.parametrize(("argv", "status"), [(["true"], 0), (["sh", "-c", "exit 5"], 5), (["no-such-program"], 127)])
+def test_a_stderr_that_cannot_be_written_leaves_the_exit_status(tmp_path, redirection, argv, status):
+    path = tmp_path / "report.json"
+    done = subprocess.run(["sh", "-c", f'"$@" {redirection}', "sh", *RUN, "--json", path, *argv], timeout=60)
+    assert done.returncode == status
+    assert status == 127 or json.loads(path.read_text())["exit_code"] == status
+
+
+def test_a_full_disk_for_the_json_is_told_and_leaves_the_exit_status():
+    done = subprocess.run([*RUN, "--json", "/dev/full", "sh", "-c", "exit 5"], capture_output=True, timeout=60)
+    assert done.returncode == 5
+    assert b"No space left" in done.stderr
+
+
+@pytest.mark.parametrize("reader_does", ["read", "close", "nothing"])
+def test_a_full_pipe_for_stderr(tmp_path, reader_does):
+    reader, writer = os.pipe2(os.O_NONBLOCK)
+    os.write(writer, b"x" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    path = tmp_path / "report.json"
+    with subprocess.Popen([*RUN, "--json", path, "sh", "-c", "exit 5"], stderr=writer) as process:
+        os.close(writer)
+        until(lambda: path.exists() and path.read_text())
+        os.set_blocking(reader, True)
+        with open(reader, "rb") as pipe:
+            if reader_does == "read":
+                assert b"Machine:" in pipe.read()
+            elif reader_does == "nothing":
+                process.terminate()
+                process.wait(60)
+    assert process.returncode == 5
+
+
+def test_a_command_that_mostly_waits_is_told_where(run, tmp_path):
+    need_py_spy()
+    script = tmp_path / "nap.py"
+    script.write_text("import time\ndef nap():\n    time.sleep(8)\nnap()\n")
+    done, report = run(sys.executable, script)
+    assert b"nap.py:3 in nap\n       > time.sleep(8)" in done.stderr
+    assert report["look"]["groups"][0]["example"]["threads"][0]["wait"]["kind"] == "sleep"
+    assert report["nodes"][0]["memory_bytes"] < 30 * MIB
+    assert run("sleep", "5", flags=["--no-stacks"])[1]["look"] is None
+
+
+def test_a_busy_command_is_told_its_hottest_line(run, tmp_path):
+    need_py_spy()
+    script = tmp_path / "hot.py"
+    script.write_text(
+        "import time\nwhile time.process_time() < 5:\n    sum(range(1000))\n    sum(n * n for n in range(500_000))\n"
+    )
+    done, report = run("sh", "-c", '"$@"; true', "sh", sys.executable, script)
+    hottest = report["hot_lines"][0]
+    assert (hottest["frame"]["line"], hottest["share"] > 0.8, report["look"]) == (4, True, None)
+    assert b"sum(n * n for n in range(500_000))" in done.stderr
+    assert not any("left" in note for note in report["notes"])

@@ -35,6 +35,7 @@ def test_a_warning_has_all_that_its_reader_needs(server):
             f"gpu00 GPU 2 at 0% ({uuid(2)})",
             "Mon 04 Jan 2027 03:00:59 EST",
             "jobwarden extend 123 4h",
+            "jobwarden why 123",
             FINDING.title,
             FINDING.advice,
             "help@example.org",
@@ -45,7 +46,9 @@ def test_a_warning_has_all_that_its_reader_needs(server):
 
 
 def test_an_lsf_element_is_quoted_for_the_shell(server):
-    assert "\n    jobwarden extend '7302[4]' 30m\n" in sent(server, notice("7302[4]", extension_left=1800)).text
+    text = sent(server, notice("7302[4]", extension_left=1800)).text
+    assert "\n    jobwarden extend '7302[4]' 30m\n" in text
+    assert "\n    jobwarden why '7302[4]'\n" in text
 
 
 @pytest.mark.parametrize("left", [None, 0])

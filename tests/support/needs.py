@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from jobwarden.probes.stacks import py_spy
+
 
 def need(condition, reason):
     if not condition:
@@ -18,6 +20,10 @@ def need_program(name):
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     need(path, f"the program {name}")
     return path
+
+
+def need_py_spy():
+    need(py_spy(), "py-spy")
 
 
 def need_code_that_others_can_run():

@@ -39,7 +39,8 @@ from jobwarden.system.users import own_name
 
 SETTINGS = DiagnosisSettings(min_runtime=Duration(10))
 FIRST_WAIT, LONGEST_WAIT = 0.05, 1.0  # between samples; a short command gets a few too
-_WAITING_CPUS, _BUSY_CPUS = 0.1, 0.2  # of the command, and of one process
+_WAITING_CPUS, _LAUNCHING_CPUS = 0.1, 0.5  # the most that a command uses while it waits, or only relays output
+_BUSY_CPUS = 0.1  # the least that a busy process uses
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -81,6 +82,7 @@ class _Run:
         self._launchers, self.lines = LauncherWatch(argv[0]), LineWatch()
         self._machine, self._threads = MachineWatch(), ThreadWatch()
         self._tree = ProcessTree(os.getpid(), include_root=False)
+        self._wanted = 0.0  # CPU seconds, used or queued for
         self._usage = Usage(step=LONGEST_WAIT)
         self._host, cpus = short_host(socket.gethostname()), cpus or (share and share.cpus) or self._machine.usable_cpus
         user, started, self._origin = own_name(), time.time(), time.monotonic()
@@ -100,7 +102,7 @@ class _Run:
         self.waits = WaitWatch(self._host, self._job.jobid)
 
     def wait_and_sample(self) -> None:
-        before, cpu_before = self._job.elapsed, self._job.cpu_seconds or 0.0
+        before = self._job.elapsed
         self.process.wait(min(max(before / 2, FIRST_WAIT), LONGEST_WAIT), self._strangers())
         drain, age = self._source.drain(), time.monotonic() - self._origin
         values = self._tree.sample(reaped=self.process.reaped_cpu, skip=self._strangers())
@@ -111,10 +113,14 @@ class _Run:
         self._job = replace(self._job, elapsed=age, cpu_seconds=values[Signal.CPU])
         fold(self._usage, self._job, [Reading(self._host, "", age, values, gpus, Mapping.PROVEN)], time.time())
         seconds = age - before
-        launching = self._launchers.note(seconds, self._tree.pids)
+        # Time in the queue counts, or a command on a crowded machine would seem to wait.
+        wanted = values[Signal.CPU] + values.get(Signal.RUN_QUEUE_WAIT, 0.0)
+        cpus, self._wanted = (wanted - self._wanted) / seconds, wanted
+        resting = not self._gpus.at_work(drain)
+        # A launcher beside work of the command's own, such as an ssh tunnel, hides nothing.
+        launching = resting and cpus < _LAUNCHING_CPUS and self._launchers.note(seconds, self._tree.pids)
         if self._stacks and self.process.returncode is None:
-            quiet = values[Signal.CPU] - cpu_before < _WAITING_CPUS * seconds
-            self._look_inside(seconds, waiting=quiet and not launching and not self._gpus.at_work(drain))
+            self._look_inside(seconds, waiting=resting and cpus < _WAITING_CPUS and not launching)
 
     def _look_inside(self, seconds: float, *, waiting: bool) -> None:
         busy = {pid: used for pid, used in self._tree.cpu_growth.items() if used >= _BUSY_CPUS * seconds}

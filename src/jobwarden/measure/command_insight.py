@@ -134,5 +134,6 @@ def count_lines(recording: str) -> Counter[Frame]:
     for frames, count in re.findall(r"^(.+) ([0-9]+)$", recording, re.MULTILINE):
         matches = filter(None, map(_FRAME.fullmatch, frames.split(";")))
         if stack := since_fork([Frame(each[1], each[2], int(each[3])) for each in matches]):
-            lines[own_frame(stack)] += int(count)
+            own = own_frame(stack)  # a comprehension has a frame of its own, on the line of the one around it
+            lines[next(frame for frame in stack if (frame.file, frame.line) == (own.file, own.line))] += int(count)
     return lines

@@ -45,6 +45,7 @@ def _job(number: int) -> JobView:
         extend=f"jobwarden extend 1234_{number} 1h",
         extension_left="1h",
         explain=f"jobwarden explain 1234_{number}",
+        why=f"jobwarden why 1234_{number}",
         array="1234",
         release="scontrol release 1234",
         finding=_FINDING,

@@ -37,6 +37,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     extend: str
     extension_left: str
     explain: str
+    why: str = ""
     array: str
     release: str
     finding: Finding | None
@@ -127,6 +128,7 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
         extend=f"jobwarden extend {shlex.quote(jobid)} {suggested}" if left > 0 else "",
         extension_left=format_duration(left) if left > 0 else "",
         explain=f"jobwarden explain {shlex.quote(jobid)}",
+        why=f"jobwarden why {shlex.quote(jobid)}" if warning else "",
         array=array,
         release=f"{scheduler.release} {shlex.quote(array)}" if array and scheduler.release else "",
         finding=finding_view(notice.finding) if notice.finding else None,

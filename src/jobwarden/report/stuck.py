@@ -8,7 +8,7 @@ from rich.text import Text
 from jobwarden.model.stuck import Frame, Group, HotLine, Look, Process, Thread, own_frame
 from jobwarden.model.text import counted, listed, printable
 from jobwarden.model.units import format_percent, format_time
-from jobwarden.report.glyphs import page, prose
+from jobwarden.report.glyphs import WIDTH, cell, page, prose
 from jobwarden.report.lines import title
 
 _MOST_GROUPS, _MOST_FRAMES, _MOST_THREADS = 8, 10, 4
@@ -66,7 +66,7 @@ def _summary(look: Look, groups: list[Group]) -> list[Text]:
     if groups:
         members = {(place.node, place.pid) for group in groups for place in group.members}
         seen = [each for node in look.nodes for each in node.processes if (node.node, each.pid) in members]
-        busy = sum((each.busy_cpus or 0) >= _BUSY for each in seen)
+        busy = sum((each.busy_cpus or 0) >= _BUSY or each.threads[0].wait.kind == "running" for each in seen)
         if len(seen) == 1:
             sentences.append("Its process is using a CPU." if busy else "Its process is using next to no CPU.")
         else:
@@ -94,11 +94,13 @@ def _group(number: int, group: Group) -> list[Text]:
     process, several = group.example, len(group.members) > 1
     main = process.threads[0]
     mark = "THE ODD ONE" + "S" * several if group.odd else f"{len(group.members):,} alike" if several else ""
-    lines = [title(f"{number}.", process.command or process.name, mark, "bold red" if group.odd else "")]
+    name = cell(f"{number}. {process.command or process.name}", WIDTH - len(mark) - 1, "bold")
+    lines = [Text.assemble(name, " ", (mark, "bold red" if group.odd else ""))]
     lines += prose(_members(group), _INDENT, _INDENT, "dim")
     cpu = f" It uses {format_percent(process.busy_cpus)} of a CPU." if (process.busy_cpus or 0) >= _BUSY else ""
     lines += prose(f"{'The first' if several else 'It'} {main.wait.text}.{cpu}", _INDENT, _INDENT, "bold")
-    lines += _stack(main.stack)
+    if group.role != "worker" or not group.hint or not all(frame.in_library for frame in main.stack):
+        lines += _stack(main.stack)
     lines += _other_threads(process)
     if process.connections and main.wait.kind != "socket":
         lines += prose(f"Network: {listed(process.connections, 4)}", _INDENT, _INDENT + "  ")
