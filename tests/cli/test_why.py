@@ -65,9 +65,10 @@ def test_on_slurm():
 def test_on_lsf_this_host_is_looked_at_and_the_way_to_the_others_is_given():
     here = short_host(socket.gethostname())
     with LsfLab(hosts=(here, "gpu02")) as lab:
+        env = lab.env | {"PATH": f"{lab.dir}/bin"}  # Slurm's commands would be found first
 
         def why(job):
-            return subprocess.run([*WHY, job], env=os.environ | lab.env, capture_output=True, text=True, timeout=120)
+            return subprocess.run([*WHY, job], env=env, capture_output=True, text=True, timeout=120)
 
         elsewhere = why(lab.submit(own_name(), slots={"gpu02": 1}, jobid="7302[4]"))
         assert (elsewhere.returncode, "`battach '7302[4]'`" in elsewhere.stderr) == (1, True)

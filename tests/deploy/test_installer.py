@@ -79,6 +79,10 @@ def test_each_python_has_its_compiled_wheels(bundle, python):
         assert list(bundle.glob(f"wheels/{name}-*-cp{python.replace('.', '')}-*"))
 
 
+def test_the_bundle_has_py_spy(bundle):
+    assert list(bundle.glob("wheels/py_spy-*manylinux*"))
+
+
 def test_bash_completes_options(host):
     script = f"""
         source {host.links}/share/bash-completion/completions/jobwarden

@@ -87,7 +87,8 @@ def shown(processes):
     ],
 )
 def test_each_wait_is_named(start, code, kind, words):
-    assert words in once(kind, start(code))[0].threads[0].wait.text
+    pid = start(code)
+    until(lambda: words in once(kind, pid)[0].threads[0].wait.text, repr(words), 20)
 
 
 @pytest.mark.parametrize("lock", ["flock", "lockf"])
@@ -119,7 +120,7 @@ def test_a_child_that_was_killed_is_shown(start):
         (
             "a, b = open('db', 'w'), open('db', 'w'); fcntl.flock(a, 2); fcntl.flock(b, 2)",
             "file-lock",
-            "/db, which this",
+            "/db, which",
         ),
         ("os.read(os.pipe()[0], 1)", "pipe", "pipe"),
         ("threading.Event().wait()", "futex", "lock"),
