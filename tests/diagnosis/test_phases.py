@@ -141,6 +141,17 @@ def test_a_job_that_completed_after_a_cpu_stage_was_not_stuck():
     assert "1h at the end" in report.findings[0].evidence
 
 
+def test_a_completed_job_whose_gpus_finished_at_different_times():
+    def stops_at(seconds):
+        return report_of(gpu_node(Gpu(), Gpu(until(seconds, 0.9, 0))), elapsed=4 * HOUR, state=State.COMPLETED)
+
+    assert (ids(stops_at(3.5 * HOUR)), ids(stops_at(HOUR))) == ([], ["stalled"])
+
+
+def test_a_flicker_of_the_gpu_does_not_hide_that_the_work_runs_on_the_cpu():
+    assert ids(report_of(gpu_node(Gpu(lambda age: 0.02 * (age == 1800), vram=0)))) == ["running-on-cpu"]
+
+
 def test_a_job_that_stalled_until_its_time_limit_is_not_told_to_ask_for_more():
     assert ids(report_of(Node(busy=until(HOUR, 7, 0)), elapsed=3 * HOUR, state=State.TIMEOUT)) == ["stalled"]
 

@@ -52,7 +52,9 @@ class Subject:
     def worked(self, gpu: GpuReport) -> bool:
         """True if it was at work for `min_runtime` or more before it stalled."""
         at_work = (gpu.utilization_at_work or 0.0) >= self.settings.gpu_idle
-        return at_work and (gpu.stall is None or gpu.stall.offset >= self.settings.min_runtime)
+        until = gpu.stall.offset if gpu.stall else self.report.elapsed
+        seconds = sum(min(phase.seconds, until - phase.offset) for phase in self.phases("work") if phase.offset < until)
+        return at_work and seconds >= self.settings.min_runtime
 
     def phases(self, *kinds: PhaseKind) -> list[Phase]:
         return [phase for phase in self.report.phases if phase.kind in kinds]

@@ -20,8 +20,7 @@ def stalled(subject: Subject) -> FindingText | None:
     cpus = max(stalls, key=lambda phase: phase.started).busy_cpus
     meanwhile, hint = "", "It may wait for a lock, a file, input, or a process that has died or never started."
     if not subject.stall:
-        meanwhile = " The job's other GPUs go on."
-        hint = "A process may have crashed or run out of work while the others go on."
+        hint = "A process may have crashed or run out of work, while the job's other GPUs went on."
     elif cpus is not None and cpus >= BUSY_CPUS:
         meanwhile = f" Meanwhile it kept {of_cpus(cpus)} busy."
         hint = "It may spin while it waits. If it is in a stage that needs no GPU, make that stage a job of its own."
@@ -37,7 +36,8 @@ def _may_be_stuck(subject: Subject) -> bool:
     if not subject.gpus_worked and report.gpus:
         return bool(stall) and any(map(is_loaded, subject.stalled_gpus))
     if report.state is State.COMPLETED:
-        return not stall and any(map(subject.worked, subject.stalled_gpus))
+        long_idle = (gpu for gpu in subject.stalled_gpus if gpu.stall and _is_long(gpu.stall.seconds, subject))
+        return not stall and any(map(subject.worked, long_idle))
     if not report.gpus:
         return sum(node.io_waiting_threads or 0.0 for node in report.nodes) < subject.settings.io_wait
     return bool(stall) or any(map(subject.worked, subject.stalled_gpus))
@@ -47,8 +47,7 @@ def long_wait(subject: Subject) -> FindingText | None:
     report = subject.report
     waits = [p for p in subject.phases("start-up", "pause", "stall") if p.seconds >= subject.settings.min_runtime]
     seconds = sum(phase.seconds for phase in waits)
-    long = seconds >= report.elapsed / 2 or seconds >= max(LONG_WAIT, report.elapsed / 5)
-    if not (waits and long and subject.phases("work")):
+    if not (waits and _is_long(seconds, subject) and subject.phases("work")):
         return None
     what = f"on the job's {the_gpus(report.gpus)}" if subject.gpus_worked else "in the job"
     evidence = f"Next to nothing ran {what} for {format_duration(seconds)} of {format_duration(report.elapsed)}: "
@@ -62,6 +61,10 @@ def long_wait(subject: Subject) -> FindingText | None:
     return FindingText(
         evidence, f"Do downloads and other waiting before the job is submitted. {where_it_waits(subject)}"
     )
+
+
+def _is_long(seconds: float, subject: Subject) -> bool:
+    return seconds >= subject.report.elapsed / 2 or seconds >= max(LONG_WAIT, subject.report.elapsed / 5)
 
 
 def _when(waits: list[Phase]) -> str:
