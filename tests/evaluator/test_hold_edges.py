@@ -2,8 +2,9 @@
 
 import pytest
 
+from jobwarden.model.job import State
 from jobwarden.model.verdict import Obstacle
-from tests.evaluator.test_hold import crash, set_loads, start, stop_after_work
+from tests.evaluator.test_hold import crash, on_hold, set_loads, start, stop_after_work
 from tests.support.world import IDLE_RULE
 
 BY_PARTITION = [IDLE_RULE | {"name": name, "match": {"partitions": [name]}} for name in ("gpu", "other")]
@@ -18,7 +19,7 @@ def lasts(world):
     return (len(holds(world)), world.mailed("hold_end")) == (1, [])
 
 
-@pytest.mark.parametrize(("over", "minutes"), [("1h", 5), ("8m", 2)])
+@pytest.mark.parametrize(("over", "minutes"), [("1h", 5), ("16m", 4), ("8m", 2)])
 def test_a_hold_begins_after_a_quarter_of_the_window_or_5_minutes(make_world, over, minutes):
     world = make_world(IDLE_RULE | {"over": over})
     stop_after_work(world, start(world, "aabbc"))
@@ -121,3 +122,81 @@ def test_a_hold_two_days_after_the_last_is_no_repeat(world):
     world.advance((2 * 24 * 60 - 35) * 60)
     stop_after_work(world, jobs)
     assert holds(world) == [35, 41 + 2 * 24 * 60]
+
+
+@pytest.mark.parametrize("crash_after", ["0", "2m"])
+def test_owners_whose_jobs_crashed_in_the_outage_still_count_among_its_owners(make_world, crash_after):
+    world = make_world(*BY_PARTITION)
+    jobs, crashing = start(world, "aabbc"), start(world, "ddeef", partition="other")
+    world.run("30m")
+    set_loads(jobs + crashing, 0)
+    world.run("5m")
+    world.run(crash_after)
+    crash(crashing)
+    world.run("1m")
+    start(world, "uvwx", load=0)
+    world.run("10m")
+    set_loads(jobs, 0.9)
+    assert lasts(world)
+
+
+def test_a_job_that_is_only_ending_shows_no_recovery(world):
+    jobs = start(world, "aabbc")
+    stop_after_work(world, jobs)
+    set_loads(jobs[:4], 1)
+    for job in jobs[:4]:
+        job.advance(300)  # its last reading has work that came before its end
+        job.change(state=State.CHANGING)
+    assert lasts(world)
+
+
+def test_jobs_that_are_suspended_together_begin_no_hold(world):
+    jobs = start(world, "aabbc")
+    world.run("10m")
+    for job in jobs:
+        job.change(state=State.SUSPENDED)
+    world.run("10m")
+    assert holds(world) == []
+
+
+def test_jobs_that_are_no_longer_observed_begin_no_hold(world):
+    jobs = start(world, "aabbc")
+    world.run("10m")
+    set_loads(jobs, None)
+    world.run("10m")
+    assert holds(world) == []
+
+
+def test_exempt_jobs_do_not_make_up_the_five_jobs_of_a_hold(make_world):
+    world = make_world(IDLE_RULE | {"exempt": [{"qos": ["class"]}]})
+    stop_after_work(world, start(world, "abc") + start(world, "de", qos="class"))
+    assert holds(world) == []
+
+
+@pytest.mark.parametrize(("before", "load"), [(True, 0), (False, None)])
+def test_jobs_that_idled_before_the_outage_or_are_unobserved_keep_no_hold(world, before, load):
+    start(world, "def" if before else "", load=load)
+    jobs = start(world, "aabbc")
+    stop_after_work(world, jobs)
+    start(world, "" if before else "def", load=load)
+    world.run("10m")
+    crash(jobs)
+    assert not lasts(world)
+
+
+def test_a_job_that_the_outage_reached_late_shows_the_recovery(world):
+    late, (hung, *others) = start(world, "de"), start(world, "aabbc")
+    stop_after_work(world, [hung, *others])
+    world.run("30m")
+    stop_after_work(world, late)
+    crash(others)
+    set_loads(late, 0.9)
+    assert not lasts(world)
+
+
+def test_a_job_that_stops_after_the_holds_own_jobs_are_gone_does_not_bring_it_back(world):
+    other, jobs = start(world, "d"), start(world, "aabbc")
+    stop_after_work(world, jobs)
+    crash(jobs)
+    stop_after_work(world, other)
+    assert not on_hold(world)

@@ -3,19 +3,19 @@
 from datetime import datetime
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import Rule
 from jobwarden.model.settings import Duration, Percent
-from jobwarden.model.verdict import Obstacle
+from jobwarden.model.verdict import Obstacle, Status
 from jobwarden.policy.context import CycleContext, Policy
-from jobwarden.policy.evidence import doubt_present
+from jobwarden.policy.evidence import Evidence, doubt_present
 from jobwarden.policy.history import History, readings_of
 from jobwarden.policy.parts import Part, freshness
 from jobwarden.policy.state import ActiveWarning, ClusterPolicyState, RunPolicyState
 from jobwarden.policy.track import Stamp, Track
-from jobwarden.policy.warning import run_clock
+from jobwarden.policy.warning import Ending, renew_proof, run_clock
 from tests.support.world import fake_job
 
 
@@ -148,3 +148,69 @@ def test_a_node_that_the_job_does_not_hold_does_not_speak_for_it():
 def test_a_warning_that_an_earlier_release_saved_is_not_proven_by_a_cycle_without_readings():
     warning = run_clock(ActiveWarning(("GPU-0",), judged=100), None, RunPolicyState(), context_at(160, rule_over(3600)))
     assert warning.proven == 100
+
+
+def test_a_cycle_without_readings_renews_no_proof():
+    warning = ActiveWarning(("GPU-0",), judged=100, proven=40)
+    assert run_clock(warning, None, RunPolicyState(), context_at(160, rule_over(3600))).proven == 40
+
+
+@pytest.mark.parametrize(
+    ("steps", "span", "bounds"),
+    [
+        ([(60, 6), (60, 30), (60, 0)], 100, (0.1, 0.3, 0.25)),
+        ([(60, 0), (60, 30)], 40, (0.25, 0.75, 0.5)),
+        ([(60, 0), (60, 60)], 60, (1, 1, 1)),
+        ([(60, 30)], 40, (0.25, 0.75, 0.5)),
+    ],
+)
+def test_work_in_a_step_that_the_window_cuts_may_lie_on_either_side(steps, span, bounds):
+    assert astuple(track_of(*steps).bounds(span)) == pytest.approx(bounds)
+
+
+@pytest.mark.parametrize(
+    ("steps", "last"),
+    [([], (0, 0, True)), ([(60, 6)], (60, 60, True)), ([(60, 6), (30, 3)], (30, 30, False))],
+)
+def test_the_last_step_of_a_young_track(steps, last):
+    track = track_of(*steps)
+    assert (track.last_step, track.last_observed, track.is_first_step, track.unobserved) == (*last, 0)
+
+
+def test_a_long_step_that_is_all_that_the_window_keeps_is_not_the_first():
+    track = track_of(*[(60, 0)] * 10, (7200, 0))
+    track.forget(3600)
+    assert (len(track.times), track.is_first_step) == (2, False)
+
+
+def renewed(last_steps, *, proven_ago, warned_of=("0", "1")):
+    """What becomes of a warning at 9%, judged a minute ago. Each GPU's readings end in the steps given for it."""
+    rule, tracks = rule_over(3600), [track_of((7200, 0), *steps) for steps in last_steps]
+    now = max(track.read_at for track in tracks)
+    for track in tracks:
+        track.read_at = now
+    parts = [Part("node1", str(number), str(number), track) for number, track in enumerate(tracks)]
+    proven = None if proven_ago is None else now - proven_ago
+    warning = ActiveWarning(warned_of, judged=now - 60, proven=proven, high=0.09)
+    job, window = fake_job("1", 0, [0, 0]).job, Evidence(Status.BREACH, "")
+    return renew_proof(rule, job, warning, parts, window, context_at(now, rule))
+
+
+@pytest.mark.parametrize(
+    ("last_steps", "proven_ago"),
+    [
+        pytest.param([[(300, 60)], [(60, 0)]], 60, id="only one agent's clock shows the gap"),
+        pytest.param([[(300, 60)], [(60, 0)]], None, id="an earlier release saved the warning"),
+        pytest.param([[(60, 60), (60, 0)], [(60, 0)]], 600, id="the readings came without a gap, but were stale"),
+    ],
+)
+def test_a_minute_of_work_in_a_gap_ends_a_warning_that_was_close_to_the_threshold(last_steps, proven_ago):
+    assert renewed(last_steps, proven_ago=proven_ago) is Ending.LAPSED
+
+
+def test_work_in_a_gap_on_a_gpu_that_the_warning_did_not_name_leaves_it_standing():
+    assert isinstance(renewed([[(300, 0)], [(300, 300)]], proven_ago=300, warned_of=("0",)), ActiveWarning)
+
+
+def test_where_none_of_the_warned_gpus_is_left_a_gap_is_judged_by_the_others():
+    assert renewed([[(600, 600)]], proven_ago=600, warned_of=("9",)) is Ending.WORKED
