@@ -4,6 +4,7 @@ import pytest
 
 from jobwarden.model.job import State
 from jobwarden.model.verdict import Obstacle
+from tests.evaluator.test_conditions import resume
 from tests.evaluator.test_hold import crash, on_hold, set_loads, start, stop_after_work
 from tests.support.world import IDLE_RULE
 
@@ -159,10 +160,11 @@ def test_jobs_that_are_suspended_together_begin_no_hold(world):
     assert holds(world) == []
 
 
-def test_jobs_that_are_no_longer_observed_begin_no_hold(world):
-    jobs = start(world, "aabbc")
+@pytest.mark.parametrize("loads", [(None, None), (0, None)])
+def test_jobs_with_a_gpu_that_is_no_longer_observed_begin_no_hold(world, loads):
+    jobs = [world.submit(0.9, 0.9, user=user) for user in "aabbc"]
     world.run("10m")
-    set_loads(jobs, None)
+    set_loads(jobs, *loads)
     world.run("10m")
     assert holds(world) == []
 
@@ -199,4 +201,26 @@ def test_a_job_that_stops_after_the_holds_own_jobs_are_gone_does_not_bring_it_ba
     stop_after_work(world, jobs)
     crash(jobs)
     stop_after_work(world, other)
+    assert not on_hold(world)
+
+
+def test_jobs_whose_nodes_are_never_read_in_the_same_cycle_begin_a_hold(world):
+    jobs = [world.submit(0.9, 0.9, user=user, nodes=2) for user in "aabbc"]
+    for minute in range(20):
+        for job in jobs:
+            job.silent_nodes, job.loads = {f"node{minute % 2 + 1}"}, [0.9 if minute < 10 else 0] * 2
+        world.run("1m")
+    assert on_hold(world)
+
+
+@pytest.mark.parametrize("end", [resume, lambda world: start(world, "xy")])
+def test_a_hold_that_ended_after_it_was_set_aside_is_not_brought_back_by_idle_jobs(world, end):
+    jobs = start(world, "aabbc")
+    stop_after_work(world, jobs)
+    crash(jobs)
+    world.run("1m")
+    end(world)
+    world.run("10m")
+    start(world, "def", load=0)
+    world.run("10m")
     assert not on_hold(world)

@@ -217,3 +217,12 @@ def test_a_mail_server_that_stays_down_shows_as_failing_until_it_takes_the_warni
     world.down.clear()
     world.run("1m")
     assert (world.health.failing(), len(world.mailed("warn"))) == ([], 1)
+
+
+def test_the_metric_counts_the_gpus_that_are_unobserved_or_no_longer_read(world):
+    world.submit(1, None)
+    silent = world.submit(1, 1, prefix="other")
+    world.run("2m")
+    silent.silent_nodes = {"other1"}
+    world.run("10m")
+    assert b'jobwarden_evaluator_unobserved_gpus{cluster="lab"} 3.0' in world.health.render()

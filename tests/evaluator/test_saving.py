@@ -4,7 +4,6 @@ import pytest
 
 from jobwarden.ledger.database import LedgerError
 from jobwarden.model.job import Allocation
-from jobwarden.model.verdict import Obstacle
 from tests.support.world import IDLE_RULE
 
 
@@ -114,31 +113,30 @@ def test_a_crash_right_after_a_warning_does_not_forget_it(make_world):
     assert (world.mailed("warn"), world.cancelled) == ([(10, ["1"])], [(20, "1")])
 
 
-def with_an_unsaved_extension(make_world):
-    """A warned job whose token came and went while the ledger could not be written, as it still cannot."""
-    world = make_world(IDLE_RULE | {"over": "10m", "cancel_after": "10m", "max_extension": "1h"})
+def with_unsaved_work(make_world):
+    """A warned job that used its GPU briefly while the ledger could not be written, as it still cannot."""
+    world = make_world(IDLE_RULE | {"only_if": "never_used", "over": "10m", "cancel_after": "10m"})
     job = world.submit(0)
     world.run("15m")
     world.ledger.db.execute("PRAGMA query_only = ON")
-    job.change(comment="jobwarden:idle-ok=1h")
-    world.run("1m")
-    job.change(comment="")
+    for job.loads in ([0.15], [0]):
+        world.run("1m")
     return world, job
 
 
 @pytest.mark.parametrize("writable", ["when it drops out", "when it is back"])
 def test_a_job_that_drops_out_of_one_answer_keeps_what_could_not_be_saved(make_world, writable):
-    world, job = with_an_unsaved_extension(make_world)
+    world, job = with_unsaved_work(make_world)
     for moment, world.jobs in (("when it drops out", []), ("when it is back", [job])):
         if moment == writable:
             world.ledger.db.execute("PRAGMA query_only = OFF")
         world.run("1m")
     world.run("30m")
-    assert (world.cancelled, world.verdict(job).obstacle) == ([], Obstacle.EXTENDED)
+    assert (world.cancelled, world.verdict(job).status) == ([], "clear")
 
 
 def test_a_ledger_that_cannot_be_read_either_loses_nothing_that_could_not_be_saved(make_world):
-    world, job = with_an_unsaved_extension(make_world)
+    world, job = with_unsaved_work(make_world)
     world.submit(1)
     world.jobs.reverse()
     world.ledger.latest_runs = unreadable
@@ -146,7 +144,7 @@ def test_a_ledger_that_cannot_be_read_either_loses_nothing_that_could_not_be_sav
     del world.ledger.latest_runs
     world.ledger.db.execute("PRAGMA query_only = OFF")
     world.run("30m")
-    assert (world.cancelled, world.verdict(job).obstacle) == ([], Obstacle.EXTENDED)
+    assert (world.cancelled, world.verdict(job).status) == ([], "clear")
 
 
 def test_a_restart_does_not_take_a_long_past_at_low_use_for_a_burst_of_work(make_world):
