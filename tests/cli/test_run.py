@@ -244,7 +244,7 @@ def test_work_that_a_launcher_starts_elsewhere_is_unknown_and_not_idle(run, tmp_
     launcher.symlink_to("/bin/sleep")
     done, report = run(*(("sh", "-c", script, launcher) if script else (launcher, 0)), cpus=4)
     assert (report["cpu_utilization"], report["wasted_cpu_hours"], report["look"]) == (None, None, None)
-    assert (report["findings"], report["diagnosed"]) == ([], False)
+    assert (report["findings"], report["diagnosed"], report["story"], report["idle_since"]) == ([], False, "", None)
     assert f"unknown: the work ran through {name}".encode() in done.stderr
 
 

@@ -29,7 +29,7 @@ FULL = "import time; held = b'x' * (80 << 20); open('full', 'w'); time.sleep(600
 @pytest.mark.cluster
 def test_on_slurm():
     need_py_spy()
-    with SlurmLab(accounting=True) as lab:
+    with SlurmLab(accounting=True, slurm_conf=["PrologFlags=Alloc"]) as lab:
 
         def why(job, *flags, user="ana"):
             return lab.run(*WHY, job, *flags, user=user, check=False)
@@ -41,13 +41,14 @@ def test_on_slurm():
 
         (lab.work / "train.py").write_text(TRAIN)
         job = lab.sbatch("ana", "-N2", "-n4", "--gres=gpu:1", "--mem=300M", "--wrap", "srun python3 train.py")
-        closed = lab.sbatch("ana", "--array=1", "--wrap", f'python3 -c "{CLOSED}"')
+        closed = lab.sbatch("ana", "--array=1", "-N2", "--wrap", f'python3 -c "{CLOSED}"')
         full = lab.sbatch("ana", "--mem=100M", "--wrap", f'python3 -c "{FULL}"')
 
         until(lambda: ranks() == [(True, [2]), (False, [0, 1, 3])], "the odd rank")
         assert "train.py:3\n       > signal.pause()" in why(job).stdout
         assert "only its owner" in why(job, user="ben").stderr
         until(lambda: "barred" in why(f"{closed}_1").stdout, "the process to refuse ptrace")
+        assert "No process of the job was found on node2" in " ".join(why(f"{closed}_1").stdout.split())
         until((lab.work / "full").exists)
         refused = why(full)
         assert (refused.returncode, "close to its memory limit" in refused.stdout) == (1, True)
@@ -60,6 +61,8 @@ def test_on_slurm():
             return len(steps) >= 4 and all(state == "COMPLETED" for _, state, _ in steps) and steps
 
         assert not any("gpu" in held for _, _, held in until(own_steps, "the steps' accounts"))
+        visited = lab.run("sacct", "--noheader", "--format=NodeList", f"--jobs={closed}").stdout.split()
+        assert set(visited[1:]) == {"node1"}
 
 
 def test_on_lsf_this_host_is_looked_at_and_the_way_to_the_others_is_given():

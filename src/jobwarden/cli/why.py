@@ -36,8 +36,9 @@ def command(jobid: str, as_json: bool) -> None:
     at, launch = time.time(), inside.launch(job, argv, PATIENCE)
     answers = decode(launch.stdout)
     complaint = printable(launch.complaint.rpartition("\n")[2], 300) or "it gave no answer"
-    if not answers:
+    if not answers and any(held.node not in launch.vacant for held in job.nodes):
         raise JobwardenError(f"could not look inside job {jobid}: {complaint}")
+    answers |= {node: NodeLook(node=node) for node in launch.vacant}
     nodes = [
         answers.get(held.node) or NodeLook(node=held.node, problem=launch.skipped.get(held.node, complaint))
         for held in job.nodes
@@ -47,7 +48,7 @@ def command(jobid: str, as_json: bool) -> None:
         print_json(look)
     else:
         Console().print(render_look(look, job.name), soft_wrap=True)
-    if all(node.problem for node in nodes):
+    if not look.groups and any(node.problem for node in nodes):
         raise click.exceptions.Exit(1)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from jobwarden.model.report import Report
+from jobwarden.model.report import NodeReport, Report
 from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.probes.proc import read_text
 from jobwarden.schedulers.connect import adapter_for
@@ -41,13 +41,14 @@ class LauncherWatch:
         )
         findings = [finding for finding in report.findings if finding.id == "out-of-memory"]
         report = replace(report, findings=findings, diagnosed=False, notes=[note])
-        report = replace(report, wasted_cpu_hours=None, wasted_gpu_hours=None)
+        report = replace(report, wasted_cpu_hours=None, wasted_gpu_hours=None, story="", phases=[], idle_since=None)
         return _unknown(report, f"the work ran through {name}") if seconds >= _MOST * report.elapsed else report
 
 
 def _unknown(report: Report, reason: str) -> Report:
     gaps: list[float | None] = [None] * len(report.nodes[0].timeline)
-    node = replace(report.nodes[0], unknown=reason, timeline=gaps, memory_timeline=gaps)
+    seen = report.nodes[0]
+    node = NodeReport(node=seen.node, cpus=seen.cpus, unknown=reason, timeline=gaps, memory_timeline=gaps)
     return replace(
         report,
         cpu_utilization=None,
@@ -56,6 +57,6 @@ def _unknown(report: Report, reason: str) -> Report:
         gpu_utilization=None,
         gpu_memory_utilization=None,
         unknown=dict.fromkeys(("cpu_utilization", "memory_utilization"), reason),
-        nodes=[replace(node, busy_cpus=None, peak_busy_cpus=None, cpu_utilization=None, memory_bytes=None)],
+        nodes=[node],
         gpus=[],
     )

@@ -78,7 +78,8 @@ def _with_waits(process: Process, files: OpenFiles) -> Process:
     for tid in tids[:_MOST_THREADS]:
         task = f"/proc/{pid}/task/{tid}"
         with contextlib.suppress(OSError):
-            fields, wchan = proc.stat_fields(task), proc.read_text(f"{task}/wchan").removeprefix("0")
+            fields = _at_rest(task) if tid == pid and not process.busy_cpus else proc.stat_fields(task)
+            wchan = proc.read_text(f"{task}/wchan").removeprefix("0")
             if fields[0] != b"Z":
                 wait = waits.of(tid, fields[0].decode(), wchan)
             elif tids[1:]:
@@ -89,6 +90,15 @@ def _with_waits(process: Process, files: OpenFiles) -> Process:
     return replace(
         process, threads=threads or process.threads, connections=files.connections(pid), ptrace_barred=waits.barred
     )
+
+
+def _at_rest(task: str) -> list[bytes]:
+    """A thread that polls is sometimes caught awake, which says nothing of its wait."""
+    for _ in range(10):
+        if (fields := proc.stat_fields(task))[0] != b"R":
+            break
+        time.sleep(0.003)
+    return fields
 
 
 def _ended(status: int) -> Wait:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from jobwarden.model.text import listed
 from jobwarden.probes.proc import read_text
 
+ITSELF = "this process itself"
 _SYN_SENT, _LISTEN = "02", "0A"
 _LOCK = re.compile(r"^([0-9]+): +(-> +)?\S+ +\S+ +\S+ +(-?[0-9]+) +\S+:([0-9]+) ", re.MULTILINE)
 
@@ -59,7 +60,7 @@ class OpenFiles:
         """The processes of the set that hold a pipe's other end. Empty if there are none."""
         writes, holders = self._writes(pid, descriptor), self._holders[self.targets[pid][descriptor]]
         others = sorted({holder for holder, number in holders if self._writes(holder, number) != writes})
-        return listed(["this process itself" if other == pid else self.name(other) for other in others], 3)
+        return listed([ITSELF if other == pid else self.name(other) for other in others], 3)
 
     def awaited_lock(self, pid: int) -> tuple[str | None, int | None] | None:
         """The file and the holder of a lock for which the kernel has queued this process. None is unknown."""

@@ -6,8 +6,7 @@ import select
 import struct
 
 from jobwarden.model.stuck import Wait
-from jobwarden.model.text import listed
-from jobwarden.probes.open_files import OpenFiles
+from jobwarden.probes.open_files import ITSELF, OpenFiles
 from jobwarden.probes.proc import read_file, read_text
 
 _MACHINES = ("x86_64", "aarch64")
@@ -121,7 +120,9 @@ class Waits:
         """Each is a descriptor, and whether it is to be written. Sockets tell the most, so they come first."""
         found = {wait for each in descriptors[:_MOST_DESCRIPTORS] if (wait := self._on_one(*each))}
         waits = sorted(found, key=lambda wait: (wait.kind != "socket", wait.text))
-        return Wait(waits[0].kind, "waits " + listed([wait.text for wait in waits], 3)) if waits else None
+        waits = [wait for wait in waits if not wait.text.endswith(ITSELF)] or waits  # an event loop's own wake-up pipe
+        texts = [wait.text for wait in waits[:3]] + ([f"on {len(waits) - 3} more"] if waits[3:] else [])
+        return Wait(waits[0].kind, "waits " + ", or ".join(texts)) if waits else None
 
     def _on_one(self, descriptor: int, writing: bool) -> Wait | None:
         target = self._files.targets[self._pid].get(descriptor, "")

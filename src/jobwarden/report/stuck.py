@@ -79,7 +79,7 @@ def _summary(look: Look, groups: list[Group]) -> list[Text]:
         count = _processes(sum(node.oom_kills or 0 for node in look.nodes))
         sentences.append(f"The kernel has killed {count} of the job for lack of memory, on {listed(killed, 5)}.")
     if empty := [node.node for node in look.nodes if not node.processes and not node.problem]:
-        sentences.append(f"Nothing of the job is running on {listed(empty, 5)}.")
+        sentences.append(f"No process of the job was found on {listed(empty, 5)}.")
     lines = prose(" ".join(sentences))
     problems = defaultdict(list)
     for node in look.nodes:

@@ -11,6 +11,7 @@ class Launch(Struct, frozen=True):
     stdout: bytes  # of all nodes, mixed by line
     complaint: str = ""  # why a node may have given nothing
     skipped: dict[str, str] = {}  # why, for each node that was not tried
+    vacant: frozenset[str] = frozenset()  # nodes where the job runs nothing, which were left alone
 
 
 class Share(Struct, frozen=True, kw_only=True):

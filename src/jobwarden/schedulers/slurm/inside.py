@@ -1,7 +1,9 @@
 """A step beside a job's own, and the allocation that Slurm's variables describe."""
 
+import re
 from collections.abc import Mapping, Sequence
 
+from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.job import Job
 from jobwarden.model.units import MIB
 from jobwarden.schedulers.commands import CommandRunner
@@ -15,17 +17,34 @@ _NODES_FAIL_ALONE = ("--kill-on-bad-exit=0", "--no-kill", "--wait=0")
 
 
 def _launch(job: Job, argv: Sequence[str], timeout: float) -> Launch:
-    count = len(job.nodes)
+    client = CommandRunner(timeout, _PASSED, {})
+    vacant = _vacant_nodes(job, client)
+    if not (nodes := [held.node for held in job.nodes if held.node not in vacant]):
+        return Launch(b"", vacant=vacant)
     srun = (
         *("srun", *_naming(job), f"--job-name={STEP_NAME}", *_TAKES_NOTHING, *_NODES_FAIL_ALONE),
-        *(f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"),
+        *(f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1"),
+        *([f"--nodelist={','.join(nodes)}"] if vacant else []),
         *("--immediate=15", "--time=2", "--chdir=/", "--input=none", "--export=ALL", "--quiet"),
     )
     try:
-        reply = run_command((*srun, *argv), timeout=timeout, env=CommandRunner(timeout, _PASSED, {}).env, check=False)
+        reply = run_command((*srun, *argv), timeout=timeout, env=client.env, check=False)
     except CommandTimeout as late:
-        return Launch(late.stdout, str(late))
-    return Launch(reply.stdout, reply.stderr.decode(errors="replace").strip())
+        return Launch(late.stdout, str(late), vacant=vacant)
+    return Launch(reply.stdout, reply.stderr.decode(errors="replace").strip(), vacant=vacant)
+
+
+def _vacant_nodes(job: Job, client: CommandRunner) -> frozenset[str]:
+    """Those with no step. One of ours would run the prolog there, and its new cgroup would restart the idle window."""
+    number, names = job.array or job.raw_id, f"{re.escape(job.jobid)}|{job.raw_id}"  # a component goes by its raw id
+    rows = client.text("squeue", "--all", "--local", "--steps", "--noheader", f"--jobs={number}", "--format=%i %N")
+    try:
+        lists = re.findall(rf"^(?:{names})\.\S+ (\S+)$", rows, re.MULTILINE)
+        used = {node for hosts in lists for node in expand_hosts(hosts)}
+    except ValueError:
+        return frozenset()
+    # A batch job always has a step, so none listed means that they are hidden.
+    return frozenset({held.node for held in job.nodes} - used if used or (job.interactive and not rows.strip()) else ())
 
 
 def _naming(job: Job) -> tuple[str, ...]:
