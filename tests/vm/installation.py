@@ -5,6 +5,7 @@ The tests are steps of one story, and run in order. The file's name keeps plain 
 
 import json
 import re
+from statistics import fmean
 
 import pytest
 
@@ -73,9 +74,9 @@ def play_the_policy(site):
         assert job in warning and job in notice and "cancelled" in notice
         report = json.loads(guest.run(f"as {user} jobwarden report --json {job}"))
         assert [gpu["gpu"] for gpu in report["gpus"]] == [cards[job]]
-    assert json.loads(guest.run(f"as ben jobwarden report --json {busy}"))["gpu_utilization"] == pytest.approx(
-        0.9, 0.03
-    )
+    (gpu,) = json.loads(guest.run(f"as ben jobwarden report --json {busy}"))["gpus"]
+    later_half = [use for use in gpu["timeline"][len(gpu["timeline"]) // 2 :] if use is not None]  # it began idle
+    assert fmean(later_half) == pytest.approx(0.9, 0.03)
     print(guest.run(f"as ana jobwarden report {idle}"))
 
 
