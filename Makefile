@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 ANSIBLE := build/ansible
+WORKLOADS := build/workloads
 ARCH ?= $(shell uname -m)
 # Tests on a cluster mostly wait, so more of them run at once than there are cores.
 LABS ?= 6
 
-.PHONY: bench demo test soak lint lint-ansible bundle test-vm
+.PHONY: bench demo test soak lint lint-ansible bundle test-vm test-workloads
 demo: $(READY)
 	@$(BIN)/jobwarden demo
 
@@ -32,6 +33,16 @@ bundle: $(READY)
 
 test-vm: $(READY)
 	$(BIN)/pytest --exitfirst --verbose --capture=no --timeout=3600 tests/vm/installation.py
+
+# LOAD=2 keeps two busy processes on the same CPUs.
+test-workloads: $(READY) $(WORKLOADS)/.ready
+	WORKLOADS_PYTHON=$(abspath $(WORKLOADS))/bin/python LOAD=$(LOAD) \
+		$(BIN)/pytest --quiet --tb=short --durations=3 tests/workloads/frameworks.py
+
+$(WORKLOADS)/.ready: tests/workloads/requirements.txt
+	$(PYTHON) -m venv $(WORKLOADS)
+	$(WORKLOADS)/bin/pip install --quiet --requirement $<
+	touch $@
 
 $(ANSIBLE)/.ready: deploy/ansible/requirements.txt
 	$(PYTHON) -m venv $(ANSIBLE)

@@ -34,9 +34,20 @@ def crowded(cpus, wanted, slowdown, **signals):
         (Node(8, 0.03, gpus=[Gpu(0.19, vram=5 * GIB)]), "mostly waited"),
         (feeder(1, 1, 1), "one thread"),
         (feeder(1.2, 1, 2), "one thread"),
-        (feeder(3.2, 1, 4), "without a break"),
+        (feeder(3.2, 1, 4), "hardly rested"),
+        (feeder(2, 1, 2), "hardly rested"),
+        (feeder(3, 1, 3, cpus=4), "hardly rested"),
     ],
-    ids=["waits", "workers wait", "earlier agent", "decodes", "one worker", "busy workers"],
+    ids=[
+        "waits",
+        "workers wait",
+        "earlier agent",
+        "decodes",
+        "one worker",
+        "busy workers",
+        "quiet main process",
+        "no room",
+    ],
 )
 def test_a_loader_that_fills_neither_the_cpus_nor_a_disk(node, evidence):
     found = told(node)
@@ -99,10 +110,11 @@ def test_threads_that_switch_at_no_cost(node):
         (Node(2, 0.25, wanted=0, queued=0, runnable=1, affinity=2, affinity_busy=2), []),
         (crowded(4, 4, 4, gpus=[Gpu(0.22, vram=5 * GIB)]), []),
         (crowded(4, 4, 2, gpus=[Gpu(0.05)]), ["input-bottleneck"]),
+        (crowded(4, 0.15, 3, queued=0.2, gpus=[Gpu(0.19)]), ["input-bottleneck"]),
     ],
     ids=[
         *("healthy", "serial", "lockstep", "too many threads", "helpers queue", "half asleep", "one CPU"),
-        *("short-lived processes", "starved GPU", "GPU that would starve anyway"),
+        *("short-lived processes", "starved GPU", "GPU that would starve anyway", "waiting loader"),
     ],
 )
 def test_on_a_crowded_node_only_the_jobs_own_faults_are_its(node, found):

@@ -4,10 +4,11 @@ import sys
 from statistics import fmean
 
 from jobwarden.diagnosis.cpu_request import ask_for_cpus, meant_cpus
-from jobwarden.diagnosis.cpus import ONE_THREAD, lost_to_others
+from jobwarden.diagnosis.cpus import lost_to_others
 from jobwarden.diagnosis.subject import (
     FindingText,
     Subject,
+    awake_threads,
     busiest_timeline,
     busy,
     demand,
@@ -21,6 +22,7 @@ from jobwarden.model.report import GpuReport, NodeReport
 from jobwarden.model.units import GIB, format_bytes, format_duration, format_percent
 
 ONE_WORKER = 2.5  # the most working processes for each GPU, on average, of a main process with one loader worker
+ONE_FEEDER = 1.4  # the most demand for each GPU of one busy thread, and a main thread that waits for it
 SMALL_KERNELS = 0.3  # of the SMs, at work while the GPU is busy
 
 
@@ -50,16 +52,18 @@ def _full_cpus(subject: Subject, node: NodeReport, gpus: list[GpuReport]) -> Fin
     cpus = min(filter(None, (meant_cpus(subject, node), usable_cpus(node))), default=None)
     if not cpus or demand(node) < subject.settings.cpu_saturated * cpus:
         return None
-    each = min(max(2 * round(cpus), 4 * len(gpus)), node.node_cpus or sys.maxsize)
+    return FindingText(f"{amount(busy(node))} of {of_cpus(cpus)} were busy", _more_cpus(subject, node, cpus, len(gpus)))
+
+
+def _more_cpus(subject: Subject, node: NodeReport, cpus: float, gpus: int) -> str:
+    each = min(max(2 * round(cpus), 4 * gpus), node.node_cpus or sys.maxsize)
     if subject.scheduled and each > (node.cpus or cpus):
-        workers = f"`DataLoader(num_workers={max(each // len(gpus) - 1, 1)}, pin_memory=True)`"
-        advice = f"Give each GPU more CPUs ({ask_for_cpus(subject, each)}) and loader workers to use them: {workers}."
-    else:
-        advice = (
-            "Prepare the data once, ahead of the run, or decode it on the GPU. With CPUs to spare, raise "
-            "`num_workers` in the DataLoader."
-        )
-    return FindingText(f"{amount(busy(node))} of {of_cpus(cpus)} were busy", advice)
+        workers = f"`DataLoader(num_workers={max(each // gpus - 1, 1)}, pin_memory=True)`"
+        return f"Give each GPU more CPUs ({ask_for_cpus(subject, each)}) and loader workers to use them: {workers}."
+    return (
+        "Prepare the data once, ahead of the run, or decode it on the GPU. With CPUs to spare, raise `num_workers` in "
+        "the DataLoader."
+    )
 
 
 def _too_few_workers(subject: Subject, node: NodeReport, gpus: list[GpuReport]) -> FindingText | None:
@@ -80,20 +84,21 @@ def _too_few_workers(subject: Subject, node: NodeReport, gpus: list[GpuReport]) 
     if not threads_seen or not node.working_processes or not cpus:
         return None
     processes, room = node.working_processes / len(gpus), cpus // len(gpus) - 1
-    if processes > ONE_WORKER:
-        if each < subject.settings.cpu_saturated * (processes - 1) or room <= round(processes - 1):
-            return None
+    if each <= ONE_FEEDER and processes <= ONE_WORKER and not _small_kernels(gpus):
         return FindingText(
-            f"{amount(node.working_processes)} processes worked without a break, using {used}",
-            f"Use the spare CPUs for more loader workers: `DataLoader(num_workers={room})`.",
+            f"one thread{' for each' if len(gpus) > 1 else ''} did the work on the CPU, using {used}",
+            f"Load and prepare the data in worker processes: `DataLoader(num_workers={min(max(room, 2), 8)})`. If it "
+            "is all in memory already, the thread is busy launching small kernels, and a larger batch helps.",
         )
-    if each > ONE_THREAD * processes or _small_kernels(gpus):
-        return None
-    return FindingText(
-        f"one thread{' for each' if len(gpus) > 1 else ''} did the work on the CPU, using {used}",
-        f"Load and prepare the data in worker processes: `DataLoader(num_workers={min(max(room, 2), 8)})`. If it is "
-        "all in memory already, the thread is busy launching small kernels, and a larger batch helps.",
-    )
+    # One of the processes may be the main one, which waits for the others.
+    if each > ONE_FEEDER and processes > 1.25 and each >= subject.settings.cpu_saturated * processes - 0.7:
+        return FindingText(
+            f"the job's processes hardly rested, using {used}",
+            f"Use the spare CPUs for more loader workers: `DataLoader(num_workers={room})`."
+            if room > round(each)
+            else _more_cpus(subject, node, cpus, len(gpus)),
+        )
+    return None
 
 
 def _small_kernels(gpus: list[GpuReport]) -> bool:
@@ -101,8 +106,8 @@ def _small_kernels(gpus: list[GpuReport]) -> bool:
 
 
 def _underused(subject: Subject, gpus: list[GpuReport]) -> bool:
-    """False also where the CPU time lost to other programs is enough to explain it."""
-    lost = max((lost_to_others(subject, node) for node in subject.nodes), default=0.0)
+    """False also where the time spent waiting for other programs is enough to explain it."""
+    lost = max((lost_to_others(subject, node) * min(awake_threads(node), 1) for node in subject.nodes), default=0.0)
     return bool(gpus) and mean_use(gpus) < subject.settings.gpu_low * (1 - lost)
 
 

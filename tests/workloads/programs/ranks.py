@@ -1,0 +1,32 @@
+"""Data-parallel training on two GPUs. `alone` starts one rank as the whole world, and `missing` one of two."""
+
+import datetime
+import multiprocessing
+import tempfile
+import time
+
+import torch
+from common import VARIANT, Gpu, measure
+from torch import distributed
+
+WORLD = 1 if VARIANT == "alone" else 2
+STARTED = 1 if VARIANT == "missing" else WORLD
+
+
+def train(rank, meeting, until):
+    gpu, gradients, steps = Gpu(rank), torch.zeros(1000), 0
+    patience = datetime.timedelta(seconds=until - time.monotonic() + 2)
+    try:
+        distributed.init_process_group("gloo", f"file://{meeting}", patience, WORLD, rank)
+    except RuntimeError:
+        return 0
+    while not gradients[0]:  # the ranks agree on when to stop
+        gpu.compute(0.2)
+        gradients[0] = time.monotonic() >= until
+        distributed.all_reduce(gradients)
+        steps += 1
+    return steps
+
+
+with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("fork").Pool(STARTED) as pool:
+    measure(lambda until: sum(pool.starmap(train, [(rank, f"{folder}/ranks", until) for rank in range(STARTED)])))
