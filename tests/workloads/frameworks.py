@@ -61,7 +61,7 @@ TROUBLES = [
     in_turn(
         "oversubscribed", Program("torch_workers"), Program("torch_workers fixed"), "threads(1)", 2, work_a_cpu_second
     ),
-    in_turn("narrow-affinity", Program("pools pinned"), Program("pools"), "inherit a binding", 1.15, work_a_second),
+    in_turn("narrow-affinity", Program("pools pinned"), Program("pools"), "inherit a binding", 1.25),
     in_turn("crowded-node", Program("pools", neighbours=6), Program("pools"), "have ended", 1.3, work_a_second),
     at_once("low-cpu", Program("polling"), Program("polling fixed"), "mostly waits", 3),
 ]

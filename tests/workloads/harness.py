@@ -61,9 +61,9 @@ def work_a_second(result):
 
 
 def work_an_unqueued_second(result):
-    """The same on a quiet machine. Elsewhere it holds although the load changes between the two runs."""
+    """The same on a quiet machine. Elsewhere the CPU time that others took is given back, since their load changes."""
     (node,) = result.report["nodes"]
-    return result.rate * node["wanted_cpus"] / node["busy_cpus"]
+    return result.rate * min(node["wanted_cpus"], node["affinity_cpus"]) / node["busy_cpus"]
 
 
 def work_a_cpu_second(result):

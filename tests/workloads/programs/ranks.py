@@ -2,7 +2,8 @@
 
 import datetime
 import multiprocessing
-import tempfile
+import os
+import socket
 import time
 
 import torch
@@ -17,7 +18,7 @@ def train(rank, meeting, until):
     gpu, gradients, steps = Gpu(rank), torch.zeros(1000), 0
     patience = datetime.timedelta(seconds=until - time.monotonic() + 2)
     try:
-        distributed.init_process_group("gloo", f"file://{meeting}", patience, WORLD, rank)
+        distributed.init_process_group("gloo", meeting, patience, WORLD, rank)
     except RuntimeError:
         return 0
     while not gradients[0]:  # the ranks agree on when to stop
@@ -28,5 +29,8 @@ def train(rank, meeting, until):
     return steps
 
 
-with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("fork").Pool(STARTED) as pool:
-    measure(lambda until: sum(pool.starmap(train, [(rank, f"{folder}/ranks", until) for rank in range(STARTED)])))
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+with socket.create_server(("127.0.0.1", 0)) as free:
+    meeting = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+with multiprocessing.get_context("fork").Pool(STARTED) as pool:
+    measure(lambda until: sum(pool.starmap(train, [(rank, meeting, until) for rank in range(STARTED)])))
