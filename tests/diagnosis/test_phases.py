@@ -7,6 +7,7 @@ from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.model.job import State
 from jobwarden.model.progress import Progress, Suspension
 from jobwarden.model.readings import Mapping
+from jobwarden.model.settings import Duration
 from jobwarden.model.units import DAY, GIB, HOUR, MINUTE, format_minute
 from jobwarden.report.build import build_report
 from jobwarden.report.text import plain_report
@@ -74,6 +75,16 @@ def test_a_job_that_loaded_a_model_is_never_told_to_drop_its_gpu(state, busy, fi
     assert "39 GiB still loaded" in report.findings[0].evidence
     assert "jobwarden why" in report.findings[0].advice
     assert "--gres" not in report.findings[0].advice
+
+
+def test_a_rank_that_polls_for_the_others_has_stalled():
+    assert ids(report_of(gpu_node(Gpu(0, vram=39 * GIB, power=80), busy=0.03))) == ["stalled"]
+
+
+def test_exiting_does_not_end_a_stall():
+    node = gpu_node(Gpu(0, vram=39 * GIB, power=80), busy=until(58, 0.001, 0.6))
+    short = {"elapsed": 60, "interval": 1, "settings": DiagnosisSettings(min_runtime=Duration(10))}
+    assert ids(report_of(node, state=State.CANCELLED, **short)) == ["stalled"]
 
 
 @pytest.mark.parametrize("trained", [HOUR, 3 * DAY])

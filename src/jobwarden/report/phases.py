@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.diagnosis.subject import IDLE_NODE_CPUS
+from jobwarden.diagnosis.wording import is_loaded
+from jobwarden.model.job import State
 from jobwarden.model.metrics import Signal
 from jobwarden.model.report import GpuReport, Phase, PhaseKind, Report, Timeline
 from jobwarden.model.units import MINUTE
@@ -18,6 +20,8 @@ from jobwarden.report.loads import Step, loads, mean_load, steps_of
 LONGEST_GAP = 3 * MINUTE  # in the readings; a shorter one does not end a phase
 LONGEST_LAG = 10 * MINUTE  # of the last reading; after that it is not known that a stall goes on
 FULL_USE = 0.95
+POLLING_CPUS = 0.1  # for each GPU that holds a model; a rank that waits for the others takes about 0.03
+EXITING = 5.0  # seconds of CPU use at the end of a run that was stopped or failed, which are not work
 STALL_OVER_PAUSE = 1.5  # a job that has paused before has stalled only once it is quiet this many times as long
 
 
@@ -77,7 +81,16 @@ class _Phases:
             None if self._gpus and gpu is None and (cpu or 0) < IDLE_NODE_CPUS else cpu
             for cpu, gpu in zip(self._cpu_load, self._gpu_load, strict=True)
         ]
-        return self._split(load, IDLE_NODE_CPUS)
+        quiet_below = max(POLLING_CPUS * sum(map(is_loaded, self._report.gpus)), IDLE_NODE_CPUS)
+        return self._split(self._without_exit(load, quiet_below), quiet_below)
+
+    def _without_exit(self, load: Timeline, quiet_below: float) -> Timeline:
+        """The CPU time that it takes to exit does not end a stall."""
+        if self._report.live or self._report.state is State.COMPLETED:
+            return load
+        kept = sum(start < self._steps[-1][1] - EXITING for start, _ in self._steps)
+        before = load[kept - 1] if kept else None
+        return load if before is None or before >= quiet_below else load[:kept] + [before] * (len(load) - kept)
 
     def _gpu_row(
         self, row: GpuReport, gpu: GpuUsage | None, load: Timeline, hang: Phase | None, work: list[Step]
