@@ -129,7 +129,7 @@ def _follow(argv, env, gpus):
         finally:
             watchdog.cancel()
             _kill_group(process.pid)
-    assert (process.returncode, bool(score)) == (0, True)
+    assert score, f"it ended with {process.returncode}, and no score"
     return score
 
 

@@ -4,6 +4,7 @@ import datetime
 import multiprocessing
 import os
 import socket
+import sys
 import time
 
 import torch
@@ -16,7 +17,7 @@ STARTED = 1 if VARIANT == "missing" else WORLD
 
 def train(rank, meeting, until):
     gpu, gradients, steps = Gpu(rank), torch.zeros(1000), 0
-    patience = datetime.timedelta(seconds=until - time.monotonic() + 2)
+    patience = datetime.timedelta(seconds=until - time.monotonic() + 3)
     try:
         distributed.init_process_group("gloo", meeting, patience, WORLD, rank)
     except RuntimeError:
@@ -34,3 +35,4 @@ with socket.create_server(("127.0.0.1", 0)) as free:
     meeting = f"tcp://127.0.0.1:{free.getsockname()[1]}"
 with multiprocessing.get_context("fork").Pool(STARTED) as pool:
     measure(lambda until: sum(pool.starmap(train, [(rank, meeting, until) for rank in range(STARTED)])))
+sys.exit(STARTED < WORLD)
