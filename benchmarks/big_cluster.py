@@ -31,6 +31,7 @@ STALLS_AFTER = 20 * MINUTE
 HABITS = [(0.0, 0), (0.6, STALLS_AFTER), *[(use, LIFETIME) for use in (0.45, 0.7, 0.93)] * 6]
 
 CAPTURE = Path(__file__).parents[1] / "tests/data/slurm/squeue-26.05-whole-record.json"
+EXPORTED = {signal: metric for signal, metric in METRICS.items() if signal is not Signal.GPU_VACANT}  # only on MIG
 _PROFILING = {signal for signal in Signal if signal.name.startswith(("GPU_FP", "GPU_PCIE", "GPU_NVLINK"))} | {
     *(Signal.GPU_PROFILED, Signal.GPU_SM_ACTIVE, Signal.GPU_OCCUPANCY, Signal.GPU_TENSOR, Signal.GPU_DRAM)
 }
@@ -134,8 +135,8 @@ def _sockets(gpus):
 
 
 def agent_series(jobs, scrapes, lean):
-    """Every metric in the agent's table. `lean` leaves out GPU profiling, and what only dashboards read."""
-    metrics = {s: m for s, m in METRICS.items() if not (lean and (m.use == "dashboard" or s in _PROFILING))}
+    """Every metric that an agent exports. `lean` leaves out GPU profiling, and what only dashboards read."""
+    metrics = {s: m for s, m in EXPORTED.items() if not (lean and (m.use == "dashboard" or s in _PROFILING))}
 
     @cache
     def samples(signal, started, use, busy_for):
@@ -174,7 +175,7 @@ def reading_of(job, at, signals):
 
 @cache
 def _measures(signals, scopes):
-    return [signal for signal in signals if METRICS[signal].scope in scopes and not METRICS[signal].extra_labels]
+    return [s for s, metric in EXPORTED.items() if s in signals and metric.scope in scopes and not metric.extra_labels]
 
 
 @cache
