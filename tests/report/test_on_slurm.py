@@ -15,6 +15,13 @@ pytestmark = pytest.mark.cluster
 JOBWARDEN = (sys.executable, "-m", "jobwarden")
 INTERVAL = 2
 SPIN = "while :; do :; done"
+TWO_THREADS = """
+import threading
+def spin():
+    while True: pass
+threading.Thread(target=spin).start()
+spin()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +66,7 @@ def test_findings(lab):
         "some-gpus-idle": start("--nodelist=node1", "--gres=gpu:2"),
         "input-bottleneck": start("--nodelist=node1", "--gres=gpu:1"),
         "running-on-cpu": start("--nodelist=node2", "--gres=gpu:1", script=SPIN),
+        "gil-bound": start("--nodelist=node2", "--cpus-per-task=2", script=f"{sys.executable} -c '{TWO_THREADS}'"),
     }
     for name, job in jobs.items():
         report_when(lab, job, lambda report, name=name: [each["id"] for each in report["findings"][:1]] == [name])

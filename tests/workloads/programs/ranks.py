@@ -3,8 +3,8 @@
 import datetime
 import multiprocessing
 import os
-import socket
 import sys
+import tempfile
 import time
 
 import torch
@@ -31,8 +31,7 @@ def train(rank, meeting, until):
 
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-with socket.create_server(("127.0.0.1", 0)) as free:
-    meeting = f"tcp://127.0.0.1:{free.getsockname()[1]}"
-with multiprocessing.get_context("fork").Pool(STARTED) as pool:
+with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("fork").Pool(STARTED) as pool:
+    meeting = f"file://{folder}/ranks"
     measure(lambda until: sum(pool.starmap(train, [(rank, meeting, until) for rank in range(STARTED)])))
 sys.exit(STARTED < WORLD)

@@ -6,10 +6,13 @@
 
 import os
 import tempfile
+from pathlib import Path
 
 from common import FIXED, VARIANT, measure, python_work, repeat
 
-os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.path.dirname(__file__)}
+# The second keeps Ray on the loopback, on Linux too.
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+os.environ["PYTHONPATH"] = os.path.dirname(__file__)
 THREADS = {"threads": 2, "one-thread": 1}.get(VARIANT)
 if THREADS:
     os.environ["OMP_NUM_THREADS"] = str(THREADS)
@@ -37,6 +40,9 @@ class Simulator:
 
 
 with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a longer path would not do for Ray's sockets
+    # Without this file, Ray asks the clouds' metadata servers where it runs, although its statistics are off.
+    os.environ["HOME"] = folder
+    Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     ray.init(
         address="local",
         num_cpus=1 if THREADS else 2,
