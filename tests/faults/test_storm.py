@@ -1,5 +1,6 @@
 """Faults at random, overlapping, while jobs of known truth run. `make soak` plays many more, and longer."""
 
+import math
 import os
 import random
 import time
@@ -29,7 +30,7 @@ PROMETHEUS = [troubles.prometheus_down, troubles.prometheus_slow, troubles.prome
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_working_jobs_outlast_a_storm_and_idle_ones_do_not(seed):
-    rng, groups = random.Random(seed), list(GROUPS)
+    rng, groups, began = random.Random(seed), list(GROUPS), time.monotonic()
     with SlurmSite(prolog=seed % 4 > 1) as site:
         if seed % 2:
             site.serve_metrics(prometheus)
@@ -49,5 +50,7 @@ def test_working_jobs_outlast_a_storm_and_idle_ones_do_not(seed):
             if round_ % 4 == 3 and len(working) + sum(not site.was_cancelled(job) for job in idle) < 7:
                 idle.append(site.submit("cy", load=0))
 
-        site.audit(cancelled=idle, untouched=working, most_mails=5)
+        # A gap ends a warning, and the wait for the next doubles, from two windows of 8 s.
+        warnings = 1 + int(math.log2((time.monotonic() - began) / 16 + 1))
+        site.audit(cancelled=idle, untouched=working, most_mails=max(5, warnings + 1))
         assert len(site.cli_json("jobs", "--all")) == len(working + idle)
