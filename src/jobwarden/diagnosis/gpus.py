@@ -57,7 +57,7 @@ def _full_cpus(subject: Subject, node: NodeReport, gpus: list[GpuReport]) -> Fin
 
 def _more_cpus(subject: Subject, node: NodeReport, cpus: float, gpus: int) -> str:
     each = min(max(2 * round(cpus), 4 * gpus), node.node_cpus or sys.maxsize)
-    if subject.scheduled and each > (node.cpus or cpus):
+    if subject.scheduled and each > (meant_cpus(subject, node) or cpus):
         workers = f"`DataLoader(num_workers={max(each // gpus - 1, 1)}, pin_memory=True)`"
         return f"Give each GPU more CPUs ({ask_for_cpus(subject, each)}) and loader workers to use them: {workers}."
     return (
@@ -79,7 +79,7 @@ def _too_few_workers(subject: Subject, node: NodeReport, gpus: list[GpuReport]) 
             f"the threads that feed {'it' if len(gpus) == 1 else 'them'} mostly waited, using {used}",
             "They wait for something other than the GPU, most often data from a server. Fetch several samples at "
             "once with more loader workers (`num_workers` in the DataLoader), or copy the data to local scratch. "
-            "A larger batch will not help.",
+            "A larger batch rarely helps.",
         )
     if not threads_seen or not node.working_processes or not cpus:
         return None
