@@ -125,6 +125,23 @@ def test_a_breach_that_no_check_sees_is_told_from_the_evidence_until_the_job_rec
         assert site.report(1).findings == []
 
 
+def test_each_warning_is_explained_and_one_stalled_gpu_explains_no_idle_cpus(tmp_path):
+    rules = [
+        {"name": "cpus", "metric": "cpu_utilization", "below": "90%", "over": "30m"},
+        {"name": "vram", "metric": "gpu_memory", "below": "90%", "over": "30m"},
+    ]
+    site = Site(tmp_path, *rules)
+    with closing(site.ledger):
+        fake = site.submit(0.9, 0.9)
+        fake.cpu_load = 0.6
+        for minute in range(40):
+            fake.loads = [0.9, 0.9 * (minute < 15)]
+            site.minute_passes()
+        findings = site.report(1).findings
+    assert [finding.id for finding in findings] == ["rule-broken", "rule-broken", "stalled"]
+    assert {finding.evidence.split(" was ")[0] for finding in findings[:2]} == {"CPU use", "GPU memory"}
+
+
 def test_the_figure_in_a_warning_leaves_out_work_before_the_window(tmp_path):
     world = World(tmp_path, {"name": "idle", "metric": "gpu_utilization", "below": "10%", "over": "130s"})
     with closing(world.ledger):

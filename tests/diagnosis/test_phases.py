@@ -4,15 +4,17 @@ import pytest
 from msgspec.structs import replace
 
 from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.measure.usage import fold
 from jobwarden.model.job import State
 from jobwarden.model.progress import Progress, Suspension
 from jobwarden.model.readings import Mapping
 from jobwarden.model.settings import Duration
 from jobwarden.model.units import DAY, GIB, HOUR, MINUTE, format_minute
+from jobwarden.model.usage import PackedTimeline, Usage
 from jobwarden.report.build import build_report
 from jobwarden.report.text import plain_report
 from tests.diagnosis.test_findings import gpu_node, ids, told
-from tests.support.runs import Gpu, Node, idle_gpu, report_of, run_of
+from tests.support.runs import Gpu, Node, idle_gpu, reading_of, report_of, run_of
 
 START = 1_800_000_000
 
@@ -121,7 +123,7 @@ def test_each_phase_is_diagnosed_by_its_own_figures():
         return report_of(gpu_node(gpu), elapsed=10 * HOUR)
 
     assert (ids(paused(0.65)), kinds(paused(0.65))) == (["long-wait"], ["work", "pause", "work"])
-    assert "3h of 10h: 1 pause of up to 3h. Meanwhile it kept 3 CPUs busy." in paused(0.65).findings[0].evidence
+    assert "3h of 10h: a pause of 3h. Meanwhile it kept 3 CPUs busy." in paused(0.65).findings[0].evidence
     assert "averaged 30%" in told(paused(0.3), "small-batch").evidence
 
 
@@ -230,3 +232,107 @@ def test_memory_that_grows_towards_its_limit():
 def test_a_kernel_peak_that_is_mostly_cache_is_explained():
     assert "30 GiB. It also counts file cache" in "".join(report_of(Node(memory=2 * GIB, peak=30 * GIB)).notes)
     assert "cache" not in "".join(report_of(Node(peak=24 * GIB)).notes)
+
+
+def with_gaps(node, elapsed, is_read, interval=60):
+    job, usage = run_of(node, elapsed=0)[0], Usage(step=interval)
+    for age in range(interval, elapsed + 1, interval):
+        reading = reading_of("gpu01", node, age, interval)
+        fold(usage, replace(job, elapsed=age), [reading] if is_read(age) else [], START + age)
+    return report_with(replace(job, elapsed=elapsed), usage)
+
+
+def test_a_gap_in_a_stall_does_not_hide_it():
+    node = gpu_node(Gpu(until(HOUR, 0.9, 0)))
+    report = with_gaps(node, 6 * HOUR, lambda age: not 5 * HOUR < age < 5 * HOUR + 20 * MINUTE)
+    assert (ids(report), report.idle_since) == (["stalled"], START + 5 * HOUR + 20 * MINUTE)
+
+
+@pytest.mark.parametrize("read_for", [HOUR, 6 * HOUR])
+@pytest.mark.parametrize("gap", [2 * HOUR, 4 * DAY])
+def test_a_stall_does_not_reach_back_into_a_gap(gap, read_for):
+    back = 4 * DAY + 2 * HOUR
+    node = gpu_node(Gpu(until(back - 10 * MINUTE, 0.9, 0)))
+    report = with_gaps(node, back + read_for, lambda age: not back - gap < age < back, interval=120)
+    assert (ids(report), report.idle_since) == (["stalled"], START + back)
+
+
+def test_a_run_that_the_first_release_began_to_record_has_no_gap_and_no_hang_from_its_start():
+    node = gpu_node(Gpu(1, power=until(HOUR, 380, 90)))
+    job, usage = run_of(node, elapsed=20 * HOUR)
+    (gpu,) = usage.nodes["gpu01"].gpus.values()
+    gpu.power_highs, gpu.changes = [], []
+    for measured in (usage.nodes["gpu01"], gpu):
+        measured.recent_load, measured.recent_from = PackedTimeline(), 0.0
+    for age in range(20 * HOUR + 60, 21 * HOUR + 1, 60):
+        job = replace(job, elapsed=age)
+        fold(usage, job, [reading_of("gpu01", node, age, 60)], START + age)
+    assert report_with(job, usage).story == "Worked at 100% for 21h."
+
+
+def test_no_hang_is_claimed_of_a_job_that_completed_or_whose_power_is_no_longer_read():
+    assert ids(report_of(gpu_node(Gpu(1, power=100)), state=State.COMPLETED)) == []
+    assert ids(report_of(gpu_node(Gpu(1, power=until(600, 100, None))))) == []
+
+
+def test_the_story_tells_the_gpus_apart():
+    report = report_of(gpu_node(Gpu(until(HOUR, 0.9, 0)), Gpu(until(5 * HOUR, 0.9, 0)), idle_gpu()), elapsed=6 * HOUR)
+    assert report.story.startswith("Worked at 90% on 2 of 3 GPUs for 5h. All 3 GPUs have been idle since")
+    assert f"GPU 0 stopped first, on {format_minute(START + HOUR)}." in told(report, "stalled").evidence
+
+
+def test_work_that_is_shorter_than_a_step_still_counts():
+    gpu = Gpu(until(20 * MINUTE, 0.9, 0), vram=until(20 * MINUTE, 60 * GIB, 0))
+    report = report_of(gpu_node(gpu), elapsed=3 * DAY, interval=120)
+    assert ids(report) == ["stalled"]
+    assert report.story.startswith("Worked for 20m.")
+
+
+def test_the_step_in_which_work_stopped_does_not_lower_its_figure():
+    report = report_of(gpu_node(Gpu(until(100 * MINUTE, 0.55, 0))), elapsed=3 * DAY, interval=120)
+    assert ids(report) == ["stalled"]
+    assert report.story.startswith("Worked at 55% for 1h40m.")
+
+
+def test_a_trickle_before_the_gpu_goes_idle_belongs_to_the_stall():
+    gpu = Gpu(lambda age: 0.9 if age <= 3 * DAY else 0.07 if age <= 3 * DAY + 30 * MINUTE else 0)
+    assert report_of(gpu_node(gpu), elapsed=3 * DAY + HOUR, interval=120).idle_since == START + 3 * DAY
+
+
+@pytest.mark.parametrize("use", [0.9, until(HOUR, 0.9, 0.05)], ids=["a neighbour works", "a neighbour leaves"])
+def test_the_load_of_a_shared_gpu_is_not_told_as_the_jobs(use):
+    report = report_of(gpu_node(Gpu(use, shared=True)), elapsed=3 * HOUR)
+    assert (ids(report), report.story) == ([], "Worked on 3 CPUs for 3h.")
+
+
+def test_gpus_that_are_not_read_are_not_said_to_go_on():
+    lost = Gpu(until(HOUR, 0.9, None), observed=until(HOUR, 1, None))
+    report = report_of(gpu_node(Gpu(until(HOUR, 0.9, 0)), lost), elapsed=3 * HOUR)
+    assert "other GPUs" not in told(report, "stalled").advice
+
+
+def test_a_cpu_job_that_holds_gpus_can_stall_too():
+    report = report_of(gpu_node(idle_gpu(), busy=until(HOUR, 7, 0)), elapsed=3 * HOUR, state=State.TIMEOUT)
+    assert ids(report) == ["running-on-cpu"]
+    assert report.story.endswith(f"next to no CPU time since {format_minute(START + HOUR)} (2h).")
+
+
+def test_a_job_that_timed_out_in_a_cpu_stage_hears_of_its_limit():
+    def advice(busy):
+        node = gpu_node(Gpu(until(3 * HOUR, 0.9, 0)), busy=until(3 * HOUR, 3, busy))
+        return told(report_of(node, elapsed=190 * MINUTE, state=State.TIMEOUT), "stalled").advice
+
+    assert "longer time limit" in advice(7)
+    assert "longer time limit" not in advice(0)
+
+
+def test_a_session_in_its_usual_pause():
+    node = gpu_node(Gpu(lambda age: 0.8 * (0 < age % HOUR <= 10 * MINUTE)), busy=0.1)
+    report = report_of(node, elapsed=4 * HOUR, interactive=True)
+    assert report.story.endswith(f"The last pause has gone on since {format_minute(START + 190 * MINUTE)} (50m).")
+    assert told(report, "long-wait").advice.startswith("End a session")
+
+
+def test_a_job_whose_cpus_work_on_after_a_kill_is_not_said_to_do_nothing():
+    report = report_of(gpu_node(Gpu(until(HOUR, 0.9, 0)), busy=7, oom=until(60, 1 / 60, 0)), elapsed=2 * HOUR)
+    assert "no work" not in told(report, "out-of-memory").evidence

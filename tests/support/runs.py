@@ -60,7 +60,7 @@ def run_of(*nodes, elapsed=HOUR, interval=60, **fields):
     fields = {"started": 1_800_000_000.0, "nodes": held, "cpus": sum(node.cpus for node in nodes)} | fields
     usage = Usage(step=interval)
     for age in range(interval, elapsed + 1, interval):
-        readings = [_reading(name, node, age, interval) for name, node in zip(names, nodes, strict=True) if node.read]
+        readings = [reading_of(name, node, age, interval) for name, node in zip(names, nodes, strict=True) if node.read]
         fold(usage, Job(elapsed=age, **fields), readings, fields["started"] + age)
     return Job(elapsed=elapsed, **fields), usage
 
@@ -77,7 +77,7 @@ def forum_case():
     return report_of(first, second, scheduler="lsf", elapsed=71, state=State.COMPLETED, cpu_seconds=18)
 
 
-def _reading(name, node, age, seconds):
+def reading_of(name, node, age, seconds):
     gpus = tuple(
         GpuReading(f"GPU-{name}-{index}", str(index), gpu.values(age, seconds), gpu.model, gpu.shared)
         for index, gpu in enumerate(node.gpus)

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 
 from jobwarden.diagnosis.cpu_request import ask_for_fewer_cpus, meant_cpus
-from jobwarden.diagnosis.subject import FindingText, Subject, busy, demand
+from jobwarden.diagnosis.subject import BUSY_CPUS, FindingText, Subject, busy, demand
 from jobwarden.diagnosis.wording import amount, of_cpus, since, where
 from jobwarden.model.job import State
 from jobwarden.model.report import NodeReport
@@ -137,8 +137,10 @@ def out_of_memory(subject: Subject) -> FindingText | None:
     )
     evidence = f"Lack of memory killed {what}{f', at a limit of {format_bytes(limit)}' if limit else ''}."
     advice = f"{more} less at once: each worker process has its own copy of the data."
-    if (stall := subject.stall) and report.state is not State.COMPLETED:
-        evidence += f" The rest has done no work {since(stall)}, and probably waits for a dead worker."
+    stall, has_rest = subject.stall, what != "the job" and report.state is not State.COMPLETED
+    if has_rest and stall and stall.busy_cpus is not None and stall.busy_cpus < BUSY_CPUS:
+        has, waits = ("has", "waits") if report.live else ("had", "waited")
+        evidence += f" The rest {has} done no work {since(stall)}, and probably {waits} for a dead worker."
         advice += " `multiprocessing.Pool` then waits for ever; `ProcessPoolExecutor` raises an error."
     return FindingText(evidence, advice)
 
@@ -161,8 +163,8 @@ def memory_growing(subject: Subject) -> FindingText | None:
     more = f" If the growth is meant, ask for {_ask_for_memory(subject, 2 * limit)}." if subject.scheduled else ""
     return FindingText(
         f"Memory{place} {'stands' if report.live else 'stood'} at {format_bytes(held)} of {format_bytes(limit)}, and "
-        f"rising by {format_bytes(rate * HOUR)} an hour. At that rate it {'runs' if report.live else 'would have run'} "
-        f"out in about {format_duration(left)}.",
+        f"{'is' if report.live else 'was'} rising by {format_bytes(rate * HOUR)} an hour. At that rate it "
+        f"{'runs' if report.live else 'would have run'} out in about {format_duration(left)}.",
         f"{'Save a checkpoint now, if you can. ' if report.live else ''}Look for a list or cache that grows in every "
         f"step, such as losses kept without `.item()`; `tracemalloc` finds it.{more}",
     )

@@ -11,6 +11,8 @@ from jobwarden.model.rule_metrics import GPU_UTILIZATION, RULE_METRICS
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_minute, format_percent
 
+RULE_BROKEN = "rule-broken"
+
 
 def explain_breach(subject: Subject, action: Action, found: list[tuple[Finding, FindingText]]) -> Finding:
     """The first finding that is about the rule's metric and about every accused GPU; or else the rule's evidence."""
@@ -25,13 +27,15 @@ def explain_breach(subject: Subject, action: Action, found: list[tuple[Finding, 
     for finding, text in found:
         if finding.id not in metric.explained_by:
             continue
+        if finding.id == "stalled" and metric is not GPU_UTILIZATION and not subject.stall:
+            continue  # one GPU that stopped does not explain what the rest of the job does
         if uuids <= {gpu.gpu for gpu in text.gpus}:
             return finding
         # A finding that names no GPU speaks of those that work, while they work.
         if not text.gpus and (metric is not GPU_UTILIZATION or uuids <= {gpu.gpu for gpu in slow}):
             return replace(finding, evidence=finding.evidence + which)
     return Finding(
-        "rule-broken",
+        RULE_BROKEN,
         "The job used less than the site's rule asks",
         f"{metric.label} was {format_percent(verdict.use if verdict else None)} when the job was {done}, on "
         f"{format_minute(action.at)}.{which} The rule applies when {printable(action.rule_text)}.",

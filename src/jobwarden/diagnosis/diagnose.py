@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jobwarden.diagnosis import allocation, cpus, gpus, idle_gpus, waiting
-from jobwarden.diagnosis.breach import explain_breach
+from jobwarden.diagnosis.breach import RULE_BROKEN, explain_breach
 from jobwarden.diagnosis.subject import FindingText, Subject
 from jobwarden.model.action import Action
 from jobwarden.model.finding import Finding
@@ -21,7 +21,7 @@ class FindingKind(NamedTuple):
 
 _FEW_CPUS_BUSY = ("serial-code", "low-cpu")
 _GPU_SLACK = ("input-bottleneck", "small-batch", "gpu-too-large", "low-gpu")
-_GPU_DEAD = (*_GPU_SLACK, "uneven-gpu-memory", "too-many-cores-per-gpu", "too-much-memory-per-gpu", "too-many-nodes")
+_GPU_DEAD = (*_GPU_SLACK, "uneven-gpu-memory", "too-many-cores-per-gpu", "too-many-nodes")
 _MEMORY_SLACK = ("too-much-memory-per-gpu", "memory-overrequested")
 
 KINDS = (
@@ -147,8 +147,11 @@ def diagnose(subject: Subject, breaches: Sequence[Action] = ()) -> list[Finding]
             if kind.id not in muted:
                 found.append((Finding(kind.id, kind.title, text.evidence, text.advice), text))
             muted.update(kind.mutes)
-    first = {finding.id: finding for finding in (explain_breach(subject, action, found) for action in breaches[::-1])}
-    return [*reversed(first.values()), *(finding for finding, _ in found if finding.id not in first)]
+    told = list[Finding]()
+    for finding in (*(explain_breach(subject, action, found) for action in breaches), *(each for each, _ in found)):
+        if finding.id == RULE_BROKEN or all(finding.id != each.id for each in told):
+            told.append(finding)
+    return told
 
 
 def fully_checked(subject: Subject) -> bool:

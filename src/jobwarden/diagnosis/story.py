@@ -4,16 +4,15 @@ from statistics import fmean
 
 from jobwarden.diagnosis.subject import Subject
 from jobwarden.diagnosis.wording import loaded, named_gpus, of_cpus, since
-from jobwarden.model.report import Phase
-from jobwarden.model.text import counted
-from jobwarden.model.units import format_duration, format_percent
+from jobwarden.model.report import GpuReport, Phase
+from jobwarden.model.units import format_duration, format_minute, format_percent
 
 
 def story(subject: Subject) -> str:
     """Empty if too little is known of the run."""
     if subject.report.elapsed < subject.settings.min_runtime:
         return ""
-    return " ".join(filter(None, (_work(subject), ending(subject), _gaps(subject))))
+    return " ".join(filter(None, (_work(subject), ending(subject), _last_pause(subject), _gaps(subject))))
 
 
 def ending(subject: Subject) -> str:
@@ -33,28 +32,59 @@ def ending(subject: Subject) -> str:
         state = "idle" if highest < subject.settings.gpu_idle else f"nearly idle ({format_percent(highest)})"
         verb = _plural(has, len(idle))
         sentences.append(f"{named_gpus(report, idle)} {verb} been {state} {since(stall)}{loaded(idle)}.")
-    elif not hung and (quiet := subject.stall):
+        sentences += _first_to_stop(subject, idle, stall)
+    if not hung and (quiet := subject.stall) and (not idle or cpus_stopped(subject)):
         sentences.append(f"The job {has} used next to no CPU time {since(quiet)}.")
     return " ".join(sentences)
 
 
+def cpus_stopped(subject: Subject) -> bool:
+    """True if the job worked on its CPUs alone, and then stalled."""
+    return bool(subject.stall and subject.phases("work")) and not subject.gpus_worked
+
+
+def _first_to_stop(subject: Subject, idle: list[GpuReport], last: Phase) -> list[str]:
+    """Where the trouble probably began."""
+    stops, margin = (
+        [(gpu, gpu.stall) for gpu in idle if gpu.stall and subject.worked(gpu)],
+        subject.settings.min_runtime,
+    )
+    first = min((stall for _, stall in stops), key=lambda stall: stall.offset, default=last)
+    if last.offset - first.offset <= margin:
+        return []
+    gpus = [gpu for gpu, stall in stops if stall.offset - first.offset <= margin]
+    return [f"{named_gpus(subject.report, gpus)} stopped first, on {format_minute(first.started)}."]
+
+
 def _work(subject: Subject) -> str:
-    work, report = subject.phases("work"), subject.work.report
+    work = subject.phases("work")
     if not work:
-        return ""
-    uses = [gpu.utilization_at_work for gpu in report.gpus if gpu.utilization_at_work is not None]
-    busy = [node.busy_cpus_at_work for node in report.nodes if node.busy_cpus_at_work is not None]
-    if subject.gpus_worked and uses:
-        how = f"at {format_percent(fmean(uses))}{'' if len(uses) == 1 else f' on {len(uses):,} GPUs'}"
-    elif busy:
-        how = f"on {of_cpus(sum(busy))}"
-    else:
         return ""
     waits = [each for each in subject.phases("start-up", "pause") if each.seconds >= subject.settings.min_runtime]
     start_up = f", after {_lasted(waits[:1])} of start-up" if waits and waits[0].kind == "start-up" else ""
     pauses = [each for each in waits if each.kind == "pause"]
-    paused = f", and paused {counted(len(pauses), 'time')}, for {_lasted(pauses)}" if pauses else ""
-    return f"Worked {how} for {_lasted(work)}{start_up}{paused}."
+    times = "once" if len(pauses) == 1 else f"{len(pauses):,} times"
+    paused = f", and paused {times}, for {_lasted(pauses)}" if pauses else ""
+    return f"Worked{_how(subject)} for {_lasted(work)}{start_up}{paused}."
+
+
+def _how(subject: Subject) -> str:
+    report = subject.report
+    if not subject.gpus_worked:
+        busy = [node.busy_cpus_at_work for node in report.nodes if node.busy_cpus_at_work is not None]
+        return f" on {of_cpus(sum(busy))}" if busy else ""
+    gpus, held = list(filter(subject.ever_worked, report.gpus)), len(report.gpus)
+    uses = [gpu.utilization_at_work for gpu in gpus if gpu.utilization_at_work is not None]
+    some = f"{len(gpus):,} of " if len(gpus) < held else ""
+    return (f" at {format_percent(fmean(uses))}" if uses else "") + (f" on {some}{held:,} GPUs" if held > 1 else "")
+
+
+def _last_pause(subject: Subject) -> str:
+    """A quiet end that is too like the earlier pauses to be called a stall."""
+    last = next(reversed(subject.report.phases), None)
+    if not last or last.kind != "pause" or last.seconds < subject.settings.min_runtime:
+        return ""
+    return f"The last pause {'has' if subject.report.live else 'had'} gone on {since(last)}."
 
 
 def _gaps(subject: Subject) -> str:

@@ -13,6 +13,7 @@ from jobwarden.model.schedulers import SCHEDULERS, WITHOUT_SCHEDULER
 from jobwarden.model.units import MINUTE
 
 IDLE_NODE_CPUS = 0.02
+BUSY_CPUS = 0.5
 ENOUGH_OBSERVED = 30 * MINUTE  # or a quarter of a shorter run
 
 
@@ -49,12 +50,14 @@ class Subject:
     def idle(self, gpu: GpuReport) -> bool:
         return self.knows_gpu(gpu) and use(gpu) < self.settings.gpu_idle
 
+    def ever_worked(self, gpu: GpuReport) -> bool:
+        """Work that was shorter than a step of the timeline has no figure."""
+        at_work = gpu.utilization_at_work
+        return gpu.worked_seconds > 0 and (at_work is None or at_work >= self.settings.gpu_idle)
+
     def worked(self, gpu: GpuReport) -> bool:
-        """True if it was at work for `min_runtime` or more before it stalled."""
-        at_work = (gpu.utilization_at_work or 0.0) >= self.settings.gpu_idle
-        until = gpu.stall.offset if gpu.stall else self.report.elapsed
-        seconds = sum(min(phase.seconds, until - phase.offset) for phase in self.phases("work") if phase.offset < until)
-        return at_work and seconds >= self.settings.min_runtime
+        """True if it was at work for `min_runtime` or more."""
+        return self.ever_worked(gpu) and gpu.worked_seconds >= self.settings.min_runtime
 
     def phases(self, *kinds: PhaseKind) -> list[Phase]:
         return [phase for phase in self.report.phases if phase.kind in kinds]
@@ -71,7 +74,7 @@ class Subject:
     @cached_property
     def gpus_worked(self) -> bool:
         """Then the phases are those of the GPUs, and else those of the CPUs."""
-        return any((gpu.utilization_at_work or 0.0) >= self.settings.gpu_idle for gpu in self.report.gpus)
+        return any(map(self.ever_worked, self.report.gpus))
 
     @cached_property
     def stalled_gpus(self) -> list[GpuReport]:

@@ -1,14 +1,13 @@
 """Checks of the phases in which a job did no work."""
 
-from jobwarden.diagnosis.story import ending
-from jobwarden.diagnosis.subject import IDLE_NODE_CPUS, FindingText, Subject
+from jobwarden.diagnosis.story import cpus_stopped, ending
+from jobwarden.diagnosis.subject import BUSY_CPUS, IDLE_NODE_CPUS, FindingText, Subject
 from jobwarden.diagnosis.wording import is_loaded, of_cpus, the_gpus, where_it_waits
 from jobwarden.model.job import State
 from jobwarden.model.report import Phase
-from jobwarden.model.text import counted
 from jobwarden.model.units import MINUTE, format_duration
 
-BUSY_CPUS = 0.5
+END_SESSION = "End a session that you are not using."
 LONG_WAIT = 30 * MINUTE  # and a fifth of the run; or half of any run
 
 
@@ -17,16 +16,19 @@ def stalled(subject: Subject) -> FindingText | None:
     stalls = [gpu.stall for gpu in gpus if gpu.stall] or [each for each in [subject.stall] if each]
     if not stalls or (subject.hung_gpus and not gpus) or not _may_be_stuck(subject):
         return None
-    cpus = max(stalls, key=lambda phase: phase.started).busy_cpus
+    cpus = (subject.stall or max(stalls, key=lambda phase: phase.started)).busy_cpus
+    others_work = report.phases[-1].kind == "work"
     meanwhile, hint = "", "It may wait for a lock, a file, input, or a process that has died or never started."
-    if not subject.stall:
+    if others_work:
         hint = "A process may have crashed or run out of work, while the job's other GPUs went on."
     elif cpus is not None and cpus >= BUSY_CPUS:
         meanwhile = f" Meanwhile it kept {of_cpus(cpus)} busy."
         hint = "It may spin while it waits. If it is in a stage that needs no GPU, make that stage a job of its own."
-    elif gpus and cpus is not None and cpus < IDLE_NODE_CPUS:
+    elif gpus and not cpus_stopped(subject) and cpus is not None and cpus < IDLE_NODE_CPUS:
         meanwhile = " Its CPUs did next to nothing either."
-    session = "End a session that you are not using. " if report.interactive else ""
+    if report.state is State.TIMEOUT and (others_work or (cpus or 0.0) >= BUSY_CPUS):
+        hint += " If it was not stuck, it needs a longer time limit."
+    session = f"{END_SESSION} " if report.interactive else ""
     evidence = ending(subject) + meanwhile
     return FindingText(evidence, f"{session}{hint} {where_it_waits(subject)}", gpus)
 
@@ -34,7 +36,9 @@ def stalled(subject: Subject) -> FindingText | None:
 def _may_be_stuck(subject: Subject) -> bool:
     report, stall = subject.report, subject.stall
     if not subject.gpus_worked and report.gpus:
-        return bool(stall) and any(map(is_loaded, subject.stalled_gpus))
+        worked = sum(phase.seconds for phase in subject.phases("work")) >= subject.settings.min_runtime
+        stopped = worked and report.state is not State.COMPLETED
+        return bool(stall) and (stopped or any(map(is_loaded, subject.stalled_gpus)))
     if report.state is State.COMPLETED:
         long_idle = (gpu for gpu in subject.stalled_gpus if gpu.stall and _is_long(gpu.stall.seconds, subject))
         return not stall and any(map(subject.worked, long_idle))
@@ -58,8 +62,12 @@ def long_wait(subject: Subject) -> FindingText | None:
             f"{evidence} Meanwhile it kept {of_cpus(cpus)} busy.",
             "Make the stages that need no GPU, such as preparing data, jobs of their own, and keep their results.",
         )
+    if report.interactive:
+        return FindingText(evidence, f"{END_SESSION} Submit long computations as batch jobs.")
+    over = subject.scheduled and report.phases[-1] not in waits
+    where = "While a job waits, `jobwarden why JOB` shows what for." if over else where_it_waits(subject)
     return FindingText(
-        evidence, f"Do downloads and other waiting before the job is submitted. {where_it_waits(subject)}"
+        evidence, f"If it waited for a download or for another job, submit it after that is done. {where}"
     )
 
 
@@ -70,7 +78,8 @@ def _is_long(seconds: float, subject: Subject) -> bool:
 def _when(waits: list[Phase]) -> str:
     pauses = [phase.seconds for phase in waits if phase.kind == "pause"]
     parts = [f"{format_duration(phase.seconds)} at the start" for phase in waits if phase.kind == "start-up"]
-    parts += [f"{counted(len(pauses), 'pause')} of up to {format_duration(max(pauses))}"] if pauses else []
+    many = "a pause of" if len(pauses) == 1 else f"{len(pauses):,} pauses of up to"
+    parts += [f"{many} {format_duration(max(pauses))}"] if pauses else []
     parts += [f"{format_duration(phase.seconds)} at the end" for phase in waits if phase.kind == "stall"]
     return ", ".join(parts)
 

@@ -16,6 +16,8 @@ def while_working(report: Report, settings: DiagnosisSettings) -> Report:
     """The whole run if it never worked or never waited. Work shorter than `min_runtime` counts as not observed."""
     seconds = sum(phase.seconds for phase in report.phases if phase.kind == "work")
     waited = any(phase.kind not in ("work", "unknown") for phase in report.phases)
+    if not seconds and waited and any(phase.kind == "unknown" for phase in report.phases):
+        return replace(report, gpus=[_gpu(gpu, 0.0) for gpu in report.gpus])  # any work fell into the gap
     if not seconds or not (waited or any(gpu.stall and gpu.stall.offset for gpu in report.gpus)):
         return report
     observed = seconds if seconds >= settings.min_runtime else 0.0

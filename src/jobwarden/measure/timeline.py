@@ -42,7 +42,9 @@ def halve(series: PackedTimeline, step: float) -> None:
 
 
 def record_recent(measured: Measured, start: float, end: float, value: float) -> None:
-    """As `record`, for the fine timeline, which drops its oldest steps."""
+    """As `record`, for the fine timeline, which drops its oldest steps. Call it before recording to the coarse one."""
+    if measured.load.packed and not measured.recent_load.packed:  # the first release kept only the coarse one
+        measured.recent_from = max(start // RECENT_STEP, 0.0) * RECENT_STEP
     if (excess := math.ceil((end - measured.recent_from) / RECENT_STEP) - RECENT_STEPS) > 0:
         del measured.recent_load.packed[: excess * _SIZE]
         measured.recent_from += excess * RECENT_STEP

@@ -128,8 +128,8 @@ def _fold_node(usage: Usage, node: NodeUsage, reading: Reading, wall: float) -> 
     if (used := values.get(_CPU)) is not None:
         growth, seconds = _count(node, _CPU, used, clock, since)
         if 0 < seconds <= longest:
-            record(node.load, end - seconds, end, growth / seconds, step)
             record_recent(node, end - seconds, end, growth / seconds)
+            record(node.load, end - seconds, end, growth / seconds, step)
     _draw_level(node.memory, values.get(_MEMORY), start if drawn else end - ROUNDING, end, step)
 
     for seen in reading.gpus:
@@ -140,8 +140,8 @@ def _fold_node(usage: Usage, node: NodeUsage, reading: Reading, wall: float) -> 
         _fold_values(gpu, seen.values, clock, since, 2 * longest)
         busy, observed, seconds = _count_activity(gpu, seen, clock, since)
         if 0 < seconds <= longest and observed >= seconds / 2:
-            record(gpu.load, end - seconds, end, min(busy / observed, 1.0), step)
             record_recent(gpu, end - seconds, end, min(busy / observed, 1.0))
+            record(gpu.load, end - seconds, end, min(busy / observed, 1.0), step)
         note_activity(gpu.changes, wall - seconds if seconds else before, wall, busy, observed)
         if (watts := seen.values.get(_POWER)) is not None and 0 <= watts < math.inf:
             note_power(gpu.power_highs, end, watts)

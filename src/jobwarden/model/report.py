@@ -35,6 +35,7 @@ class GpuReport(Struct, frozen=True, kw_only=True):
     utilization: float | None = None
     unknown: str | None = None  # why `utilization` is None
     observed_seconds: float = 0.0
+    worked_seconds: float = 0.0  # in its own phases of work
     utilization_at_work: float | None = None  # in the job's phases of work, up to its own stall
     stall: Phase | None = None  # since when it has been idle, with its own use in that time
     hang: Phase | None = None  # since when it has read as full while it drew little power

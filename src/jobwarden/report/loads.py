@@ -1,7 +1,9 @@
 """Puts a run's coarse and fine timelines on one row of steps: coarse at first, and fine for the last hours."""
 
+from bisect import bisect_left, bisect_right
 from itertools import pairwise
 from math import ceil
+from operator import itemgetter
 
 from jobwarden.model.report import Timeline
 from jobwarden.model.usage import RECENT_STEP, Measured, Usage
@@ -34,11 +36,12 @@ def loads(measured: Measured, coarse_step: float, steps: list[Step]) -> Timeline
 
 
 def mean_load(timeline: Timeline, steps: list[Step], *spans: Step) -> float | None:
-    """Over the steps that lie mostly in these spans. None if none of them was observed."""
+    """Over the steps that lie wholly in one of these spans. None if none of them was observed."""
     known = [
-        (point, end - start)
-        for point, (start, end) in zip(timeline, steps, strict=True)
-        if point is not None and any(since <= (start + end) / 2 < until for since, until in spans)
+        (point, steps[index][1] - steps[index][0])
+        for since, until in spans
+        for index in range(bisect_left(steps, since, key=itemgetter(0)), bisect_right(steps, until, key=itemgetter(1)))
+        if (point := timeline[index]) is not None
     ]
     seconds = sum(length for _, length in known)
     return sum(point * length for point, length in known) / seconds if seconds else None

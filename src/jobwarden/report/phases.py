@@ -1,7 +1,8 @@
 """Splits a run into start-up, work, pauses and a final stall, by its GPUs or, if they never worked, by its CPUs."""
 
 from collections.abc import Callable, Iterable
-from itertools import groupby, takewhile
+from itertools import groupby, pairwise, takewhile
+from math import inf
 from statistics import fmean
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ class _Phases:
         self, report: Report, usage: Usage, settings: DiagnosisSettings, clock_time: Callable[[float], float]
     ) -> None:
         self._report, self._settings, self._clock_time = report, settings, clock_time
-        self._steps, self._coarse_step = steps_of(usage), usage.step
+        self._steps = steps_of(usage)
         gaps: Timeline = [None] * len(self._steps)
         nodes = [usage.nodes.get(row.node) for row in report.nodes]
         self._cpu_loads = [loads(node, usage.step, self._steps) if node else gaps for node in nodes]
@@ -72,17 +73,22 @@ class _Phases:
         )
 
     def _of_the_job(self, hangs: list[Phase | None]) -> list[_Stretch]:
-        working = [self._without(hang, load) for hang, load in zip(hangs, self._gpu_loads, strict=True)]
+        own = list(map(self._own, self._report.gpus, self._gpu_loads))
+        working = list(map(self._without, hangs, own))
         if any((point or 0) >= self._settings.gpu_idle for load in working for point in load):
             busiest = self._combined(working, max)
             return self._to_the_minute(self._split(busiest, self._quiet_below(busiest)), filter(None, self._gpus))
         # Quiet CPUs do not show that a job is idle while one of its GPUs is unknown.
         load = [
             None if self._gpus and gpu is None and (cpu or 0) < IDLE_NODE_CPUS else cpu
-            for cpu, gpu in zip(self._cpu_load, self._gpu_load, strict=True)
+            for cpu, gpu in zip(self._cpu_load, self._combined(own, max), strict=True)
         ]
         quiet_below = max(POLLING_CPUS * sum(map(is_loaded, self._report.gpus)), IDLE_NODE_CPUS)
         return self._split(self._without_exit(load, quiet_below), quiet_below)
+
+    def _own(self, row: GpuReport, load: Timeline) -> Timeline:
+        """Work on a shared GPU may be another job's."""
+        return [None if (point or 0) >= self._settings.gpu_idle else point for point in load] if row.shared else load
 
     def _without_exit(self, load: Timeline, quiet_below: float) -> Timeline:
         """The CPU time that it takes to exit does not end a stall."""
@@ -95,11 +101,17 @@ class _Phases:
     def _gpu_row(
         self, row: GpuReport, gpu: GpuUsage | None, load: Timeline, hang: Phase | None, work: list[Step]
     ) -> GpuReport:
-        own = self._to_the_minute(self._split(load, self._quiet_below(load)), [gpu]) if gpu else []
+        own_load = self._own(row, load)
+        own = self._to_the_minute(self._split(own_load, self._quiet_below(own_load)), [gpu]) if gpu else []
         stall = self._phase(own[-1], load) if own and own[-1].kind == "stall" else None
-        if (stop := stall or hang) and stop.offset >= self._settings.min_runtime:
-            work = [(start, min(end, stop.offset)) for start, end in work]
-        return replace(row, stall=stall, hang=hang, utilization_at_work=mean_load(load, self._steps, *work))
+        until = stop.offset if (stop := stall or hang) and stop.offset >= self._settings.min_runtime else inf
+        return replace(
+            row,
+            stall=stall,
+            hang=hang,
+            worked_seconds=sum(max(min(each.end, until) - each.start, 0.0) for each in own if each.kind == "work"),
+            utilization_at_work=mean_load(load, self._steps, *((start, min(end, until)) for start, end in work)),
+        )
 
     def _combined(self, timelines: list[Timeline], combine: Callable[[list[float]], float]) -> Timeline:
         """A gap in any is a gap."""
@@ -124,7 +136,10 @@ class _Phases:
         found = _joined(found)
         short = min(LONGEST_GAP, self._settings.min_runtime)
         found = _joined(each for each in found if each.kind != "unknown" or each.end - each.start > short)
-        pauses = [each.end - each.start for each in found[1:-1] if each.kind == "pause"]
+        # Quiet time before a gap may be part of the stall, so only a pause that ended in work counts.
+        pauses = [
+            one.end - one.start for one, then in pairwise(found[1:]) if (one.kind, then.kind) == ("pause", "work")
+        ]
         least_stall = max(self._settings.min_runtime, STALL_OVER_PAUSE * max(pauses, default=0))
 
         def named(place: int, each: _Stretch) -> _Stretch:
@@ -140,27 +155,31 @@ class _Phases:
         return _joined(named(place, each) for place, each in enumerate(found))
 
     def _to_the_minute(self, found: list[_Stretch], gpus: Iterable[GpuUsage]) -> list[_Stretch]:
-        """A stall that began before the fine timeline is placed by the time at which its last GPU went idle."""
-        if len(found) < 2 or found[-1].kind != "stall" or found[-2].kind != "work":
+        """Places a stall's start, within the steps around it, by the time at which its last GPU went idle."""
+        if len(found) < 2 or found[-1].kind != "stall" or found[-2].kind not in ("work", "unknown"):
             return found
-        *earlier, work, stall = found
-        stops = (list(takewhile(lambda change: not change.busy, reversed(gpu.changes))) for gpu in gpus)
-        stopped = max((changes[-1].at for changes in stops if changes), default=0.0)
+        *earlier, before, stall = found
+        stops = (takewhile(lambda change: not change.busy, reversed(gpu.changes)) for gpu in gpus)
+        stopped = max((min((each.at for each in stop if each.busy is False), default=0.0) for stop in stops), default=0)
         start = stall.start + stopped - self._clock_time(stall.start)
-        if abs(start - stall.start) > self._coarse_step or not work.start < start < stall.end:
+        around = [edge for step in self._steps if step[0] <= stall.start <= step[1] for edge in step]
+        earliest = min(around) if before.kind == "work" else stall.start
+        if not (earliest <= start <= max(around) and before.start < start < stall.end):
             return found
-        return [*earlier, work._replace(end=start), stall._replace(start=start)]
+        return [*earlier, before._replace(end=start), stall._replace(start=start)]
 
     def _hang(self, row: GpuReport, gpu: GpuUsage | None, load: Timeline) -> Phase | None:
         """The last stretch, if the GPU read as full in it and drew little power."""
-        if not (gpu and row.power_watts and row.power_limit_watts) or row.shared or "MIG" in row.model:
-            return None  # a slice shows its card's power
+        if not (gpu and gpu.power_highs and row.power_limit_watts) or self._report.state is State.COMPLETED:
+            return None
+        if row.shared or "MIG" in row.model:  # the power is the whole card's
+            return None
         low = self._settings.gpu_hang_power * row.power_limit_watts
         drew_more = max((age for age, watts in gpu.power_highs if watts >= low), default=0.0)
-        if not drew_more and (row.power_watts >= low or row.activity.get("sm", 0.0) >= 0.3):
+        if not drew_more and ((gpu.peak(Signal.GPU_POWER) or 0.0) >= low or row.activity.get("sm", 0.0) >= 0.3):
             return None
-        last = next(reversed(self._split(load, FULL_USE)), None)
-        if last is None or last.kind != "work" or (gpu.last(Signal.GPU_POWER) or low) >= low:
+        last, (read_at, watts) = next(reversed(self._split(load, FULL_USE)), None), gpu.power_highs[-1]
+        if last is None or last.kind != "work" or watts >= low or last.end - read_at > LONGEST_GAP:
             return None
         start = max(last.start, drew_more)
         full = (mean_load(load, self._steps, (start, last.end)) or 0.0) >= FULL_USE
@@ -169,14 +188,12 @@ class _Phases:
 
     def _without(self, hang: Phase | None, load: Timeline) -> Timeline:
         """A hang counts as no work, if the GPU had worked before it."""
-        since = hang.offset if hang and hang.offset >= self._settings.min_runtime else self._report.elapsed + 1
+        since = hang.offset if hang and hang.offset >= self._settings.min_runtime else inf
         return [0.0 if sum(step) / 2 >= since else point for point, step in zip(load, self._steps, strict=True)]
 
     def _phase(self, stretch: _Stretch, gpu_load: Timeline) -> Phase:
         kind, start, end = stretch
-        # The step in which a stall began holds work too.
-        whole = next((edge for edge, _ in self._steps if edge >= start), start) if kind == "stall" else start
-        gpu, cpus = (mean_load(load, self._steps, (whole, end)) for load in (gpu_load, self._cpu_load))
+        gpu, cpus = (mean_load(load, self._steps, (start, end)) for load in (gpu_load, self._cpu_load))
         return Phase(kind, self._clock_time(start), start, end - start, gpu, cpus)
 
 
