@@ -18,6 +18,13 @@ class Kind(StrEnum):
     HOLD_END = "hold_end"
     PAUSE = "pause"
     RESUME = "resume"
+    PROTECT = "protect"
+    LIFT = "lift"  # of a protection
+    SIGNAL = "signal"
+    REQUEUE_HOLD = "requeue_hold"
+
+
+ENDINGS = (Kind.CANCEL, Kind.REQUEUE_HOLD)  # the ways in which jobwarden ends a run
 
 
 class Outcome(StrEnum):
@@ -40,4 +47,5 @@ class Action(Struct, kw_only=True):
     verdict: Verdict | None = None  # the evidence
     rule: dict[str, Any] | None = None  # as it stood
     rule_text: str = ""
-    request: Literal["accepted", "refused"] | None = None  # of a cancellation: what the scheduler answered
+    request: Literal["accepted", "refused"] | None = None  # of an ending: what the scheduler answered
+    actor: str = "jobwarden"  # or the person who gave the command

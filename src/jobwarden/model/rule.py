@@ -19,6 +19,7 @@ MODES: tuple[Mode, ...] = ("observe", "warn", "enforce")
 
 Names = Annotated[frozenset[str], Meta(min_length=1)]
 NAME_KEYS = ("users", "accounts", "partitions", "qos", "reservations", "nodes")
+_USUAL_SIGNAL_WAIT = Duration(600)
 
 
 class Selector(Section, frozen=True, kw_only=True, omit_defaults=True, dict=True):
@@ -86,6 +87,8 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
     cancel_after: Duration | None = None
     cancel_only_if_waiting: bool = False
     cancel_hours: DailyHours | None = None
+    action: Literal["cancel", "requeue_hold"] = "cancel"
+    max_signal_wait: Duration = _USUAL_SIGNAL_WAIT
     hold_array_after: Annotated[int, Meta(ge=1)] | None = None
     max_extension: Duration | None = None
     match: Selector = Selector()
@@ -103,6 +106,8 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
         for key in ("cancel_only_if_waiting", "cancel_hours", "hold_array_after"):
             if getattr(self, key) and not self.cancel_after:
                 raise ValueError(f"`{key}` needs `cancel_after`")
+        if not self.cancel_after and (self.action != "cancel" or self.max_signal_wait != _USUAL_SIGNAL_WAIT):
+            raise ValueError("`action` and `max_signal_wait` need `cancel_after`")
         if self.gpus != "all" and not self.on_gpus:
             raise ValueError(f"`gpus` has no meaning in a {self.metric} rule")
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import MODES, Mode, Rule
 from jobwarden.model.rule_metrics import RULE_METRICS
+from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import ClusterPolicyState, RecentActions
 
 # `status` and the outage hold use these, whatever the rules are.
@@ -48,6 +49,7 @@ class CycleContext(Struct, frozen=True, kw_only=True):
     local: datetime
     paused: bool = False
     waiting: frozenset[str] = frozenset()  # partitions where jobs wait for GPUs
+    protections: tuple[Protection, ...] = ()  # those in force
 
     def pace(self, rule: Rule) -> RecentActions:
         return self.cluster.rehearsal_pace if self.policy.rehearses(rule) else self.cluster.pace

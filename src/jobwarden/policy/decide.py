@@ -15,6 +15,7 @@ from jobwarden.policy.evidence import Evidence, doubt_never_used, weigh
 from jobwarden.policy.extension import total_extension
 from jobwarden.policy.history import History
 from jobwarden.policy.parts import Doubt, Part, parts_of
+from jobwarden.policy.protections import Protection, protection_for
 from jobwarden.policy.selection import exemption_for, matches, may_be_exempt
 from jobwarden.policy.state import RuleState, RunPolicyState
 from jobwarden.policy.warning import Ending, renew_proof, run_clock
@@ -33,6 +34,8 @@ def decide(
         rule_state = RuleState(policy.terms[rule.name])
     if not_covered := _verdict_if_not_covered(rule, job, context):
         return not_covered, rule_state.without_warning()
+    if context.protections and (spared := protection_for(job, context.protections)):
+        return _protected(rule, spared, rule_state, context), rule_state.without_warning()
     cancellable = policy.cancels(rule) and not protection(job)
     if cancellable and rule_state.no_deadline:
         rule_state = rule_state.without_warning()
@@ -62,6 +65,7 @@ def decide(
     if evidence.status is Status.BREACH:
         if warning:
             doubt = against_cancelling(rule, job, parts, warning, rule_state, extended, context)
+            doubt = doubt or _saving(state, context)
         else:
             doubt = against_warning(rule, job, rule_state, extended, context)
         if policy.rehearses(rule) and state.rehearsed_cancel:
@@ -73,6 +77,7 @@ def decide(
     deadline = None
     if rule.cancel_after and cancellable and (warning or step is Step.WARN):
         deadline = context.wall + extended + max(rule.cancel_after - (warning.in_breach if warning else 0), 0)
+        deadline = max(deadline, context.wall + state.saving_until - context.now)
     verdict = Verdict(
         rule=rule.name,
         status=evidence.status,
@@ -113,6 +118,24 @@ def _verdict_if_not_covered(rule: Rule, job: Job, context: CycleContext) -> Verd
             obstacle=Obstacle.EXEMPT,
             exclusion=Exclusion.OWNER_UNKNOWN,
         )
+    return None
+
+
+def _protected(rule: Rule, spared: Protection, rule_state: RuleState, context: CycleContext) -> Verdict:
+    return Verdict(
+        rule=rule.name,
+        status=Status.EXEMPT,
+        reason=str(spared),
+        step=Step.ALL_CLEAR if rule_state.warning or rule_state.lapsed else None,
+        obstacle=Obstacle.EXEMPT,
+        rehearsal=context.policy.rehearses(rule),
+        exclusion=Exclusion.EXEMPT,
+    )
+
+
+def _saving(state: RunPolicyState, context: CycleContext) -> Doubt | None:
+    if (wait := state.saving_until - context.now) > 0:
+        return Doubt(Obstacle.DEADLINE, f"it asked for a signal, and has another {format_duration(wait)} to save")
     return None
 
 

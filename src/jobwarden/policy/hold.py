@@ -12,6 +12,7 @@ from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.parts import asked_for_no_gpu
+from jobwarden.policy.protections import protection_for
 from jobwarden.policy.selection import exemption_for, matches
 from jobwarden.policy.state import NEVER, Hold
 
@@ -90,7 +91,7 @@ def _covers(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
 
 
 def _is_exempt(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
-    return exemption_for(rule, run.job, context.local.date()) is not None
+    return bool(exemption_for(rule, run.job, context.local.date()) or protection_for(run.job, context.protections))
 
 
 def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> Hold | None:

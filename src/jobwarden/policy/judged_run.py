@@ -13,7 +13,8 @@ from jobwarden.policy.decide import decide
 from jobwarden.policy.extension import Extension
 from jobwarden.policy.history import History
 from jobwarden.policy.parts import Doubt
-from jobwarden.policy.state import ActiveWarning, RuleState, RunPolicyState
+from jobwarden.policy.signal_request import SignalRequest, signal_request
+from jobwarden.policy.state import NEVER, ActiveWarning, RuleState, RunPolicyState
 
 
 class JudgedRun:
@@ -73,6 +74,8 @@ class JudgedRun:
             warn_from=accepted + _backoff(2 * rule.over, rule_state.warnings, DAY),
             no_deadline=verdict.deadline is None,
         )
+        if verdict.deadline is not None and not verdict.rehearsal:
+            self.policy_state.signalled = False  # it may have worked since it saved
         if self.job.array:
             context.pace(rule).array_warnings[array_key(rule, self.job)] = accepted + (rule.cancel_after or rule.over)
 
@@ -84,6 +87,18 @@ class JudgedRun:
         )
         context.pace(rule).cancels[limit_key(self.job)] = context.now
         self.policy_state.rehearsed_cancel |= context.policy.rehearses(rule)
+
+    def signal_due(self, rule: Rule) -> SignalRequest | None:
+        """The signal that the job must get before it is ended."""
+        state = self.policy_state
+        return None if state.signalled or state.came_back else signal_request(rule, self.job)
+
+    def signalled(self, rule: Rule, context: CycleContext) -> None:
+        """The scheduler took the signal, so the attempt that `try_cancelling` counted has succeeded."""
+        self.policy_state.signalled = True
+        self.policy_state.rule_states[rule.name] = replace(
+            self._rule_state(rule, context), attempts=0, cancel_from=NEVER
+        )
 
     def _rule_state(self, rule: Rule, context: CycleContext) -> RuleState:
         return self.policy_state.rule_states.get(rule.name) or RuleState(context.policy.terms[rule.name])

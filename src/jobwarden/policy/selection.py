@@ -10,12 +10,12 @@ from jobwarden.model.rule import Exemption, Rule, Selector
 
 
 def matches(rule: Rule, job: Job) -> bool:
-    return _fits(rule.match, job)
+    return fits(rule.match, job)
 
 
 def exemption_for(rule: Rule, job: Job, today: date) -> Exemption | None:
     for exemption in rule.exempt:
-        if (exemption.until is None or today <= exemption.until) and _fits(exemption, job):
+        if (exemption.until is None or today <= exemption.until) and fits(exemption, job):
             return exemption
     return None
 
@@ -35,7 +35,7 @@ def names_of(job: Job, key: str) -> list[str]:
     return [{"users": job.user, "accounts": job.account, "qos": job.qos, "reservations": job.reservation}[key]]
 
 
-def _fits(selector: Selector, job: Job) -> bool:
+def fits(selector: Selector, job: Job) -> bool:
     enough = any if selector.loose else all
     for key, listed in selector.name_sets.items():
         if not enough(name in listed for name in names_of(job, key)):

@@ -52,6 +52,10 @@ class RunPolicyState(Struct, omit_defaults=True):
     quiet_since: dict[str, float | None] = {}  # by rule; None while busy, and absent if never yet busy
     rehearsed_cancel: bool = False
     origin: float | None = None  # the tick minus the job's run time, which a suspension moves
+    signalled: bool = False  # it got the signal that it asked for, after its last warning
+    saving_until: float = NEVER  # it is left alone until this tick, since it got its signal or may have
+    pushed_until: float = 0.0  # Unix seconds; a run that ends before then was ended by our signal or cancellation
+    came_back: bool = False  # it was requeued from such a run, and so is held instead, with no signal
 
     def note(self, job: Job, now: float) -> list[Extension]:
         """Records suspensions and the comment's tokens. Returns the extensions that are new."""
