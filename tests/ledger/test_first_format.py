@@ -11,11 +11,16 @@ import yaml
 from click.testing import CliRunner
 
 from jobwarden.cli import digest, replay
+from jobwarden.config.prices import Prices
 from jobwarden.evaluator.pause import PauseSwitch, read_switch, write_switch
 from jobwarden.evaluator.replay.past import from_ledger
+from jobwarden.ledger.audit import list_actions
 from jobwarden.ledger.database import FILE_NAME
+from jobwarden.ledger.period_usage import usage_in
 from jobwarden.ledger.unrecorded import is_owed
+from jobwarden.model.audit import ActionSelection
 from jobwarden.model.job import State
+from jobwarden.model.period import Period
 from jobwarden.report.totals import totals
 from tests.support.world import IDLE_RULE, World
 
@@ -149,3 +154,28 @@ def test_commands_read_it_and_leave_it_as_it_is(tmp_path, monkeypatch):
     assert "To: the admins" in run(digest)
     assert "2_0" in run(digest, "--user", "ben")
     assert (tmp_path / FILE_NAME).read_bytes() == (STORED / FILE_NAME).read_bytes()
+
+
+def test_the_first_releases_runs_get_their_gpu_models(world):
+    def usage():
+        return usage_in(world.ledger, Period(0, 2e9), prices=Prices(gpu_hour={"*": 2}))[0]
+
+    def charged():
+        return world.ledger.db.execute("SELECT count(gpu_models) FROM charges").fetchone()[0]
+
+    before = usage()
+    assert (charged(), before.cancelled, before.cost) == (0, 1, pytest.approx(2 * before.gpu_hours))
+    world.run("5m")
+    assert (charged(), world.ledger.has_uncharged_runs()) == (5, False)
+
+
+def test_the_first_releases_actions_name_no_actor_that_was_not_recorded(world):
+    rows = list_actions(world.ledger, ActionSelection(period=Period(0, 2e9)), 10, oldest_first=True).rows
+    assert [(row.kind, row.actor, row.rule) for row in rows] == [
+        ("resume", "root", None),
+        ("warn", "jobwarden", "idle-gpu"),
+        ("warn", "jobwarden", "idle-gpu"),
+        ("cancel", "jobwarden", "idle-gpu"),
+        ("extension", None, None),
+    ]
+    assert list_actions(world.ledger, ActionSelection(period=Period(0, 2e9), user="ana"), 10).total == 4

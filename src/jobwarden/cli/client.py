@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from jobwarden.config.web import is_base_url
+from jobwarden.model.api import API_HEADER, API_VERSION
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.text import printable
 from jobwarden.model.units import GIB
@@ -105,7 +106,7 @@ class EvaluatorClient:
     def _send(self, target: str, headers: dict[str, str]) -> HttpReply:
         """Follows no redirect and uses no web proxy, so that a credential goes to the evaluator alone."""
         try:
-            return self._http.request(self.url + target, headers)
+            return self._http.request(self.url + target, {API_HEADER: API_VERSION} | headers)
         except HttpError as error:
             raise UnreachableError(
                 f"cannot reach the evaluator at {self.url}: {error} (--server or JOBWARDEN_SERVER names another)"

@@ -6,15 +6,16 @@ from rich.console import Console
 
 from jobwarden.cli.client import EvaluatorClient, print_json, server_option
 from jobwarden.cli.options import json_option
+from jobwarden.cli.tables import WIDEST, csv_option, note_scope, require_one_of
 from jobwarden.model.errors import UsageError
 from jobwarden.model.listing import GROUPINGS, MOST_DIAGNOSED, MOST_ROWS, GroupBy, GroupRow, JobRow, Listing
+from jobwarden.model.scope import Scope
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_time, parse_since
 from jobwarden.report.jobs import as_csv, as_record, groups_table, jobs_table
 from jobwarden.system.users import user_name
 
 TABLE_ROWS = 40
-WIDEST = 200  # columns; narrower, and a table would cut its figures short
 
 
 @click.command("jobs")
@@ -28,7 +29,7 @@ WIDEST = 200  # columns; narrower, and a table would cut its figures short
 @click.option("--group-by", type=click.Choice(GROUPINGS), help="Print sums.")
 @click.option("--limit", type=click.IntRange(1, MOST_ROWS), metavar="N", help=f"Rows; {TABLE_ROWS} in a table.")
 @json_option
-@click.option("--csv", "in_csv", is_flag=True, help="Print CSV; an empty cell is unknown.")
+@csv_option
 @server_option
 def command(
     user: str | None,
@@ -48,8 +49,8 @@ def command(
 
     They are your own, unless you give --user, --all, --account or --group-by user.
     """
-    if (as_json and in_csv) or (user and everyone):
-        raise UsageError("give --json or --csv, not both" if as_json and in_csv else "give --user or --all, not both")
+    require_one_of(json=as_json, csv=in_csv)
+    require_one_of(user=user, all=everyone)
     try:
         start = parse_since(since, time.time())
     except ValueError as error:
@@ -81,8 +82,8 @@ def command(
             console.print(jobs_table(jobs.rows, console, Console().width, with_user=not whose))
     else:
         click.echo(f"No jobs{whose}{named} {when}.")
-    if listing.user and not user:
-        click.echo("This site shows you only your own jobs.", err=True)
+    released_scope = Scope(listing.user) if listing.user and not user else None  # an earlier evaluator sends no scope
+    note_scope(listing.scope or released_scope, user, account)
     if not group_by and len(listing.rows) > MOST_DIAGNOSED:
         click.echo(f"Only the first {MOST_DIAGNOSED:,} rows have memory and a finding.", err=True)
     if listing.total > len(listing.rows):

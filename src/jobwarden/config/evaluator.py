@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from jobwarden.config.notify import DigestsConfig, EmailConfig, WebhookConfig
+from jobwarden.config.prices import Prices
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.config.telemetry import TelemetryConfig
 from jobwarden.config.web import WebConfig, is_loopback
@@ -45,6 +46,7 @@ class EvaluatorConfig(Section, frozen=True, kw_only=True):
     email: EmailConfig | None = None
     webhook: WebhookConfig | None = None
     digests: DigestsConfig | None = None
+    prices: Prices | None = None
     limits: Limits = field(default_factory=Limits)
     retention: Retention = field(default_factory=Retention)
     diagnosis: DiagnosisSettings = field(default_factory=DiagnosisSettings)

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 from jobwarden.model.settings import Address, Duration, Section
 from jobwarden.model.units import DAY
 
+_ONE_NAME = r"[^\s,;*]+"
+
 
 class ProxyConfig(Section, frozen=True, kw_only=True):
     """A proxy that signs people in, and proves itself with a secret in the header X-Jobwarden-Secret."""
@@ -22,6 +24,7 @@ class ProxyConfig(Section, frozen=True, kw_only=True):
 class WebConfig(Section, frozen=True, kw_only=True):
     url: str | None = None  # where browsers reach the pages, with any path prefix
     admins: frozenset[str] = frozenset()  # user names that see every job, as root does
+    coordinators: dict[str, frozenset[str]] = {}  # by account: user names that see its jobs
     link_lifetime: Duration = Duration(14 * DAY)
     proxy: ProxyConfig | None = None
 
@@ -30,9 +33,13 @@ class WebConfig(Section, frozen=True, kw_only=True):
             raise ValueError("url: expected an address such as https://hpc.example.org/jobwarden")
         if self.link_lifetime <= 0:
             raise ValueError("link_lifetime: must be above zero")
-        for name in self.admins:
-            if not re.fullmatch(r"[^\s,;*]+", name):
-                raise ValueError(f"admins: {name!r} is not one user name: list names with commas, as in [ana, ben]")
+        for key, names in (("admins", self.admins), *(("coordinators", each) for each in self.coordinators.values())):
+            for name in names:
+                if not re.fullmatch(_ONE_NAME, name):
+                    raise ValueError(f"{key}: {name!r} is not one user name: list names with commas, as in [ana, ben]")
+        for account in self.coordinators:
+            if not re.fullmatch(_ONE_NAME, account):
+                raise ValueError(f"coordinators: {account!r} is not one account: write them as in {{physics: [ana]}}")
 
     @property
     def prefix(self) -> str:

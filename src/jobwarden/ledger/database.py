@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from jobwarden.ledger.schema import APPLICATION_ID, MIGRATIONS, READ_FORMAT_1
+from jobwarden.ledger.schema import APPLICATION_ID, MIGRATIONS, STAND_INS
 from jobwarden.model.errors import JobwardenError
 
 FILE_NAME = "ledger.sqlite"
@@ -49,11 +49,10 @@ def connect(state_dir: Path) -> sqlite3.Connection:
 
 def open_for_reading(state_dir: Path) -> sqlite3.Connection:
     db = _read_only(state_dir)
-    if (version := _version(db)) == 1:
-        db.executescript(READ_FORMAT_1)
-    elif version != len(MIGRATIONS):
+    if not 1 <= (version := _version(db)) <= len(MIGRATIONS):
         db.close()
         raise sqlite3.DatabaseError(f"it has format {version}, and this release reads format {len(MIGRATIONS)}")
+    db.executescript("".join(STAND_INS[version - 1 :]))
     return db
 
 

@@ -1,38 +1,41 @@
 """What people ask of the ledger. Each question is answered from an index, so old jobs do not slow it."""
 
-from typing import Any
+from typing import Any, get_args
 
+from jobwarden.ledger.conditions import fitting
 from jobwarden.ledger.reader import Reader, decode_job, decode_verdicts
 from jobwarden.ledger.records import RunRecord
-from jobwarden.ledger.schema import STILL_LIVE
+from jobwarden.ledger.schema import ENDS_A_RUN, STILL_LIVE
 from jobwarden.ledger.writer import TOTALS
-from jobwarden.model.action import Action, Kind
+from jobwarden.model.action import Action
 from jobwarden.model.job import Job
-from jobwarden.model.listing import GroupBy, GroupRow, JobRow, Listing, Selection
+from jobwarden.model.listing import GroupBy, GroupRow, JobOrder, JobRow, Listing, Selection
+from jobwarden.model.scope import Scope
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Verdict
 
 MOST_RUNS = 20_000
 
 _WORST_FIRST = "wasted_gpu_hours DESC, wasted_cpu_hours DESC"  # NULL, which is unknown, comes last
-_DONE_TO_RUN = "SELECT kind FROM actions WHERE run_id = ? AND +outcome = 'done'"
+_DONE_TO_RUN = f"SELECT max(kind = 'warn'), max({ENDS_A_RUN}) FROM actions WHERE run_id = ? AND +outcome = 'done'"
 _SUMS = {name: f"sum({name})" for name in TOTALS} | {
     f"{kind}_utilization": f"sum({kind}_utilization * {kind}_hours) / sum(({kind}_utilization >= 0) * {kind}_hours)"
     for kind in ("cpu", "gpu")
 }
 
 
-def find_runs(ledger: Reader, jobid: str, user: str | None) -> list[tuple[int, Job]]:
+def find_runs(ledger: Reader, jobid: str, user: str | None, scope: Scope | None = None) -> list[tuple[int, Job]]:
     """The runs of the newest job, array or heterogeneous job with this id, oldest first, with their ids.
 
     At most one more than MOST_RUNS, the newest. A raw id is tried last, since one task of an array has the array's id
     as its raw id.
     """
-    for condition in ("jobid = ?1 OR array = ?1 OR (jobid > ?1 || '+' AND jobid < ?1 || ',')", "raw_id = ?1"):
-        newest = f"SELECT id FROM runs WHERE ({condition}) AND (?2 IS NULL OR +user = ?2) ORDER BY +id DESC LIMIT ?3"
+    visible, values = fitting(scope, {"user": user}, indexed=False)
+    for condition in ("jobid = :id OR array = :id OR (jobid > :id || '+' AND jobid < :id || ',')", "raw_id = :id"):
+        newest = f"SELECT id FROM runs WHERE ({condition}) AND {visible} ORDER BY +id DESC LIMIT :limit"
         rows = ledger.db.execute(
             f"SELECT id, run, job FROM runs WHERE id IN ({newest}) ORDER BY started DESC, id DESC",
-            (jobid, user, MOST_RUNS + 1),
+            values | {"id": jobid, "limit": MOST_RUNS + 1},
         )
         if runs := _newest_job([(id, run, decode_job(job)) for id, run, job in rows]):
             return runs
@@ -56,30 +59,45 @@ def _newest_job(newest_first: list[tuple[int, int, Job]]) -> list[tuple[int, Job
     return found[::-1]
 
 
-def earlier_namesakes(ledger: Reader, job: Job, within: float, limit: int) -> list[int]:
+def earlier_namesakes(ledger: Reader, job: Job, within: float, limit: int, scope: Scope | None) -> list[int]:
     """The ids of the newest runs with this job's owner and name that started no later than it."""
-    condition, values = _where(Selection(since=job.started - within, user=job.user, name=job.name))
-    select = f"SELECT id FROM runs WHERE {condition} AND started <= ? ORDER BY ended DESC LIMIT ?"
-    return [id for (id,) in ledger.db.execute(select, (*values, job.started, limit))]
+    condition, values = _where(Selection(since=job.started - within, user=job.user, name=job.name, scope=scope))
+    select = f"SELECT id FROM runs WHERE {condition} AND started <= :started ORDER BY ended DESC LIMIT :limit"
+    return [id for (id,) in ledger.db.execute(select, values | {"started": job.started, "limit": limit})]
 
 
-def list_jobs(ledger: Reader, selection: Selection, limit: int) -> Listing[JobRow]:
+def list_jobs(
+    ledger: Reader,
+    selection: Selection,
+    limit: int,
+    offset: int = 0,
+    *,
+    order: JobOrder = "wasted_gpu_hours",
+    ascending: bool = False,
+) -> Listing[JobRow]:
+    """What is unknown comes last in either direction."""
+    if order not in get_args(JobOrder):
+        raise ValueError(f"jobs cannot be sorted by {order!r}")
     condition, values = _where(selection)
     status = ledger.status()
     rows = []
-    select = f"SELECT id, run, job, {', '.join(TOTALS)} FROM runs WHERE {condition} ORDER BY {_WORST_FIRST}, id DESC"
-    for run_id, run, encoded, *sums in ledger.db.execute(f"{select} LIMIT ?", (*values, limit)):
+    select = (
+        f"SELECT id, run, job, {', '.join(TOTALS)} FROM runs WHERE {condition}"
+        f" ORDER BY {order} IS NULL, +{order} {'ASC' if ascending else 'DESC'}, {_WORST_FIRST}, id DESC"
+        " LIMIT :limit OFFSET :offset"
+    )
+    for run_id, run, encoded, *sums in ledger.db.execute(select, values | {"limit": limit, "offset": offset}):
         job = decode_job(encoded)
         facts: dict[str, Any] = {
             name: getattr(job, name)
             for name in ("jobid", "user", "account", "partition", "name", "state", "started", "elapsed")
         }
         facts.update(zip(TOTALS, sums, strict=True))
-        done = {kind for (kind,) in ledger.db.execute(_DONE_TO_RUN, [run_id])}
-        facts.update(warned=Kind.WARN in done, cancelled=Kind.CANCEL in done)
+        warned, cancelled = ledger.db.execute(_DONE_TO_RUN, [run_id]).fetchone()
+        facts.update(warned=bool(warned), cancelled=bool(cancelled))
         rows.append(JobRow(cluster=status.cluster if status else "", run=run, run_id=run_id, **facts))
     total = ledger.db.execute(f"SELECT count(*) FROM runs WHERE {condition}", values).fetchone()[0]
-    return Listing(rows, total, selection.user)
+    return Listing(rows, total, selection.user, selection.scope)
 
 
 def group_jobs(ledger: Reader, selection: Selection, column: GroupBy, limit: int) -> Listing[GroupRow]:
@@ -95,11 +113,11 @@ def group_jobs(ledger: Reader, selection: Selection, column: GroupBy, limit: int
         GroupRow(group=group, jobs=jobs, unmeasured_jobs=unmeasured, **dict(zip(TOTALS, totals, strict=True)))
         for group, jobs, unmeasured, *totals in found[:limit]
     ]
-    return Listing(rows, len(found), selection.user)
+    return Listing(rows, len(found), selection.user, selection.scope)
 
 
-def live_verdicts(ledger: Reader, user: str | None) -> list[tuple[int, Job, list[Verdict]]]:
-    condition, values = _where(Selection(since=0, user=user, running=True))
+def live_verdicts(ledger: Reader, user: str | None, scope: Scope | None = None) -> list[tuple[int, Job, list[Verdict]]]:
+    condition, values = _where(Selection(since=0, user=user, running=True, scope=scope))
     rows = ledger.db.execute(f"SELECT id, job, verdicts FROM runs JOIN cases ON run_id = id WHERE {condition}", values)
     return [(id, decode_job(job), decode_verdicts(verdicts)) for id, job, verdicts in rows]
 
@@ -109,18 +127,20 @@ def actions_on(ledger: Reader, runs: list[RunRecord]) -> list[Action]:
 
 
 def recent_actions(ledger: Reader, user: str | None, limit: int, before: int | None = None) -> list[Action]:
-    """Newest first. One user's are those on that user's runs."""
-    mine = "AND run_id IN (SELECT id FROM runs WHERE user = ?)" if user is not None else ""
-    values = [before or 2**62, *([user] if mine else []), limit]
-    newest = f"id IN (SELECT id FROM actions WHERE id < ? {mine} ORDER BY id DESC LIMIT ?)"
-    return ledger.actions_where(newest, values)[::-1]
+    """Newest first."""
+    visible, values = fitting(None, {"user": user})
+    newest = f"id IN (SELECT id FROM actions WHERE id < :before AND {visible} ORDER BY id DESC LIMIT :limit)"
+    return ledger.actions_where(newest, values | {"before": before or 2**62, "limit": limit})[::-1]
 
 
-def _where(selection: Selection) -> tuple[str, list[object]]:
+def _where(selection: Selection) -> tuple[str, dict[str, object]]:
     names = {"user": selection.user, "account": selection.account, "partition": selection.partition}
-    given: dict[str, object] = {f"{column} = ?": value for column, value in names.items() if value is not None}
+    condition, values = fitting(selection.scope, names)
     if selection.name is not None:
         # The name is only in the encoded job. Looking for its bytes first spares decoding the others.
-        given |= {"instr(job, ?)": selection.name.encode(errors="replace"), "job_name(job) = ?": selection.name}
+        condition += " AND instr(job, :name_bytes) AND job_name(job) = :name"
+        values |= {"name_bytes": selection.name.encode(errors="replace"), "name": selection.name}
+    if selection.until is not None:
+        condition += " AND started < :until"
     since = STILL_LIVE if selection.running else selection.since
-    return " AND ".join(["ended >= ?", *given]), [since, *given.values()]
+    return f"ended >= :since AND {condition}", values | {"since": since, "until": selection.until}

@@ -1,5 +1,6 @@
 """Reading the ledger, from the evaluator or from beside it."""
 
+import re
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,16 @@ decode_verdicts = msgspec.msgpack.Decoder(list[Verdict]).decode
 _decode_progress = msgspec.msgpack.Decoder(Progress).decode
 _decode_usage = msgspec.msgpack.Decoder(Usage).decode
 _decode_policy_state = msgspec.msgpack.Decoder(RunPolicyState).decode
+_decode_action = msgspec.json.Decoder(Action).decode
+
+
+def decode_action(encoded: str) -> Action:
+    action = _decode_action(encoded)
+    # The first release kept no actor. It named the admin of a pause, and could not tell who asked for an extension.
+    if action.kind in (Kind.PAUSE, Kind.RESUME, Kind.EXTENSION) and '"actor":' not in encoded:
+        named = re.match(r"(?:paused|resumed) by ([^\s:]+)", action.detail)
+        action.actor = named[1] if named else ""
+    return action
 
 
 class Reader:
@@ -86,11 +97,11 @@ class Reader:
     def live_runs(self) -> Iterator[RunRecord]:
         return self.runs_where("ended = ?", [STILL_LIVE])
 
-    def actions_where(self, condition: str, values: Sequence[object] = ()) -> list[Action]:
+    def actions_where(self, condition: str, values: Sequence[object] | dict[str, object] = ()) -> list[Action]:
         """Oldest first. `condition` is SQL on the columns of `actions`, and so is for use inside this package."""
         actions = []
         for id, encoded in self.db.execute(f"SELECT id, action FROM actions WHERE {condition} ORDER BY +id", values):
-            actions.append(msgspec.json.decode(encoded, type=Action))
+            actions.append(decode_action(encoded))
             actions[-1].id = id
         return actions
 

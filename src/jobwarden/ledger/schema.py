@@ -2,6 +2,14 @@
 
 APPLICATION_ID = 0x4A574C47  # "JWLG"
 STILL_LIVE = 1e18  # `runs.ended` of a live run, so that one index serves "since"
+LONG_RUN = 86400  # seconds
+IS_LONG = f"ended - started > {LONG_RUN}"  # as the index `runs_long` has it
+ENDS_A_RUN = "kind IN ('cancel', 'requeue_hold')"
+
+# Columns of `actions`, as they follow from the others.
+_ACTION_USER = "json_extract(action, '$.user')"
+_ACTION_ACCOUNT = "(SELECT account FROM runs WHERE runs.id = run_id)"
+_ACTION_RULE = "json_extract(action, '$.verdict.rule')"
 
 MIGRATIONS = (
     """
@@ -103,10 +111,35 @@ MIGRATIONS = (
         CASE json_extract(action, '$.detail') WHEN 'the scheduler took the request' THEN 'accepted' ELSE 'refused' END)
         WHERE outcome = 'intended' AND kind = 'cancel' AND json_extract(action, '$.detail') != '';
     """,
+    f"""
+    CREATE INDEX runs_long ON runs (ended, started) WHERE {IS_LONG};
+    CREATE TABLE charges (
+        run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+        energy_kwh REAL,
+        gpu_models TEXT,
+        spread BLOB
+    );
+    INSERT INTO marks SELECT 'uncharged_to', id FROM runs ORDER BY id DESC LIMIT 1;
+
+    ALTER TABLE actions ADD COLUMN user TEXT;
+    ALTER TABLE actions ADD COLUMN account TEXT;
+    ALTER TABLE actions ADD COLUMN rule TEXT;
+    UPDATE actions SET user = {_ACTION_USER}, account = {_ACTION_ACCOUNT}, rule = {_ACTION_RULE};
+    CREATE INDEX actions_by_user ON actions (user, at);
+    CREATE INDEX actions_by_account ON actions (account, at);
+    """,
 )
 
-# Lets a reader use a ledger of format 1 that no evaluator has migrated yet, such as a backup.
-READ_FORMAT_1 = """
+# For each migration after the first: views that stand in for it, so that a reader can use a ledger that no evaluator
+# has migrated yet, such as a backup.
+STAND_INS = (
+    """
     CREATE TEMP VIEW cases AS SELECT *, NULL AS progress FROM main.cases;
     CREATE TEMP VIEW unrecorded AS SELECT NULL AS run_id WHERE 0;
-"""
+    """,
+    f"""
+    CREATE TEMP VIEW charges AS SELECT NULL AS run_id, NULL AS energy_kwh, NULL AS gpu_models, NULL AS spread WHERE 0;
+    CREATE TEMP VIEW actions AS
+        SELECT *, {_ACTION_USER} AS user, {_ACTION_ACCOUNT} AS account, {_ACTION_RULE} AS rule FROM main.actions;
+    """,
+)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from jobwarden.ledger.charges import save_charges
 from jobwarden.ledger.database import connect, ledger_errors, open_for_writing
 from jobwarden.ledger.reader import Reader
 from jobwarden.ledger.records import CycleRecord, Judged, RunRecord
@@ -19,12 +20,18 @@ from jobwarden.model.report import Totals
 
 TOTALS = ("cpu_utilization", "gpu_utilization", "cpu_hours", "gpu_hours", "wasted_cpu_hours", "wasted_gpu_hours")
 MOST_PRUNED = 5000  # runs a call, so that shortening the retention does not stall a cycle
+UNCHARGED_MARK = "uncharged_to"  # the id of the newest run that may lack its `charges`
 
 _NAMES = ("jobid", "raw_id", "array", "user", "account", "partition", "state", "started")
 _RUN_COLUMNS = ("id", "run", *_NAMES, "ended", "saved", "saved_tick", *TOTALS, "job")
 _ADD_RUN = f"INSERT INTO runs ({', '.join(_RUN_COLUMNS)}) VALUES ({', '.join('?' * len(_RUN_COLUMNS))})"
 _SAVE_JOB = f"UPDATE runs SET {', '.join(f'{column} = ?' for column in (*_NAMES, 'ended', 'job'))} WHERE id = ?"
 _SAVE_TOTALS = f"UPDATE runs SET {', '.join(f'{name} = ?' for name in ('saved', 'saved_tick', *TOTALS))} WHERE id = ?"
+_SAVE_ACTION = (
+    "INSERT OR REPLACE INTO actions (id, run_id, at, tick, kind, outcome, user, rule, action, account)"
+    " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9,"
+    " coalesce((SELECT account FROM runs WHERE id = ?2), json_extract(?9, '$.account')))"
+)
 _encode = msgspec.msgpack.Encoder(enc_hook=float).encode  # settings are subclasses of float
 _to_json = msgspec.json.Encoder(enc_hook=float).encode
 
@@ -65,6 +72,7 @@ class Ledger(Reader):
         names, sums = (getattr(job, name) for name in _NAMES), (getattr(totals, name) for name in TOTALS)
         self.db.execute(_ADD_RUN, (record.id, record.run, *names, _ended(job, wall), wall, tick, *sums, _encode(job)))
         self.db.execute("INSERT INTO usages VALUES (?, ?)", (record.id, _encode(record.usage)))
+        save_charges(self.db, record)
         self.save_verdicts([record])
 
     def save_job(self, run_id: int, job: Job, wall: float) -> None:
@@ -73,6 +81,20 @@ class Ledger(Reader):
     def save_usage(self, record: RunRecord, totals: Totals, wall: float, tick: float) -> None:
         self.db.execute(_SAVE_TOTALS, (wall, tick, *(getattr(totals, name) for name in TOTALS), record.id))
         self.db.execute("UPDATE usages SET usage = ? WHERE run_id = ?", (_encode(record.usage), record.id))
+        save_charges(self.db, record)
+
+    def has_uncharged_runs(self) -> bool:
+        return bool(self.mark(UNCHARGED_MARK, int))
+
+    def charge_earlier_runs(self, count: int) -> None:
+        """Adds `charges` for so many of the runs that an earlier release recorded, the newest first."""
+        last = self.mark(UNCHARGED_MARK, int)
+        runs = list(
+            self.runs_where("id IN (SELECT id FROM runs WHERE id <= ? ORDER BY id DESC LIMIT ?)", [last, count])
+        )
+        for run in runs:
+            save_charges(self.db, run)
+        self.set_mark(UNCHARGED_MARK, runs[0].id - 1 if len(runs) == count else 0)
 
     def save_verdicts(self, runs: Iterable[Judged]) -> None:
         """With the policy's state and the progress."""
@@ -87,10 +109,9 @@ class Ledger(Reader):
 
     def save_action(self, action: Action, tick: float) -> None:
         """Adds an action and gives it its id, or updates one that has an id."""
-        cursor = self.db.execute(
-            "INSERT OR REPLACE INTO actions (id, run_id, at, tick, kind, outcome, action) VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (action.id or None, action.run_id, action.at, tick, action.kind, action.outcome, _to_json(action).decode()),
-        )
+        facts = (action.id or None, action.run_id, action.at, tick, action.kind, action.outcome, action.user)
+        rule = action.verdict.rule if action.verdict else None
+        cursor = self.db.execute(_SAVE_ACTION, (*facts, rule, _to_json(action).decode()))
         action.id = cursor.lastrowid or 0
 
     def set_mark(self, name: str, value: object) -> None:

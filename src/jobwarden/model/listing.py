@@ -6,9 +6,23 @@ from msgspec import Struct
 
 from jobwarden.model.job import State
 from jobwarden.model.report import Totals
+from jobwarden.model.scope import Scope
 
 GroupBy = Literal["user", "account", "partition"]
 GROUPINGS: tuple[GroupBy, ...] = ("user", "account", "partition")
+JobOrder = Literal[
+    "wasted_gpu_hours",
+    "wasted_cpu_hours",
+    "gpu_hours",
+    "cpu_hours",
+    "gpu_utilization",
+    "cpu_utilization",
+    "started",
+    "user",
+    "account",
+    "partition",
+    "state",
+]
 MOST_ROWS = 100_000
 MOST_DIAGNOSED = 2000  # rows; each takes a whole report, made in the process that also enforces
 
@@ -17,11 +31,13 @@ class Selection(Struct, frozen=True, kw_only=True):
     """Runs that fit every field given."""
 
     since: float  # selects the runs that were running at or after this time
+    until: float | None = None  # and that started before this one
     user: str | None = None
     account: str | None = None
     partition: str | None = None
     name: str | None = None
     running: bool = False
+    scope: Scope | None = None
 
 
 class JobRow(Totals, frozen=True, kw_only=True):
@@ -60,3 +76,4 @@ class Listing(Struct, Generic[Row], frozen=True):
     rows: list[Row]  # most wasted GPU-hours first
     total: int  # rows that fit, shown or not
     user: str | None = None  # whose jobs these are, if not everyone's
+    scope: Scope | None = None  # what the caller may see, if not everything

@@ -9,6 +9,7 @@ from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 
 MOST_STEPS = 120
+JOULES_PER_KWH = 3.6e6
 RECENT_STEP, RECENT_STEPS = 60.0, 240
 
 
@@ -76,6 +77,16 @@ class GpuUsage(Measured, kw_only=True, gc=False):
     def idle_since(self) -> float | None:
         """None if it was at work, or unobserved, when it was last read."""
         return self.changes[-1].at if self.changes and self.changes[-1].busy is False else None
+
+    @property
+    def energy_kwh(self) -> float | None:
+        """The whole device's. A signal that covers no time, as after a single reading, is unknown."""
+        counted, integrated = (
+            None if self.mean(signal) is None else self.total(signal)
+            for signal in (Signal.GPU_ENERGY, Signal.GPU_POWER)
+        )
+        joules = counted or integrated
+        return None if joules is None else joules / JOULES_PER_KWH
 
     @property
     def utilization(self) -> float | None:

@@ -1,9 +1,6 @@
 """Many jobs as a table or as CSV."""
 
-import csv
-import io
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -17,6 +14,7 @@ from jobwarden.model.listing import GroupBy, GroupRow, JobRow
 from jobwarden.model.report import Totals
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_bytes, format_duration, format_percent
+from jobwarden.report.export import csv_text
 from jobwarden.report.glyphs import WIDTH
 
 _SHORTEST_NAME, _LONGEST_NAME = 6, 24
@@ -59,10 +57,10 @@ def jobs_table(rows: Sequence[JobRow], console: Console, width: int, *, with_use
     ]
 
     def table(room: int, *, wide: bool) -> Table:
-        made = _table(names, numbers, ["Finding", "Action"] if wide else [], gap=1)
+        made = new_table(names, numbers, ["Finding", "Action"] if wide else [], gap=1)
         for row, (jobid, label, *rest) in zip(rows, cells, strict=True):
             more = [row.finding or "", _action(row)] if wide else []
-            _add(made, jobid, label if with_user else printable(label, room), *rest, *more)
+            add_row(made, jobid, label if with_user else printable(label, room), *rest, *more)
         return made
 
     if console.measure(whole := table(_LONGEST_NAME, wide=True)).maximum <= width:
@@ -82,10 +80,10 @@ def _action(row: JobRow) -> str:
 
 
 def groups_table(rows: Sequence[GroupRow], by: GroupBy) -> Table:
-    table = _table([by.title()], ["Jobs", "Not\nmeasured", "Held\nGPU-h", *_FIGURES])
+    table = new_table([by.title()], ["Jobs", "Not\nmeasured", "Held\nGPU-h", *_FIGURES])
     for row in rows:
         counts = f"{row.jobs:,}", f"{row.unmeasured_jobs:,}"
-        _add(table, row.group or "(none)", *counts, format_hours(row.gpu_hours), *figures(row))
+        add_row(table, row.group or "(none)", *counts, format_hours(row.gpu_hours), *figures(row))
     return table
 
 
@@ -102,34 +100,19 @@ def as_record(row: JobRow | GroupRow, by: GroupBy | None) -> dict[str, Any]:
 
 
 def as_csv(rows: Sequence[JobRow | GroupRow], by: GroupBy | None) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(field_names(by))
-    writer.writerows([_cell(name, value) for name, value in as_record(row, by).items()] for row in rows)
-    return text.getvalue()
+    return csv_text(field_names(by), (as_record(row, by).values() for row in rows))
 
 
-def _cell(name: str, value: Any) -> object:
-    if name == "started":
-        return datetime.fromtimestamp(value).astimezone().isoformat(timespec="seconds")
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str):
-        return round(value, 6) if isinstance(value, float) else value
-    text = printable(value, 1000)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # a spreadsheet would run it
-
-
-def _table(names: list[str], numbers: list[str], remarks: Sequence[str] = (), gap: int = 2) -> Table:
+def new_table(names: list[str], numbers: list[str], remarks: Sequence[str] = (), gap: int = 2) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap - 1))
     for heading in names:
         table.add_column(heading, no_wrap=True)
     for heading in numbers:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(Text(heading), justify="right", no_wrap=True)
     for heading in remarks:
         table.add_column(heading, no_wrap=True)
     return table
 
 
-def _add(table: Table, *cells: str) -> None:
+def add_row(table: Table, *cells: str) -> None:
     table.add_row(*(Text(printable(cell, 32)) for cell in cells))

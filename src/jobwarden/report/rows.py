@@ -7,8 +7,6 @@ from jobwarden.model.report import GpuReport, NodeReport, Timeline, share
 from jobwarden.model.usage import GpuUsage, NodeUsage, PackedTimeline
 from jobwarden.report.totals import node_cpu_time, node_cpus
 
-JOULES_PER_KWH = 3.6e6
-
 _ACTIVITY = (
     *(Signal.GPU_SM_ACTIVE, Signal.GPU_OCCUPANCY, Signal.GPU_TENSOR),
     *(Signal.GPU_FP16, Signal.GPU_FP32, Signal.GPU_FP64, Signal.GPU_DRAM),
@@ -107,7 +105,7 @@ def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, ste
         power_watts=gpu.mean(Signal.GPU_POWER),
         last_power_watts=gpu.last(Signal.GPU_POWER),
         power_limit_watts=gpu.last(Signal.GPU_POWER_LIMIT),
-        energy_kwh=share(_covered(gpu, Signal.GPU_ENERGY) or _covered(gpu, Signal.GPU_POWER), JOULES_PER_KWH),
+        energy_kwh=gpu.energy_kwh,
         activity=_known({signal.value: share(_covered(gpu, signal), profiled) for signal in _ACTIVITY}),
         traffic=_known({signal.value: share(_covered(gpu, signal), profiled) for signal in _TRAFFIC}),
         throttled=_known({cause: gpu.mean(signal) for cause, signal in _THROTTLES.items()}),

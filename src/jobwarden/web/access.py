@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from flask import g, request
 from werkzeug.exceptions import Forbidden, Unauthorized
 
+from jobwarden.ledger.coordinators import accounts_coordinated_by
+from jobwarden.ledger.reader import read_ledger
+from jobwarden.model.job import Job
+from jobwarden.model.scope import Scope
 from jobwarden.system.users import user_name
 from jobwarden.web import munge
 from jobwarden.web.links import Signer
@@ -18,12 +22,36 @@ OPEN_ENDPOINTS = frozenset({"metrics", "static"})  # these name no user and no j
 
 @dataclass(frozen=True)
 class Viewer:
-    user: str | None = None  # sees only this user's jobs
+    user: str | None = None  # is not an admin: sees this user's jobs, and those of `accounts`
     run_id: int | None = None  # came by a signed link, and sees only this run
+    accounts: frozenset[str] = frozenset()  # those that the user coordinates
 
     @property
     def sees_all(self) -> bool:
         return self.user is None and self.run_id is None
+
+    @property
+    def scope(self) -> Scope | None:
+        """For every question to the ledger about more than one run. None is all jobs."""
+        if self.run_id is not None:
+            raise Forbidden("this link opens only the page of its own job")
+        return None if self.user is None else Scope(self.user, self.accounts)
+
+    def sees(self, run_id: int, job: Job) -> bool:
+        if self.run_id is not None:
+            return run_id == self.run_id
+        return self.scope is None or self.scope.includes(job.user, job.account)
+
+    def scope_for(self, user: str | None, account: str | None = None) -> Scope | None:
+        """As `scope`, but refuses a question about another user whose jobs cannot be in it.
+
+        An empty answer would say that they have none.
+        """
+        scope = self.scope
+        if scope is None or user is None or scope.includes(user, account) or (scope.accounts and account is None):
+            return scope
+        also = " and those of the accounts that they coordinate" if scope.accounts else ""
+        raise Forbidden(f"{scope.user} may see only their own jobs{also} here")
 
 
 def site() -> Site:
@@ -51,7 +79,17 @@ def _identify(site: Site) -> Viewer:
     user = _by_munge(credential) if scheme == munge.SCHEME else _by_proxy(site)
     if user is None:
         raise Unauthorized("only a job's owner may see it here: use the link in its mail, or `jobwarden report JOB`")
-    return Viewer() if user == "root" or user in site.config.web.admins else Viewer(user=user)
+    return viewer_named(site, user)
+
+
+def viewer_named(site: Site, user: str) -> Viewer:
+    """What a user sees, once it is proven who they are."""
+    if user == "root" or user in site.config.web.admins:
+        return Viewer()
+    accounts = frozenset(account for account, users in site.config.web.coordinators.items() if user in users)
+    with read_ledger(site.config.state_path) as ledger:
+        accounts |= accounts_coordinated_by(ledger, user, time.time())
+    return Viewer(user=user, accounts=accounts)
 
 
 def _by_link(signer: Signer) -> Viewer:

@@ -7,20 +7,30 @@ from typing import Annotated, TypeVar
 import msgspec
 from flask import Blueprint, Response, request
 from msgspec.structs import replace
-from werkzeug.exceptions import BadRequest, Forbidden
+from werkzeug.exceptions import BadRequest
 
+from jobwarden.ledger.audit import group_actions, list_actions
+from jobwarden.ledger.period_usage import first_recorded, usage_in
 from jobwarden.ledger.queries import MOST_RUNS, earlier_namesakes, group_jobs, list_jobs
 from jobwarden.ledger.reader import Reader, read_ledger
 from jobwarden.ledger.records import EvaluatorStatus, RunRecord
+from jobwarden.model.action import Kind
+from jobwarden.model.api import API_HEADER
+from jobwarden.model.audit import ActionGrouping, ActionSelection
 from jobwarden.model.errors import JobwardenError
 from jobwarden.model.listing import MOST_DIAGNOSED, MOST_ROWS, GroupBy, JobRow, Selection
+from jobwarden.model.period import TooManyPartsError
+from jobwarden.model.period_usage import UsageGrouping, UsageTable
 from jobwarden.model.schedulers import SCHEDULERS
+from jobwarden.model.text import printable
 from jobwarden.model.units import DAY
 from jobwarden.report.js1 import js1
 from jobwarden.report.status import build_status
 from jobwarden.report.suggestion import MOST_SIZED, build_suggestion
 from jobwarden.web.access import site, viewer
 from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job, up_to_date
+from jobwarden.web.periods import period_asked_for
+from jobwarden.web.released import as_first_released
 
 NAMESAKES_WITHIN = 90 * DAY
 
@@ -44,6 +54,27 @@ class JobsQuery(msgspec.Struct, forbid_unknown_fields=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)] = 1000
 
 
+class ActionsQuery(msgspec.Struct, forbid_unknown_fields=True):
+    user: str | None = None
+    account: str | None = None
+    rule: str | None = None
+    kind: str | None = None
+    since: str | None = None
+    until: str | None = None
+    group_by: ActionGrouping | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=MOST_ROWS)] = 1000
+    offset: Annotated[int, msgspec.Meta(ge=0, le=2**62)] = 0
+
+
+class UsageQuery(msgspec.Struct, forbid_unknown_fields=True):
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    since: str | None = None
+    until: str | None = None
+    group_by: UsageGrouping | None = None
+
+
 @api.get("/report")
 def report() -> Response:
     with read_ledger(site().config.state_path) as ledger:
@@ -61,7 +92,8 @@ def jobstats_summary() -> Response:
 @api.get("/explain")
 def explain() -> Response:
     with read_ledger(site().config.state_path) as ledger:
-        return _json(explanation_of(ledger, runs_of_one_job(ledger, _query(JobQuery).job)))
+        explanation = explanation_of(ledger, runs_of_one_job(ledger, _query(JobQuery).job))
+    return _json(explanation if API_HEADER in request.headers else as_first_released(explanation))
 
 
 @api.get("/suggest")
@@ -73,7 +105,8 @@ def suggest() -> Response:
         part = newest.jobid.partition("+")[2]  # the parts of a heterogeneous job share a name, and nothing else
         if any(job.jobid.partition("+")[2] != part for _, job in own):
             raise BadRequest(f"{jobid} is a heterogeneous job: name one part, such as {newest.jobid}")
-        earlier = earlier_namesakes(ledger, newest, NAMESAKES_WITHIN, MOST_SIZED) if newest.name else []
+        scope = viewer().scope
+        earlier = earlier_namesakes(ledger, newest, NAMESAKES_WITHIN, MOST_SIZED, scope) if newest.name else []
         others = sorted({*earlier, *(id for id, _ in own)} - {newest_id})[1 - MOST_SIZED :]
         status = evaluator_status(ledger)
         if status.scheduler not in SCHEDULERS:
@@ -95,16 +128,17 @@ def status() -> Response:
 
 @api.get("/jobs")
 def jobs() -> Response:
-    query, only = _query(JobsQuery), viewer().user
-    if only is not None and query.user not in (None, only):
-        raise Forbidden(f"{only} may see only their own jobs here")
+    query = _query(JobsQuery)
+    scope = viewer().scope_for(query.user, query.account)
+    only_own = scope and (not scope.accounts or query.account not in (None, *scope.accounts))
     selection = Selection(
         since=time.time() - 7 * DAY if query.since is None else query.since,
-        user=only or query.user,
+        user=scope.user if scope and only_own else query.user,
         account=query.account,
         partition=query.partition,
         name=query.name,
         running=query.running,
+        scope=scope,
     )
     with read_ledger(site().config.state_path) as ledger:
         if query.group_by:
@@ -112,6 +146,51 @@ def jobs() -> Response:
         listing, status = list_jobs(ledger, selection, query.limit), evaluator_status(ledger)
         rows = [_with_report(ledger, row, status) for row in listing.rows[:MOST_DIAGNOSED]]
         return _json(replace(listing, rows=rows + listing.rows[MOST_DIAGNOSED:]))
+
+
+@api.get("/actions")
+def actions() -> Response:
+    query, email = _query(ActionsQuery), site().config.email
+    if query.kind is not None and query.kind not in list(Kind):
+        raise BadRequest(f"{printable(query.kind, 40)!r} is not a kind of action: choose from {', '.join(Kind)}")
+    selection = ActionSelection(
+        period=period_asked_for(query.since, query.until, time.time(), email.zone if email else None),
+        user=query.user,
+        account=query.account,
+        rule=query.rule,
+        kind=query.kind,
+        scope=viewer().scope_for(query.user, query.account),
+    )
+    zone = email.time_zone if email else None
+    with read_ledger(site().config.state_path) as ledger:
+        if query.group_by:
+            return _json(
+                replace(group_actions(ledger, selection, query.group_by, query.limit, query.offset), zone=zone)
+            )
+        return _json(replace(list_actions(ledger, selection, query.limit, query.offset), zone=zone))
+
+
+@api.get("/usage")
+def usage() -> Response:
+    query, config = _query(UsageQuery), site().config
+    zone, scope = config.email.zone if config.email else None, viewer().scope_for(query.user, query.account)
+    period = period_asked_for(query.since, query.until, time.time(), zone, months=query.group_by == "month")
+    names = {"user": query.user, "account": query.account, "partition": query.partition}
+    with read_ledger(config.state_path) as ledger:
+        try:
+            rows = usage_in(ledger, period, query.group_by, scope=scope, prices=config.prices, zone=zone, **names)
+        except TooManyPartsError as error:
+            raise BadRequest(str(error)) from error
+        table = UsageTable(
+            rows=rows,
+            since=period.since,
+            until=period.until,
+            zone=config.email.time_zone if config.email else None,
+            currency=config.prices.currency if config.prices else None,
+            first_recorded=first_recorded(ledger),
+            scope=scope,
+        )
+    return _json(table)
 
 
 def _with_report(ledger: Reader, row: JobRow, status: EvaluatorStatus) -> JobRow:

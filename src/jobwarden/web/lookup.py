@@ -27,7 +27,7 @@ _RULE_KEYS_THAT_NAME_PEOPLE = ("match", "exempt")
 
 
 def runs_named(ledger: Reader, jobid: str) -> list[tuple[int, Job]]:
-    if runs := find_runs(ledger, jobid, viewer().user):
+    if runs := find_runs(ledger, jobid, None, viewer().scope):
         return runs
     raise no_such_job(jobid)
 
@@ -53,6 +53,8 @@ def up_to_date(ledger: Reader, run_ids: list[int]) -> Iterator[RunRecord]:
 def no_such_job(jobid: str) -> NotFound:
     """The same for another's job as for none, so that it gives nothing away."""
     whose = f" of {viewer().user}'s" if viewer().user else ""
+    if viewer().accounts:
+        whose += " or of their accounts"
     return NotFound(
         f"no job {printable(jobid, 64)}{whose} is on record: it may be pending, only just started, or too old"
     )

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import replace
 
 from jobwarden.config.evaluator import EvaluatorConfig
-from jobwarden.ledger.digests import Sums, Week, acted_on, exempt_verdicts, sums_by_run, sums_by_user
+from jobwarden.ledger.digests import acted_on, exempt_verdicts
+from jobwarden.ledger.period_usage import usage_in
 from jobwarden.ledger.reader import Reader
 from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import Kind
+from jobwarden.model.period import Period
+from jobwarden.model.period_usage import UsageRow, add_up
 from jobwarden.model.report import Report
 from jobwarden.model.text import printable
-from jobwarden.model.units import DAY, HOUR, format_duration, format_percent
+from jobwarden.model.units import DAY, format_duration, format_percent
 from jobwarden.notify.views import Digest, Exempted, Hours, Recurring, RunView, Summary, finding_view
 from jobwarden.report.build import report_on
 from jobwarden.report.text import plain_report
@@ -44,54 +47,53 @@ class Contents:
 
     def owners_due(self, until: float) -> list[str]:
         """Those whose waste in the week passes a threshold, worst first."""
-        users = sorted(sums_by_user(self._ledger, _week(until)), key=self._badness, reverse=True)
-        return [sums.user for sums in users if self._badness(sums)[0] >= 1]
+        users = sorted(usage_in(self._ledger, _week(until), "user"), key=self._badness, reverse=True)
+        return [sums.group for sums in users if self._badness(sums)[0] >= 1]
 
     def digest(self, user: str, until: float) -> Digest | None:
         week = _week(until)
-        if not (runs := sums_by_run(self._ledger, week, user)):
+        if not (runs := {int(row.group): row for row in usage_in(self._ledger, week, "run", user=user)}):
             return None
         worst = self._records(heapq.nlargest(JOBS_EXAMINED, runs, key=lambda run_id: self._badness(runs[run_id])))
-        hours = _total(list(runs.values()), user)
+        hours = _hours(add_up(list(runs.values())), user)
         gpu, cpu = self._excess(hours)
         return Digest(
             since=week.since,
             until=until,
             hours=hours,
             headline="GPU" if hours.wasted_gpu_hours and gpu >= cpu else "CPU",
-            worst=[replace(self._view(run), hours=_total([runs[run.id]], user)) for run in worst[:JOBS_LISTED]],
+            worst=[replace(self._view(run), hours=_hours(runs[run.id], user)) for run in worst[:JOBS_LISTED]],
             examined=len(worst),
             findings=_recurring(map(self._report, worst)),
         )
 
     def summary(self, until: float) -> Summary:
         ledger, week = self._ledger, _week(until)
-        users = sums_by_user(ledger, week)
-        cancelled = dict(acted_on(ledger, week, Kind.CANCEL)).values()
-        freed = [job.gpu_count * max(job.time_limit - job.elapsed, 0) / HOUR for job in cancelled if job.time_limit]
+        users = usage_in(ledger, week, "user")
+        total = add_up(users)
         extensions = Counter(printable(job.user) for _, job in acted_on(ledger, week, Kind.EXTENSION))
         exempt = Counter((printable(user), v.rule, printable(v.reason)) for user, v in exempt_verdicts(ledger, week))
         wasters = heapq.nlargest(WASTERS_LISTED, (sums for sums in users if any(_waste(sums))), key=_waste)
         return Summary(
             since=week.since,
             until=until,
-            hours=_total(users),
+            hours=_hours(total),
             warned=len(dict(acted_on(ledger, week, Kind.WARN))),
-            cancelled=len(cancelled),
-            freed_gpu_hours=sum(freed) if freed or not cancelled else None,
-            unlimited=len(cancelled) - len(freed),
-            wasters=[_total([sums], sums.user) for sums in wasters],
+            cancelled=total.cancelled,
+            freed_gpu_hours=total.freed_gpu_hours,
+            unlimited=total.cancelled_without_limit,
+            wasters=[_hours(sums, sums.group) for sums in wasters],
             extensions=extensions.most_common(),
             exemptions=[Exempted(*key, jobs) for key, jobs in exempt.most_common()],
         )
 
-    def _excess(self, sums: Sums | Hours) -> list[float]:
+    def _excess(self, sums: UsageRow | Hours) -> list[float]:
         """GPU and CPU waste as multiples of their thresholds, which makes them comparable."""
         digests = self._config.digests
         limits = (digests.wasted_gpu_hours, digests.wasted_cpu_hours) if digests else (None, None)
         return [hours / limit if limit else 0 for hours, limit in zip(_waste(sums), limits, strict=True)]
 
-    def _badness(self, sums: Sums) -> tuple[float, ...]:
+    def _badness(self, sums: UsageRow) -> tuple[float, ...]:
         return max(self._excess(sums)), *_waste(sums)
 
     def _records(self, run_ids: Iterable[int]) -> list[RunRecord]:
@@ -119,22 +121,16 @@ class Contents:
         )
 
 
-def _week(until: float) -> Week:
-    return Week(until - WEEK, until)
+def _week(until: float) -> Period:
+    return Period(until - WEEK, until)
 
 
-def _waste(sums: Sums | Hours) -> tuple[float, float]:
+def _waste(sums: UsageRow | Hours) -> tuple[float, float]:
     return sums.wasted_gpu_hours or 0, sums.wasted_cpu_hours or 0
 
 
-def _total(rows: Sequence[Sums], user: str = "") -> Hours:
-    hours: dict[str, float | None] = {}
-    for name in Sums._fields[2:]:
-        known = [value for row in rows if (value := getattr(row, name)) is not None]
-        hours[name] = sum(known) if known or not rows else None
-    if hours["gpu_hours"] == 0:
-        hours["used_gpu_hours"] = hours["wasted_gpu_hours"] = 0
-    return Hours(user=printable(user), jobs=sum(row.jobs for row in rows), **hours)
+def _hours(row: UsageRow, user: str = "") -> Hours:
+    return Hours(user=printable(user), **{name: getattr(row, name) for name in Hours.__struct_fields__[1:]})
 
 
 def _recurring(reports: Iterable[Report]) -> list[Recurring]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.recorder.accounts import Accounts
 from jobwarden.evaluator.recorder.collect import Collected, collect
+from jobwarden.evaluator.recorder.coordinators import CoordinatorCopier
 from jobwarden.evaluator.recorder.summaries import Summaries
 from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.evaluator.wiring import Wiring
@@ -23,6 +24,7 @@ from jobwarden.schedulers.base import SchedulerError
 from jobwarden.telemetry.base import TelemetryError
 
 RUNS_A_BATCH = 100
+EARLIER_BATCHES_A_PASS = 100
 CHECKPOINTS_A_CYCLE = 300
 LONGEST_CHECKPOINT = 30  # cycles
 ANNOUNCE_WITHIN = 5  # cycles after its end, also if a node has not answered
@@ -38,6 +40,7 @@ class Recorder:
         self.wiring, self._ledger, self._time, self._health = wiring, ledger, time, health
         with ledger_errors(ledger.state_dir):
             self._accounts, self._summaries = Accounts(ledger, time), Summaries(ledger)
+        self._coordinators = CoordinatorCopier(ledger, time)
 
     def run_once(self, between: Callable[[], None] = lambda: None) -> None:
         """Does all that is due. `between` is called between two pieces of work, and may wait."""
@@ -46,6 +49,9 @@ class Recorder:
             ("accounting", lambda: self._accounts.read(wiring.scheduler, between)),
             ("recorder", lambda: self._record_due(wiring, between)),
         ]
+        if wiring.config.visibility == "owner":
+            interval = wiring.config.interval
+            stages.append(("coordinators", lambda: self._coordinators.copy_if_due(wiring.scheduler, interval)))
         if wiring.config.jobstats.admin_comment:
             stages.append(("summaries", lambda: self._summaries.store_due(wiring.scheduler)))
         for source, stage in stages:
@@ -77,7 +83,17 @@ class Recorder:
                     self._save(run, wiring, began + (wait - 0.5) * interval, due[run.id], run.id in result.incomplete)
         if failure:
             raise failure
+        self._charge_earlier_runs(between)
         return bool(tried)
+
+    def _charge_earlier_runs(self, between: Callable[[], None]) -> None:
+        """After an upgrade, a part in each pass, so that a large ledger delays neither the start nor other work."""
+        for _ in range(EARLIER_BATCHES_A_PASS):
+            if not self._ledger.has_uncharged_runs():
+                return
+            between()
+            with self._ledger.transaction():
+                self._ledger.charge_earlier_runs(RUNS_A_BATCH)
 
     def _save(self, run: RunRecord, wiring: Wiring, checkpoint: float, announced: bool, incomplete: bool) -> None:
         ledger, wall, tick, job = self._ledger, self._time.wall(), self._time.tick(), run.job
