@@ -5,7 +5,7 @@ import sys
 from jobwarden.system.signals import catch_reloads
 
 COMMANDS = (
-    *("demo", "report", "jobs", "suggest", "explain", "why", "extend", "run"),
+    *("demo", "report", "jobs", "suggest", "explain", "why", "extend", "run", "actions", "usage"),
     *("agent", "evaluator", "pause", "resume", "gpus", "status", "check", "doctor", "replay", "digest"),
 )
 

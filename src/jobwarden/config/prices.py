@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from jobwarden.model.settings import Section
 
@@ -15,7 +15,7 @@ Price = Annotated[float, Meta(ge=0, le=1e9)]
 class Prices(Section, frozen=True, kw_only=True):
     currency: Annotated[str, Meta(max_length=16)] = ""
     cpu_hour: Price = 0.0
-    gpu_hour: Annotated[dict[str, Price], Meta(max_length=200)] = {}  # by model
+    gpu_hour: Annotated[dict[str, Price], Meta(max_length=200)] = field(default_factory=dict)  # by model
 
     def __post_init__(self) -> None:
         if not (self.cpu_hour or self.gpu_hour):

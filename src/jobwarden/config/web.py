@@ -4,6 +4,8 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
+from msgspec import field
+
 from jobwarden.model.settings import Address, Duration, Section
 from jobwarden.model.units import DAY
 
@@ -24,7 +26,7 @@ class ProxyConfig(Section, frozen=True, kw_only=True):
 class WebConfig(Section, frozen=True, kw_only=True):
     url: str | None = None  # where browsers reach the pages, with any path prefix
     admins: frozenset[str] = frozenset()  # user names that see every job, as root does
-    coordinators: dict[str, frozenset[str]] = {}  # by account: user names that see its jobs
+    coordinators: dict[str, frozenset[str]] = field(default_factory=dict)  # by account: who sees its jobs
     link_lifetime: Duration = Duration(14 * DAY)
     proxy: ProxyConfig | None = None
 

@@ -123,6 +123,9 @@ class DemoCluster:
     def store_summary(self, job: Job, summary: str) -> None:
         raise SchedulerError("the demo's scheduler keeps no accounts")
 
+    def coordinators(self) -> dict[str, frozenset[str]]:
+        return {}
+
     def nodes(self) -> list[str]:
         return [NODE]
 

@@ -126,9 +126,9 @@ def actions_on(ledger: Reader, runs: list[RunRecord]) -> list[Action]:
     return [action for run in runs for action in ledger.actions_where("run_id = ?", [run.id])]
 
 
-def recent_actions(ledger: Reader, user: str | None, limit: int, before: int | None = None) -> list[Action]:
+def recent_actions(ledger: Reader, scope: Scope | None, limit: int, before: int | None = None) -> list[Action]:
     """Newest first."""
-    visible, values = fitting(None, {"user": user})
+    visible, values = fitting(scope, {})
     newest = f"id IN (SELECT id FROM actions WHERE id < :before AND {visible} ORDER BY id DESC LIMIT :limit)"
     return ledger.actions_where(newest, values | {"before": before or 2**62, "limit": limit})[::-1]
 

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from jobwarden.ledger.database import ledger_errors, open_for_reading
 from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus, RunRecord
-from jobwarden.ledger.schema import STILL_LIVE
-from jobwarden.model.action import Action, Kind
-from jobwarden.model.job import Job, State
+from jobwarden.ledger.schema import ENDS_A_RUN, STILL_LIVE
+from jobwarden.model.action import ENDINGS, Action, Kind
+from jobwarden.model.job import Job
 from jobwarden.model.progress import Progress
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Verdict
@@ -64,11 +64,11 @@ class Reader:
     def _breaches(self, record: RunRecord) -> list[Action]:
         """Newest first, and one for each rule."""
         warned = {verdict.rule for verdict in record.verdicts if verdict.warned and not verdict.rehearsal}
-        if not warned and record.job.state is not State.CANCELLED:
+        if not warned and record.job.live:
             return []
-        done = self.actions_where("run_id = ? AND kind IN ('warn', 'cancel') AND outcome = 'done'", [record.id])
+        done = self.actions_where(f"run_id = ? AND (kind = 'warn' OR {ENDS_A_RUN}) AND outcome = 'done'", [record.id])
         latest = {action.verdict.rule: action for action in done if action.verdict}
-        standing = (action for rule, action in latest.items() if rule in warned or action.kind is Kind.CANCEL)
+        standing = (action for rule, action in latest.items() if rule in warned or action.kind in ENDINGS)
         return sorted(standing, key=lambda action: -action.id)
 
     def all_runs(self) -> Iterator[RunRecord]:

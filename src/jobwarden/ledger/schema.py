@@ -1,10 +1,12 @@
 """The tables. A released migration never changes: add one to the end. `user_version` counts those applied."""
 
+from jobwarden.model.action import ENDINGS
+
 APPLICATION_ID = 0x4A574C47  # "JWLG"
 STILL_LIVE = 1e18  # `runs.ended` of a live run, so that one index serves "since"
 LONG_RUN = 86400  # seconds
 IS_LONG = f"ended - started > {LONG_RUN}"  # as the index `runs_long` has it
-ENDS_A_RUN = "kind IN ('cancel', 'requeue_hold')"
+ENDS_A_RUN = f"kind IN {tuple(kind.value for kind in ENDINGS)}"
 
 # Columns of `actions`, as they follow from the others.
 _ACTION_USER = "json_extract(action, '$.user')"

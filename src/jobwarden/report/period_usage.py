@@ -45,6 +45,7 @@ def usage_notes(usage: UsageTable, zone: tzinfo | None) -> Iterator[str]:
     if total.unmeasured_gpu_hours:
         yield f"{format_hours(total.unmeasured_gpu_hours)} GPU-hours were not measured, and count as no waste."
     if total.unpriced_gpu_hours:
-        yield f"The cost leaves out {format_hours(total.unpriced_gpu_hours)} GPU-hours whose model is unknown or has no price."
+        unpriced = format_hours(total.unpriced_gpu_hours)
+        yield f"The cost leaves out {unpriced} GPU-hours whose model is unknown or has no price."
     if total.cancelled_without_limit:
         yield f"Freed hours leave out {counted(total.cancelled_without_limit, 'job')} with no known time limit."

@@ -50,6 +50,9 @@ class Scheduler(Protocol):
     def store_summary(self, job: Job, summary: str) -> None:
         """Puts text in a finished job's admin comment, unless other text is there."""
 
+    def coordinators(self) -> dict[str, frozenset[str]]:
+        """By user, the accounts that they coordinate. Empty if the scheduler has no such role."""
+
     def nodes(self) -> list[str]:
         """The compute nodes that are up."""
 

@@ -49,11 +49,11 @@ def _helpers() -> dict[str, Any]:
 def overview() -> str:
     if wanted := request.args.get("job", "").strip():
         return job(wanted)
-    user, now = viewer().user, time.time()
-    week = Selection(since=now - 7 * DAY, user=user)
+    scope, now = viewer().scope, time.time()
+    week = Selection(since=now - 7 * DAY, scope=scope)
     gpu_rules = frozenset(rule.name for rule in site().config.rules if rule.metric == "gpu_utilization")
     with read_ledger(site().config.state_path) as ledger:
-        status, live = evaluator_status(ledger), live_verdicts(ledger, user)
+        status, live = evaluator_status(ledger), live_verdicts(ledger, None, scope)
         idle = idle_jobs(live, gpu_rules)
         return render_template(
             "overview.html",
@@ -67,7 +67,7 @@ def overview() -> str:
             warned=warned_jobs(live),
             wasters=group_jobs(ledger, week, "user", MOST_WASTERS),
             worst=list_jobs(ledger, week, MOST_WASTERS),
-            actions=recent_actions(ledger, user, MOST_ROWS + 1, _number("before")),
+            actions=recent_actions(ledger, scope, MOST_ROWS + 1, _number("before")),
             most=MOST_ROWS,
         )
 
@@ -101,7 +101,7 @@ def _run_asked_for(ledger: Reader, jobid: str) -> RunRecord:
     """The run with the given id, or else the job's newest."""
     run_id = viewer().run_id or _number("id")
     record = ledger.run(run_id or runs_named(ledger, jobid)[-1][0])
-    if record is None or viewer().user not in (None, record.job.user) or (run_id and record.job.jobid != jobid):
+    if record is None or not viewer().sees(record.id, record.job) or (run_id and record.job.jobid != jobid):
         raise no_such_job(jobid)
     return next(up_to_date(ledger, [record.id]), record)
 
@@ -110,7 +110,7 @@ def _siblings(ledger: Reader, record: RunRecord) -> list[tuple[int, Job]]:
     """The job's runs, or its array's. None for a link, or once a newer job has taken the id."""
     if viewer().run_id is not None:
         return []
-    runs = find_runs(ledger, record.job.array or record.job.jobid.partition("+")[0], record.job.user)
+    runs = find_runs(ledger, record.job.array or record.job.jobid.partition("+")[0], record.job.user, viewer().scope)
     return runs if len(runs) > 1 and any(id == record.id for id, _ in runs) else []
 
 

@@ -76,6 +76,10 @@ class Lsf:
     def store_summary(self, job: Job, summary: str) -> None:
         raise SchedulerError("LSF has no admin comment to store a summary in")
 
+    def coordinators(self) -> dict[str, frozenset[str]]:
+        """LSF's projects have no leaders."""
+        return {}
+
     def nodes(self) -> list[str]:
         return sorted({short_host(host) for host, status in self._hosts() if status not in _DOWN})
 

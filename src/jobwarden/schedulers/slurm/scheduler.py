@@ -18,6 +18,7 @@ from jobwarden.schedulers.commands import (
     valid_id,
 )
 from jobwarden.schedulers.slurm.checks import slurm_checks
+from jobwarden.schedulers.slurm.coordinators import read_coordinators
 from jobwarden.schedulers.slurm.jobs import SCRONTAB
 from jobwarden.schedulers.slurm.sacct import NoAccountingError, duration, ended_runs
 from jobwarden.schedulers.slurm.settings import read_settings, read_version
@@ -111,6 +112,9 @@ class Slurm:
         if not match[1]:
             where = (f"jobid={jobid}", f"cluster={read_settings(self._client)['ClusterName']}")
             self._client.run("sacctmgr", "-i", "modify", "job", "where", *where, "set", f"AdminComment={summary}")
+
+    def coordinators(self) -> dict[str, frozenset[str]]:
+        return read_coordinators(self._client)
 
     def nodes(self) -> list[str]:
         rows = self._client.text(*_SINFO, "--format=%N %T").splitlines()
