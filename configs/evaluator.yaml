@@ -12,6 +12,7 @@ listen: 127.0.0.1:9822
 #web:
 #  url: https://hpc.example.org/jobwarden   # where the links in mails lead
 #  admins: [ops]            # see every job, as root does
+#  coordinators: {physics: [ana]}           # see an account's jobs, as Slurm's coordinators do
 
 #scheduler:
 #  kind: slurm              # or lsf; default: whichever is installed
@@ -43,6 +44,11 @@ email:
 #digests:                   # weekly; off unless given
 #  wasted_gpu_hours: 24
 #  admin_summary: true
+
+#prices:                    # for `jobwarden usage` (docs/usage.md)
+#  currency: USD
+#  cpu_hour: 0.02
+#  gpu_hour: {H100: 2.50, A100: 1.20}
 
 #trusted_hardware: [mig]    # let a MIG slice's profiling counters cancel its job (docs/gpus.md)
 

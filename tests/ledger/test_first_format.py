@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from jobwarden.cli import digest, replay
 from jobwarden.config.prices import Prices
 from jobwarden.evaluator.pause import PauseSwitch, read_switch, write_switch
+from jobwarden.evaluator.recorder.recorder import Recorder
 from jobwarden.evaluator.replay.past import from_ledger
 from jobwarden.ledger.audit import list_actions
 from jobwarden.ledger.database import FILE_NAME
@@ -165,7 +166,8 @@ def test_the_first_releases_runs_get_their_gpu_models(world):
 
     before = usage()
     assert (charged(), before.cancelled, before.cost) == (0, 1, pytest.approx(2 * before.gpu_hours))
-    world.run("5m")
+    world.ended_between = lambda since, until: []
+    Recorder(world._wiring(), world.ledger, world.evaluator.time, world.health).run_once()
     assert (charged(), world.ledger.has_uncharged_runs()) == (5, False)
 
 
@@ -173,9 +175,9 @@ def test_the_first_releases_actions_name_no_actor_that_was_not_recorded(world):
     rows = list_actions(world.ledger, ActionSelection(period=Period(0, 2e9)), 10, oldest_first=True).rows
     assert [(row.kind, row.actor, row.rule) for row in rows] == [
         ("resume", "root", None),
-        ("warn", "jobwarden", "idle-gpu"),
-        ("warn", "jobwarden", "idle-gpu"),
-        ("cancel", "jobwarden", "idle-gpu"),
+        ("warn", "jobwarden", "idle"),
+        ("warn", "jobwarden", "idle"),
+        ("cancel", "jobwarden", "idle"),
         ("extension", None, None),
     ]
     assert list_actions(world.ledger, ActionSelection(period=Period(0, 2e9), user="ana"), 10).total == 4

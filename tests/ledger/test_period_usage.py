@@ -62,8 +62,9 @@ def test_waste_counts_in_the_month_in_which_the_job_was_idle(site):
     add(site, FEBRUARY - 6 * HOUR, 10, Node(busy=until_midnight(8, 1), gpus=[Gpu(until_midnight(1, 0))]))
     names = "gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "cpu_hours", "wasted_cpu_hours", "energy_kwh"
     january, february = usage_in(site.ledger, BOTH, "month", zone=UTC)
-    assert [getattr(january, name) for name in names] == pytest.approx([6, 6, 0, 48, 0, 1.8], abs=0.1)
-    assert [getattr(february, name) for name in names] == pytest.approx([4, 0, 4, 32, 28, 1.2], abs=0.1)
+    # The step of 16 minutes that holds midnight is divided evenly.
+    assert [getattr(january, name) for name in names] == pytest.approx([6, 5.93, 0.07, 48, 0.47, 1.8], abs=0.01)
+    assert [getattr(february, name) for name in names] == pytest.approx([4, 0.07, 3.93, 32, 27.53, 1.2], abs=0.01)
 
 
 def test_time_spent_suspended_counts_in_no_period(site):

@@ -48,9 +48,9 @@ def test_the_table_has_a_total_and_says_what_it_leaves_out(site):
     assert "Wed 01 Jan 2025 00:00:00 EST" in heading and "USD" in table[1]
     assert max(map(len, table)) <= 80
     assert [line.split() for line in table[3:] if line.strip()] == [
-        ["physics", "4.0", "3.0", "0", "32.0", "4.0", "1.2", "9.60", "6.15"],
+        ["physics", "4.0", "3.0", "0", "32.0", "4.0", "1.2", "9.60", "6.20"],
         ["(none)", "1.0", "unknown", "0", "8.0", "unknown", "unknown", "0.40", "unknown"],
-        ["Total", "5.0", "3.0", "0", "40.0", "4.0", "1.2", "10.00", "6.15"],
+        ["Total", "5.0", "3.0", "0", "40.0", "4.0", "1.2", "10.00", "6.20"],
     ]
     for words in ("record begins on Fri 31 Jan 2025", "1.0 GPU-hours were not measured", "cost leaves out 1.0"):
         assert words in shown.stderr

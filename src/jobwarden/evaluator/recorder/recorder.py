@@ -81,9 +81,9 @@ class Recorder:
                 for run in runs:
                     wait = 1 if run.id in result.sampled else _to_checkpoint(run.id, began / interval, cycles_apart)
                     self._save(run, wiring, began + (wait - 0.5) * interval, due[run.id], run.id in result.incomplete)
+        self._charge_earlier_runs(between)
         if failure:
             raise failure
-        self._charge_earlier_runs(between)
         return bool(tried)
 
     def _charge_earlier_runs(self, between: Callable[[], None]) -> None:
