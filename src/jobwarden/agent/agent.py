@@ -13,6 +13,7 @@ from jobwarden.agent.job_usage import JobUsage
 from jobwarden.agent.jobs import JobSource
 from jobwarden.agent.jobstats import JobstatsSeries
 from jobwarden.agent.node_gpus import NodeGpus
+from jobwarden.agent.outside_cpu import OutsideCpu
 from jobwarden.agent.poll_timer import PollTimer
 from jobwarden.agent.scheduler_poller import Question, SchedulerPoller
 from jobwarden.agent.server import TEXT_FORMAT
@@ -61,6 +62,7 @@ class Agent:
         timer = PollTimer(self._facts, config.poll_interval, self._clock.monotonic())
         self._tracker = JobTracker(self._facts, self._clock, timer, saved.runs)
         self._gpus = NodeGpus(self._facts, jobs)
+        self._outside = OutsideCpu(config.proc_root, jobs)
         self._poller = SchedulerPoller(scheduler, jobs, self._clock, config.scheduler.cluster or self._facts.cluster())
         self._jobstats = JobstatsSeries(user_labels=config.user_labels) if "jobstats" in config.compat else None
         self._usage = JobUsage(Path(config.state_dir), self._gpus, self._node_size, self._clock)
@@ -150,10 +152,12 @@ class Agent:
         return self._served
 
     def _snapshot(self) -> Snapshot:
-        jobs = [
-            JobSnapshot(jobid, run.state.grant, run.reading(self.node, self._gpus))
-            for jobid, run in sorted(self._tracker.runs.items())
-        ]
+        outside, jobs = self._outside.seconds(self._tracker.runs.values(), self._clock.monotonic()), []
+        for jobid, run in sorted(self._tracker.runs.items()):
+            reading = run.reading(self.node, self._gpus)
+            if run in outside:
+                reading.values[Signal.OUTSIDE_CPU] = outside[run]
+            jobs.append(JobSnapshot(jobid, run.state.grant, reading))
         values = self._node_size() | self._gpus.unowned_work(self._tracker.states().values())
         ended = self._usage.lately_ended()
         return Snapshot(self._cluster, self.node, jobs, self._gpus.devices, values, self._health.up, ended)

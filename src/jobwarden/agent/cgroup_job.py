@@ -35,6 +35,8 @@ class CgroupJob:
         self._oldest: str | None = None
         self._seen: float | None = None
         self._walked: Values = {}
+        self._blocked = 0.0
+        self._is_blocked: bool | None = None  # None while /proc hides its threads
         self._kills: int | None = None
         self._last_cpu: float | None = None
         self._last: Values = {}
@@ -51,6 +53,8 @@ class CgroupJob:
         if self._closed:
             return dict(self._last)
         values = self._cgroup.usage() | self._walked
+        if self._is_blocked is not None:
+            values[Signal.IO_BLOCKED] = self._blocked
         if self._kills is not None:
             values[Signal.OOM_KILLS] = max(values.get(Signal.OOM_KILLS, 0), self._kills)
         self._last |= values
@@ -73,6 +77,8 @@ class CgroupJob:
             elif started and started > self._seen:
                 self._taken_over = True
                 return False
+        if self._is_blocked and self._seen is not None:  # at every round, or it would look idle between two walks
+            self._blocked += now - self._seen
         self._seen = now
         return True
 
@@ -84,6 +90,7 @@ class CgroupJob:
         own = [pid for pid, helper in self._helpers.items() if not helper]
         self._cgroup.files.look_again()
         self._walked = self._cgroup.limits() | self._threads.sample(own, now) | {Signal.PROCESSES: len(own)}
+        self._is_blocked = self._threads.waits_for_io if self._threads.thread_count or not own else None
         if self._walked.get(Signal.CPUS, 0) >= (os.cpu_count() or 0):
             self._walked.pop(Signal.CPUS, None)  # a cpuset of the whole node says nothing of the allocation
         self.count_oom_kills()

@@ -29,6 +29,10 @@ class NodeRun:
         self._carried: Values | None = None
         self._complained = False
 
+    @property
+    def holds_no_gpu(self) -> bool:
+        return self.state.held == {}
+
     def accept(self, grant: Grant) -> None:
         """The latest word wins. If it contradicts the earlier one, what was counted belongs to something else."""
         old, self.state.grant = self.state.grant, grant
@@ -117,7 +121,9 @@ class NodeRun:
         elif self._is_empty():
             values = {Signal.PROCESSES: 0, Signal.MEMORY: 0}
             if self.state.untouched:
-                values[Signal.CPU] = 0
+                values[Signal.CPU] = values[Signal.IO_BLOCKED] = 0
+        if not self.holds_no_gpu:
+            values.pop(Signal.IO_BLOCKED, None)
         if self.state.grant and self.state.grant.cpus:
             values[Signal.CPUS] = self.state.grant.cpus
         return values
@@ -126,7 +132,7 @@ class NodeRun:
         """After a restart the sums lack the threads and steps that have ended, which the state makes up for."""
         values, published = dict(read), self.state.published
         if self._carried is None:
-            sums = (*SUMMED, Signal.OOM_KILLS)
+            sums = (*SUMMED, Signal.OOM_KILLS, Signal.IO_BLOCKED)
             self._carried = {signal: max(published.get(signal, 0) - read.get(signal, 0), 0) for signal in sums}
         for signal, carried in self._carried.items():
             if signal in values:

@@ -47,6 +47,8 @@ class Signal(StrEnum):
     IO_WRITTEN = "written"
     IO_WAIT = "iowait"
     IO_PRESSURE = "io_psi"
+    IO_BLOCKED = "blocked"
+    OUTSIDE_CPU = "outside"
 
     GPU_INFO = "gpu_info"
     GPU_BUSY = "busy"
@@ -151,6 +153,12 @@ METRICS: dict[Signal, Metric] = {
     Signal.IO_WRITTEN: _job("io_written_bytes_total", "dashboard", "Bytes written to block devices."),
     Signal.IO_WAIT: _job("io_wait_seconds_total", "report", "Uninterruptible sleep, summed over threads."),
     Signal.IO_PRESSURE: _job("io_pressure_seconds_total", "report", "Time in which a task waited for I/O."),
+    Signal.IO_BLOCKED: _job(
+        "io_blocked_seconds_total", "policy", "Of a job with no GPU: time in which any thread waited for I/O."
+    ),
+    Signal.OUTSIDE_CPU: _job(
+        "outside_cpu_seconds_total", "policy", "Of a job with no GPU: CPU time outside all jobs that may be its own."
+    ),
     Signal.GPU_INFO: _gpu("info", "policy", "A GPU that the job holds; always 1.", "index", "model", "shared"),
     Signal.GPU_BUSY: _gpu("busy_seconds_total", "policy", "Observed time in which the whole device was busy."),
     Signal.GPU_OBSERVED: _gpu("observed_seconds_total", "policy", "Time for which the device's activity is known."),

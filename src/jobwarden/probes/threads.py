@@ -55,6 +55,11 @@ class ThreadWatch:
     def thread_count(self) -> int:
         return len(self._threads)
 
+    @property
+    def waits_for_io(self) -> bool:
+        """Whether any thread did at the last sample."""
+        return any(thread.state == b"D" for thread in self._threads.values())
+
     def sample(self, pids: Iterable[int], now: float) -> Values:
         """Counters so far and gauges of this moment. `now` is monotonic seconds."""
         before, self._threads = self._threads, self._read_threads(pids)

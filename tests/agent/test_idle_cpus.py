@@ -1,0 +1,80 @@
+"""What the agent adds for a job with no GPU, so that idle CPUs are not taken for an idle job."""
+
+import os
+import shutil
+
+import pytest
+
+from jobwarden.model.metrics import Signal
+from tests.support.paper_node import UID
+
+DOCKER = "system.slice/docker-0123abcd.scope"
+
+
+def set_process(node, pid, *, state="S", own=0, children=0):
+    started = (node.dir / f"proc/{pid}/stat").read_text().split()[-2]
+    ticks = os.sysconf("SC_CLK_TCK")
+    stat = f"{pid} (a) {state} {'0 ' * 10}{own * ticks} 0 {children * ticks} 0 {'0 ' * 4}{started} 0\n"
+    node.write(f"proc/{pid}/stat", stat)
+    node.write(f"proc/{pid}/task/{pid}/stat", stat)
+    node.write(f"proc/{pid}/task/{pid}/schedstat", f"{int(node.clock.monotonic())}000000000 0 9\n")
+
+
+@pytest.fixture
+def notebook(node):
+    node.write("proc/1/stat", f"1 (init) S {'0 ' * 18}0 0\n")
+    pid = node.submit(1, age=500)
+    node.submit(2, [0], age=500)
+    node.start()
+    node.wait(3)
+    return pid
+
+
+def test_a_wait_for_io_counts_in_every_round_and_over_a_restart(node, notebook):
+    assert node.wait().value(Signal.IO_BLOCKED, jobid=1) == 0
+    set_process(node, notebook, state="D")
+    before = node.wait(30).value(Signal.IO_BLOCKED, jobid=1)
+    assert [node.wait().value(Signal.IO_BLOCKED, jobid=1) - before for _ in range(3)] == [1, 2, 3]
+    assert node.start().value(Signal.IO_BLOCKED, jobid=1) >= before + 3
+    set_process(node, notebook, state="S")
+    assert node.wait(31).value(Signal.IO_BLOCKED, jobid=1) == node.wait(5).value(Signal.IO_BLOCKED, jobid=1)
+
+
+def test_a_job_with_gpus_has_neither_series(node, notebook):
+    page = node.wait()
+    assert [page.value(signal, jobid=2) for signal in (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "uid", "age", "counted"),
+    [
+        ("user.slice/session-4.scope", UID, 0, 7),
+        ("user.slice/session-4.scope", UID, 9000, 7),
+        (DOCKER, 0, 0, 7),
+        (DOCKER, 0, 9000, 0),
+        ("system.slice/cron.service", 0, 0, 0),
+        ("user.slice/session-5.scope", UID + 1, 0, 0),
+    ],
+)
+def test_the_owners_processes_and_new_containers_may_work_for_it(node, notebook, cgroup, uid, age, counted):
+    pid = node.spawn(cgroup, uid=uid, age=age)
+    set_process(node, pid)
+    node.wait()
+    set_process(node, pid, own=3, children=4)
+    assert node.wait(10).value(Signal.OUTSIDE_CPU, jobid=1) == counted
+    shutil.rmtree(node.dir / f"proc/{pid}")
+    assert node.wait().value(Signal.OUTSIDE_CPU, jobid=1) == counted
+
+
+def test_the_owners_other_job_is_not_outside_and_a_wait_outside_counts(node, notebook):
+    set_process(node, node.submit(3), own=50)
+    assert node.wait(5).value(Signal.OUTSIDE_CPU, jobid=1) == 0
+    set_process(node, node.spawn("user.slice/session-4.scope"), state="D")
+    assert node.wait(5).value(Signal.OUTSIDE_CPU, jobid=1) == 5
+
+
+def test_both_are_unknown_where_proc_hides_processes(node, notebook):
+    shutil.rmtree(node.dir / "proc/1")
+    shutil.rmtree(node.dir / f"proc/{notebook}/task")
+    page = node.wait(31)
+    assert [page.value(signal, jobid=1) for signal in (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]
