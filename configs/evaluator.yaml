@@ -68,7 +68,7 @@ diagnosis:                  # docs/findings.md lists the thresholds
 # docs/policy.md explains every key.
 rules:
   - name: idle-gpu
-    metric: gpu_utilization # only these rules may cancel; gpu_memory, cpu_utilization and memory rules warn
+    metric: gpu_utilization # or cpu_utilization, which cancels only jobs with no GPU; the other metrics only warn
     below: 10%
     over: 1h                # the window
     gpus: all               # all: every GPU is under | any: one is enough | mean: their average
@@ -77,9 +77,12 @@ rules:
     max_extension: 4h       # the most that an owner may add to one run
     #mode: warn             # milder than the mode above
     #only_if: never_used
+    #unless_gpu_memory_above: 50%   # spares a server that waits for requests
+    #unless_default_memory: false   # true, in a memory rule, spares jobs that asked for no amount
+    #remind_before: 15m     # a second mail, this long before the deadline
     #cancel_only_if_waiting: true
-    #cancel_hours: 08:00-18:00
+    #cancel_hours: Mon-Fri 08:00-18:00
     #hold_array_after: 5
-    #match: {partitions: [gpu]}   # users, accounts, partitions, qos, reservations, nodes, jobs, interactive
+    #match: {partitions: [gpu]}   # docs/policy.md lists the selectors
     #exempt:
     #  - {users: [ana], until: 2027-01-31, reason: thesis deadline}

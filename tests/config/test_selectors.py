@@ -89,6 +89,28 @@ def test_job_ids(rule_with, written, covered, others):
         ("interactive: true", {}, ONLY_EXEMPT),
         ("interactive: true", {"interactive": False}, NEITHER),
         ("users: [ana], jobs: [124]", {}, NEITHER),
+        ("users: ['an?']", {}, BOTH),
+        ("users: ['an?']", {"user": "anais"}, NEITHER),
+        ("users: ['*@example.org']", {}, NEITHER),
+        ("accounts: ['*']", {}, NEITHER),
+        ("partitions: ['gpu*']", {"partition": "gpu-long"}, BOTH),
+        ("partitions: ['gpu*']", {"partition": "GPU-long"}, ONLY_EXEMPT),
+        ("partitions: ['gpu*']", {"partition": "biggpu"}, NEITHER),
+        ("nodes: ['gpu*']", {"nodes": ["gpu01", "cpu01"]}, ONLY_EXEMPT),
+        ("nodes: ['gpu[0-1]?']", {}, BOTH),
+        ("names: ['sys/dashboard/*']", {"name": "sys/dashboard/sys/jupyter"}, BOTH),
+        ("names: ['sys/dashboard/*']", {"name": "my sys/dashboard/"}, NEITHER),
+        ("names: ['run[1]*', a.c]", {"name": "run[1] b"}, BOTH),
+        ("names: ['run[1]*', a.c]", {"name": "abc"}, NEITHER),
+        ("names: ['*a*a*a*a*a*a*a*a*b']", {"name": "a" * 1000}, NEITHER),
+        ("max_time_limit: 8h", {"time_limit": 8 * 3600}, BOTH),
+        ("max_time_limit: 8h", {"time_limit": 8 * 3600 + 60}, NEITHER),
+        ("max_time_limit: 8h", {}, NEITHER),
+        ("max_gpus: 0", {}, BOTH),
+        ("min_gpus: 1", {}, NEITHER),
+        ("min_gpus: 1", {"unlisted_gpus": True}, BOTH),
+        ("min_gpus: 2", {"unlisted_gpus": True}, ONLY_EXEMPT),
+        ("max_gpus: 1", {"unlisted_gpus": True}, ONLY_EXEMPT),
     ],
 )
 def test_exempt_reads_loosely_and_match_strictly(rule_with, selector, job, expected):
@@ -97,9 +119,9 @@ def test_exempt_reads_loosely_and_match_strictly(rule_with, selector, job, expec
 
 REFUSED = {
     "jobs": ["train", "123_", "123_*", "123_[5-1]", "123_[1-5,7", "123_[1,3...]", "123_10+", "100-105", "123,124"],
-    "users": ["an?", "a*", "ana|ben", "ana(41001)", "@staff", "~ana", "all", "\u201cana\u201d", "<ana@example.org>"],
-    "partitions": ["gpu*", "gpu[1-2]", "gpu,debug"],
-    "nodes": ["gpu*", "ALL", "4*gpu01"],
+    "users": ["ana|ben", "ana(41001)", "@staff", "~ana", "all", "\u201cana\u201d", "<ana@example.org>"],
+    "partitions": ["gpu[1-2]", "gpu,debug"],
+    "nodes": ["ALL", "4*gpu01"],
 }
 
 

@@ -307,7 +307,7 @@ class Cluster(World):
         assert not self.paused, "cancelled during a pause"
         assert not self.outage_since or self.now - self.outage_since < 8 * INTERVAL, "cancelled during an outage"
         assert not rule.cancel_only_if_waiting or self.waiting, "cancelled while no job waited"
-        assert not rule.cancel_hours or rule.cancel_hours.include(local.hour * 60 + local.minute), "out of hours"
+        assert not rule.cancel_hours or rule.cancel_hours.include(local), "out of hours"
         if verdict.rule == rule.name:  # else it is the verdict of an attempt that is still open
             check_cancellation(fake.truth, fake.job, rule, verdict, self.now)
         super().cancel(job, reason, *within)

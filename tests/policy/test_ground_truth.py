@@ -18,7 +18,7 @@ FAULTS = {
     "a waking job is ignored": (conditions, "doubt_present", lambda *_: None),
     "a reading's age is ignored": (history, "Stamp", lambda *stamp: Stamp(*stamp[:3])),
     "a warning outlasts any gap": (decide, "renew_proof", lambda rule, job, warning, *_: warning),
-    "unasked GPUs convict": (evidence, "_spare", lambda job: 0),
+    "unasked GPUs convict": (evidence, "spare_gpus", lambda job: 0),
     "no hold begins": (hold, "_outage", lambda *_: None),
     "no hold ends": (hold, "_follow", lambda *_: None),
     "nothing is read again": (Canceller, "_read_again", lambda self, job: _old_readings(self, job)),

@@ -88,6 +88,7 @@ class Enforcer:
             local=datetime.fromtimestamp(wall),
             paused=switch.stops(wall),
             waiting=queue.waiting,
+            paused_until=switch.until if switch.stops(wall) else None,
         )
         sightings, extensions = self._runs.update(queue.jobs, readings, context)
         for run, extension in extensions:

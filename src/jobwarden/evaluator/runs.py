@@ -70,7 +70,7 @@ class LiveRuns:
                 if frame and (run := by_id.get(seen.run_id)):
                     run.history.add(seen.readings, windows, frame.tick)
                     if cycle_id == wanted[0][0]:
-                        run.history.take_gpu_peak()  # of the whole past as one step; the policy state has the true one
+                        run.history.take_gpu_peaks()  # of the whole past as one step; the policy state has true ones
 
     def update(
         self, jobs: list[Job], readings: Readings, context: CycleContext

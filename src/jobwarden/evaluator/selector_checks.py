@@ -6,7 +6,7 @@ from functools import cache
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.model.check import Check
 from jobwarden.model.job import Job
-from jobwarden.model.names import NameSet, loose_form
+from jobwarden.model.names import FREE_TEXT, NameSet, has_wildcard, loose_form
 from jobwarden.model.rule import Selector
 from jobwarden.model.text import listed
 from jobwarden.policy.describe import blanket_exemptions
@@ -26,7 +26,7 @@ def selector_checks(config: EvaluatorConfig, kind: str, jobs: Sequence[Job]) -> 
         for rule in config.rules
         for selector in (rule.match, *rule.exempt)
     ]
-    for key in dict.fromkeys(key for _, selector in selectors for key in selector.name_sets):
+    for key in dict.fromkeys(key for _, selector in selectors for key in selector.name_sets if key not in FREE_TEXT):
         using = [(place, selector) for place, selector in selectors if key in selector.name_sets]
         try:
             problems = list(_problems(key, using, kind, jobs, config.scheduler.timeout))
@@ -63,9 +63,11 @@ def _unknown(key: str, selector: Selector, known: set[str]) -> list[str]:
     """The names that fit nothing, each with the known name that it resembles."""
     alike = {loose_form(key, name): name for name in sorted(known)}
     unknown = []
-    for name in sorted(selector.names(key) - known):
+    for name in sorted(selector.listed(key) - known):
+        if key == "users" and has_wildcard(name):
+            continue  # they cannot be listed
         near = alike.get(loose_form(key, name))
-        candidates = known if name.endswith("+") else [near] if near else []
+        candidates = known if name.endswith("+") or has_wildcard(name) else [near] if near else []
         if not any(map(NameSet(key, [name], loosely=selector.loose).__contains__, candidates)):
             unknown.append(f"{name} (not {near}?)" if near else name)
     return unknown

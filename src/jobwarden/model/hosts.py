@@ -7,14 +7,16 @@ from math import prod
 MOST_HOSTS = 200_000
 
 _NAME = r"(?:[\w.-]|\[[0-9,-]+\])+"
+_PATTERN = r"(?![0-9]+\*)(?:[\w.*?-]|\[[0-9,-]+\])+"  # 4*gpu01 is how LSF shows four slots
 
 
-def expand_hosts(hostlist: str) -> list[str]:
+def expand_hosts(hostlist: str, *, wildcards: bool = False) -> list[str]:
     """The names in the order written, which is the order of Slurm's per-node fields."""
-    if not re.fullmatch(f"{_NAME}(?:,{_NAME})*", hostlist):
+    one = _PATTERN if wildcards else _NAME
+    if not re.fullmatch(f"{one}(?:,{one})*", hostlist):
         raise ValueError(f"{hostlist[:60]!r} is not a host list such as gpu[01-04],login1")
     hosts: list[str] = []
-    for name in re.findall(_NAME, hostlist):
+    for name in re.findall(one, hostlist):
         pieces = [_numbers(piece) if odd % 2 else [piece] for odd, piece in enumerate(re.split(r"[\[\]]", name))]
         _refuse_too_many(len(hosts) + prod(map(len, pieces)))
         hosts += map("".join, product(*pieces))

@@ -62,6 +62,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     threads_per_core: int | None = None  # how many CPUs the scheduler counts for a core, where that was looked up
     memory_bytes: int | None = None  # asked for, over all nodes
     memory_unscheduled: bool = False  # the site hands out no memory, so a limit on the job's cgroup is not a request
+    default_memory: bool = False  # it is known to have asked for no amount of memory
     cpu_seconds: float | None = None  # the scheduler's own count, where it gives one
     exit_code: int | None = None  # None while it is live, and if a signal ended it
     exit_signal: int | None = None
@@ -87,6 +88,10 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     @property
     def gpu_count(self) -> int:
         return sum(len(node.gpus) for node in self.nodes)
+
+    @property
+    def holds_gpus(self) -> bool:
+        return self.unlisted_gpus or any(node.gpus for node in self.nodes)
 
 
 class Queue(Struct, frozen=True):

@@ -11,14 +11,15 @@ from msgspec import Meta
 
 from jobwarden.model.job_ids import JobIds, parse_job_ids
 from jobwarden.model.names import NameSet, validate_name
-from jobwarden.model.rule_metrics import GPU_UTILIZATION, PER_GPU, RuleMetricName
-from jobwarden.model.settings import DailyHours, Duration, HostList, Percent, Section, UserName
+from jobwarden.model.rule_metrics import CANCELLING, GPU_UTILIZATION, PER_GPU, RuleMetricName
+from jobwarden.model.settings import Duration, HostList, Percent, Section, UserName
+from jobwarden.model.weekly_hours import WeeklyHours
 
 Mode = Literal["observe", "warn", "enforce"]
 MODES: tuple[Mode, ...] = ("observe", "warn", "enforce")
 
 Names = Annotated[frozenset[str], Meta(min_length=1)]
-NAME_KEYS = ("users", "accounts", "partitions", "qos", "reservations", "nodes")
+NAME_KEYS = ("users", "accounts", "partitions", "qos", "reservations", "nodes", "names", "gpu_models")
 _USUAL_SIGNAL_WAIT = Duration(600)
 
 
@@ -35,16 +36,25 @@ class Selector(Section, frozen=True, kw_only=True, omit_defaults=True, dict=True
     nodes: Annotated[tuple[HostList, ...], Meta(min_length=1)] = ()
     jobs: Names = frozenset()
     interactive: bool | None = None
+    names: Names = frozenset()
+    gpu_models: Names = frozenset()
+    min_gpus: Annotated[int, Meta(ge=1)] | None = None
+    max_gpus: Annotated[int, Meta(ge=0)] | None = None
+    max_time_limit: Duration | None = None
 
     def __post_init__(self) -> None:
         for key in NAME_KEYS:
-            for name in self.names(key) if key != "nodes" else ():
+            for name in self.listed(key) if key != "nodes" else ():
                 validate_name(key, name)
         if "ALL" in self.nodes:
             raise ValueError("nodes: 'ALL' is not a host; leave the key out to cover every node")
+        if self.min_gpus and self.max_gpus is not None and self.min_gpus > self.max_gpus:
+            raise ValueError("`min_gpus` is above `max_gpus`, which fits no job")
+        if self.max_time_limit is not None and not self.max_time_limit:
+            raise ValueError("`max_time_limit` must be above zero")
         _ = self.job_ids
 
-    def names(self, key: str) -> frozenset[str]:
+    def listed(self, key: str) -> frozenset[str]:
         """The names under one of NAME_KEYS, with host lists spelled out."""
         if key == "nodes":
             return frozenset().union(*(hostlist.hosts for hostlist in self.nodes))
@@ -53,7 +63,7 @@ class Selector(Section, frozen=True, kw_only=True, omit_defaults=True, dict=True
     @cached_property
     def name_sets(self) -> dict[str, NameSet]:
         """A NameSet for each of NAME_KEYS that is given."""
-        return {key: NameSet(key, self.names(key), loosely=self.loose) for key in NAME_KEYS if getattr(self, key)}
+        return {key: NameSet(key, self.listed(key), loosely=self.loose) for key in NAME_KEYS if getattr(self, key)}
 
     @cached_property
     def job_ids(self) -> dict[int | None, list[JobIds]]:
@@ -65,7 +75,8 @@ class Selector(Section, frozen=True, kw_only=True, omit_defaults=True, dict=True
 
     @property
     def fits_all(self) -> bool:
-        return not (self.name_sets or self.jobs) and self.interactive is None
+        given = self.name_sets or self.jobs or self.min_gpus or self.max_time_limit
+        return not given and self.interactive is None and self.max_gpus is None
 
 
 class Exemption(Selector, frozen=True, kw_only=True, omit_defaults=True):
@@ -83,10 +94,13 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
     gpus: Literal["all", "any", "mean"] = "all"
     grace: Duration = Duration(0)
     only_if: Literal["never_used"] | None = None
+    unless_gpu_memory_above: Percent | None = None
+    unless_default_memory: bool = False
     mode: Mode | None = None
     cancel_after: Duration | None = None
+    remind_before: Duration | None = None
     cancel_only_if_waiting: bool = False
-    cancel_hours: DailyHours | None = None
+    cancel_hours: WeeklyHours | None = None
     action: Literal["cancel", "requeue_hold"] = "cancel"
     max_signal_wait: Duration = _USUAL_SIGNAL_WAIT
     hold_array_after: Annotated[int, Meta(ge=1)] | None = None
@@ -97,15 +111,23 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w .-]{0,63}", self.name):
             raise ValueError("`name` accepts up to 64 letters, digits, spaces, dots and dashes")
-        for key in ("below", "over", "cancel_after"):
+        for key in ("below", "over", "cancel_after", "remind_before", "unless_gpu_memory_above"):
             if getattr(self, key) == 0:
                 raise ValueError(f"`{key}` must be above zero")
-        for key in ("cancel_after", "only_if"):
+        if self.cancel_after and self.metric not in CANCELLING:
+            raise ValueError(
+                f"`cancel_after` needs `metric: {' or '.join(CANCELLING)}`; a {self.metric} rule can only warn"
+            )
+        for key in ("only_if", "unless_gpu_memory_above", "cancel_only_if_waiting"):
             if getattr(self, key) and self.metric != GPU_UTILIZATION.name:
-                raise ValueError(f"`{key}` needs `metric: gpu_utilization`; a {self.metric} rule can only warn")
-        for key in ("cancel_only_if_waiting", "cancel_hours", "hold_array_after"):
+                raise ValueError(f"`{key}` needs `metric: gpu_utilization`")
+        if self.unless_default_memory and self.metric != "memory":
+            raise ValueError("`unless_default_memory` needs `metric: memory`")
+        for key in ("remind_before", "cancel_only_if_waiting", "cancel_hours", "hold_array_after"):
             if getattr(self, key) and not self.cancel_after:
                 raise ValueError(f"`{key}` needs `cancel_after`")
+        if self.remind_before and self.cancel_after and self.remind_before >= self.cancel_after:
+            raise ValueError("`remind_before` must be shorter than `cancel_after`")
         if not self.cancel_after and (self.action != "cancel" or self.max_signal_wait != _USUAL_SIGNAL_WAIT):
             raise ValueError("`action` and `max_signal_wait` need `cancel_after`")
         if self.gpus != "all" and not self.on_gpus:

@@ -26,7 +26,7 @@ class RuleMetric(Struct, frozen=True):
 
 _NO_WORK = ("idle-nodes", "running-on-cpu", "stalled", "gpu-unused", "gpu-hang")
 
-GPU_UTILIZATION = RuleMetric(  # the only one that can cancel; it is tracked even where no rule names it
+GPU_UTILIZATION = RuleMetric(  # tracked even where no rule names it
     name="gpu_utilization",
     kind="activity",
     used=Signal.GPU_BUSY,
@@ -37,29 +37,33 @@ GPU_UTILIZATION = RuleMetric(  # the only one that can cancel; it is tracked eve
     advice="Find out what the program did in that time, in place of work on the GPU.",
 )
 
+GPU_MEMORY = RuleMetric(
+    name="gpu_memory",
+    kind="level",
+    used=Signal.GPU_MEMORY,
+    capacity=Signal.GPU_MEMORY_TOTAL,
+    label="GPU memory",
+    breach="{gpus} has under {below} of its memory in use",
+    explained_by=("running-on-cpu", "gpu-unused", "some-gpus-idle", "small-batch", "gpu-too-large"),
+    advice="Use a larger batch, or ask for a smaller GPU.",
+)
+
+CPU_UTILIZATION = RuleMetric(
+    name="cpu_utilization",
+    kind="counter",
+    used=Signal.CPU,
+    capacity=Signal.CPUS,
+    label="CPU use",
+    breach="the CPUs are busy under {below} of the time",
+    explained_by=("idle-nodes", "stalled", "narrow-affinity", "too-many-cores-per-gpu", "serial-code", "low-cpu"),
+    advice="Ask for fewer CPUs, or find out what keeps the program from using them.",
+    capacity_text="the number of the job's CPUs",
+)
+
 _ROWS = (
     GPU_UTILIZATION,
-    RuleMetric(
-        name="gpu_memory",
-        kind="level",
-        used=Signal.GPU_MEMORY,
-        capacity=Signal.GPU_MEMORY_TOTAL,
-        label="GPU memory",
-        breach="{gpus} has under {below} of its memory in use",
-        explained_by=("running-on-cpu", "gpu-unused", "some-gpus-idle", "small-batch", "gpu-too-large"),
-        advice="Use a larger batch, or ask for a smaller GPU.",
-    ),
-    RuleMetric(
-        name="cpu_utilization",
-        kind="counter",
-        used=Signal.CPU,
-        capacity=Signal.CPUS,
-        label="CPU use",
-        breach="the CPUs are busy under {below} of the time",
-        explained_by=("idle-nodes", "stalled", "narrow-affinity", "too-many-cores-per-gpu", "serial-code", "low-cpu"),
-        advice="Ask for fewer CPUs, or find out what keeps the program from using them.",
-        capacity_text="the number of the job's CPUs",
-    ),
+    GPU_MEMORY,
+    CPU_UTILIZATION,
     RuleMetric(
         name="memory",
         kind="level",
@@ -74,6 +78,8 @@ _ROWS = (
 
 RULE_METRICS = {row.name: row for row in _ROWS}
 PER_GPU = frozenset(row.name for row in _ROWS if METRICS[row.used].scope == "gpu")  # the others are per node
+CANCELLING = (GPU_UTILIZATION.name, CPU_UTILIZATION.name)  # the others can only warn
+BESIDE_CPU = (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)  # seconds that must be low too, before idle CPUs cancel a job
 
 if TYPE_CHECKING:
     RuleMetricName = str

@@ -32,6 +32,7 @@ class SchedulerFacts(NamedTuple):
     clusters_variable: str = ""  # sends a user's commands to other clusters
     release: str = ""  # with an array's id, releases its held tasks; empty if jobwarden cannot hold them
     has_reservations: bool = False  # whether `Job.reservation` is filled in
+    tells_default_memory: bool = False  # whether `Job.default_memory` is
 
 
 # In the order of detection. Slurm is first, since it ships look-alikes of LSF's commands.
@@ -45,6 +46,7 @@ SCHEDULERS = {
         clusters_variable="SLURM_CLUSTERS",
         release="scontrol release",
         has_reservations=True,
+        tells_default_memory=True,
         directives=Directives(
             no_gpu="remove `--gres=gpu` or `--gpus` from the job",
             gpus="`#SBATCH --gres=gpu:{each}`",

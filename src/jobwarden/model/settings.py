@@ -68,27 +68,5 @@ class HostList(str):
     @classmethod
     def parse(cls, text: str) -> Self:
         hostlist = cls(text)
-        hostlist.hosts = frozenset(expand_hosts(text))
+        hostlist.hosts = frozenset(expand_hosts(text, wildcards=True))
         return hostlist
-
-
-class DailyHours(str):
-    """Part of each day, such as `08:00-18:00` or `22:00-06:00`."""
-
-    start: int  # minutes after midnight
-    end: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        time = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
-        hours = cls(text)
-        if match := re.fullmatch(rf"{time}\s*-\s*{time}", text):
-            hours.start, hours.end = int(match[1]) * 60 + int(match[2]), int(match[3]) * 60 + int(match[4])
-        if not match or hours.start == hours.end:
-            raise ValueError(f"{text[:40]!r} is not a span of hours such as 08:00-18:00")
-        return hours
-
-    def include(self, minute: int) -> bool:
-        if self.start < self.end:
-            return self.start <= minute < self.end
-        return minute >= self.start or minute < self.end

@@ -51,6 +51,14 @@ class Measurement(Struct, frozen=True, gc=False):
     high: float
 
 
+class Delay(Struct, frozen=True, gc=False):
+    """What a pause or `cancel_hours` has to do with a deadline. `extend` needs it to work out the next one."""
+
+    seconds: float  # by which they have put it off
+    hours: str | None
+    utc_offset: float  # of the evaluator's zone, in seconds
+
+
 class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     rule: str
     status: Status
@@ -60,9 +68,10 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     use: float | None = None
     evidence: tuple[Measurement, ...] = ()
     accused: tuple[str, ...] = ()  # UUIDs of the GPUs that the warning names
-    warned: bool = False
+    warned: bool = False  # with the step WARN, this makes the mail a reminder
     rehearsal: bool = False  # the rule only observes: nobody is told and nothing is cancelled
     deadline: float | None = None  # the earliest cancellation, in Unix seconds
+    delay: Delay | None = None
     extended_until: float | None = None
     extension_left: float | None = None  # seconds that the owner may still add; None if the rule allows none
     exclusion: str | None = None  # an Exclusion: why this rule would not cancel the job however long it sat idle

@@ -1,11 +1,14 @@
 """What must hold, beyond a breach, before an owner is warned or a job is cancelled."""
 
+from datetime import datetime
+
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import HOUR, format_duration
 from jobwarden.model.verdict import Obstacle
 from jobwarden.policy.context import CycleContext
+from jobwarden.policy.deadline import idle_time_left
 from jobwarden.policy.evidence import doubt_present
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu
 from jobwarden.policy.state import NEVER, ActiveWarning, RuleState
@@ -26,6 +29,21 @@ def against_warning(
     return None
 
 
+def against_reminding(
+    rule: Rule, warning: ActiveWarning, rule_state: RuleState, extended: float, context: CycleContext
+) -> Doubt | None:
+    if doubt := _against_acting(extended, context):
+        return doubt
+    if (left := idle_time_left(rule, warning)) > (rule.remind_before or 0):
+        return _not_yet(left)
+    if rule.cancel_hours and not rule.cancel_hours.include(datetime.fromtimestamp(context.wall + left)):
+        return _out_of_hours(rule)
+    if (wait := rule_state.remind_from - context.now) > 0:
+        reason = f"the owner could not be reminded by mail, and the next try waits {format_duration(wait)}"
+        return Doubt(Obstacle.NOT_WARNED, reason)
+    return None
+
+
 def against_cancelling(
     rule: Rule,
     job: Job,
@@ -40,16 +58,16 @@ def against_cancelling(
         return Doubt(Obstacle.MODE, "the rule only warns")
     if not policy.cancels(rule):
         return Doubt(Obstacle.MODE, "the mode is warn")
-    if doubt := protection(job) or _against_acting(extended, context):
+    if doubt := protection(rule, job) or _against_acting(extended, context):
         return doubt
-    if (wait := rule.cancel_after - warning.in_breach) > 0:
-        return Doubt(Obstacle.DEADLINE, f"it can be cancelled if it stays idle for another {format_duration(wait)}")
+    if (left := idle_time_left(rule, warning)) > 0:
+        return _not_yet(left)
     if doubt := doubt_present(rule, job, parts, warning.gpus, context):
         return doubt
     if rule.cancel_only_if_waiting and job.partition not in context.waiting:
         return Doubt(Obstacle.NO_DEMAND, "no job is waiting for GPUs in its partition")
-    if rule.cancel_hours and not rule.cancel_hours.include(context.local.hour * 60 + context.local.minute):
-        return Doubt(Obstacle.HOURS, f"the rule cancels only in the hours {rule.cancel_hours}")
+    if rule.cancel_hours and not rule.cancel_hours.include(context.local):
+        return _out_of_hours(rule)
     lately = {group for group, tick in context.pace(rule).cancels.items() if now - tick < HOUR}
     if len(lately | {limit_key(job)}) > policy.cancels_per_hour:
         reason = f"the limit of {policy.cancels_per_hour} cancellations an hour is reached"
@@ -59,8 +77,10 @@ def against_cancelling(
     return None
 
 
-def protection(job: Job) -> Doubt | None:
+def protection(rule: Rule, job: Job) -> Doubt | None:
     """Why the job can only be warned, or None if it can be cancelled."""
+    if not rule.on_gpus and job.holds_gpus:
+        return Doubt(Obstacle.PROTECTED, "a job that holds a GPU is not cancelled for idle CPUs", Exclusion.NOT_COVERED)
     if job.protected:
         return Doubt(Obstacle.PROTECTED, f"it is never cancelled: {job.protected}", Exclusion.PROTECTED)
     if asked_for_no_gpu(job):
@@ -76,6 +96,14 @@ def limit_key(job: Job) -> str:
 
 def array_key(rule: Rule, job: Job) -> str:
     return f"{job.array} {rule.name}"
+
+
+def _not_yet(left: float) -> Doubt:
+    return Doubt(Obstacle.DEADLINE, f"it can be cancelled if it stays idle for another {format_duration(left)}")
+
+
+def _out_of_hours(rule: Rule) -> Doubt:
+    return Doubt(Obstacle.HOURS, f"the rule cancels only in the hours {rule.cancel_hours}")
 
 
 def _against_acting(extended: float, context: CycleContext) -> Doubt | None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import MODES, Mode, Rule
-from jobwarden.model.rule_metrics import RULE_METRICS
+from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_MEMORY, RULE_METRICS
 from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import ClusterPolicyState, RecentActions
 
@@ -26,9 +26,14 @@ class Policy:
         self.cancels_per_hour = cancels_per_hour
         self.modes: dict[str, Mode] = {rule.name: min(mode, rule.mode or mode, key=MODES.index) for rule in rules}
         self.terms = {rule.name: rule.terms(self.modes[rule.name]) for rule in rules}
-        self.windows: dict[str, float] = {r.metric: r.over for r in sorted(rules, key=lambda r: r.over)}
-        metrics = [RULE_METRICS[name] for name in self.windows]
-        self.signals: frozenset[Signal] = _ALWAYS_READ.union(*((each.used, each.capacity) for each in metrics))
+        by_window = sorted(rules, key=lambda rule: rule.over)
+        self.windows: dict[str, float] = {name: rule.over for rule in by_window for name in _tracked(rule)}
+        metrics = [RULE_METRICS[name] for name in self.windows if name in RULE_METRICS]
+        self.signals: frozenset[Signal] = _ALWAYS_READ.union(
+            (signal for signal in BESIDE_CPU if signal in self.windows),
+            *((each.used, each.capacity) for each in metrics),
+        )
+        self.follows_each_gpu = any(rule.only_if and rule.gpus == "any" for rule in rules)
         # The rules that cancel, or will once the file's mode is enforce.
         held_back = ("warn",) if mode == "observe" else ("warn", "observe")
         self.cancelling_rules = {rule.name for rule in rules if rule.cancel_after and rule.mode not in held_back}
@@ -41,6 +46,12 @@ class Policy:
         return rule.cancel_after is not None and "warn" not in (self.modes[rule.name], rule.mode)
 
 
+def _tracked(rule: Rule) -> tuple[str, ...]:
+    if rule.unless_gpu_memory_above:
+        return rule.metric, GPU_MEMORY.name
+    return (rule.metric, *BESIDE_CPU) if rule.cancel_after and not rule.on_gpus else (rule.metric,)
+
+
 class CycleContext(Struct, frozen=True, kw_only=True):
     policy: Policy
     cluster: ClusterPolicyState
@@ -48,6 +59,7 @@ class CycleContext(Struct, frozen=True, kw_only=True):
     wall: float
     local: datetime
     paused: bool = False
+    paused_until: float | None = None  # Unix seconds, where the admin has set an end
     waiting: frozenset[str] = frozenset()  # partitions where jobs wait for GPUs
     protections: tuple[Protection, ...] = ()  # those in force
 

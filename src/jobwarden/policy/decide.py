@@ -9,18 +9,19 @@ from jobwarden.model.rule import Rule
 from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
-from jobwarden.policy.conditions import against_cancelling, against_warning, protection
+from jobwarden.policy.conditions import against_cancelling, against_reminding, against_warning, protection
 from jobwarden.policy.context import CycleContext
-from jobwarden.policy.evidence import Evidence, doubt_never_used, weigh
+from jobwarden.policy.deadline import awaits_reminder, deadline_of
+from jobwarden.policy.evidence import Evidence
+from jobwarden.policy.excuses import doubt_never_used, ended_by_use, weigh_with_excuses
 from jobwarden.policy.extension import total_extension
 from jobwarden.policy.history import History
 from jobwarden.policy.parts import Doubt, Part, parts_of
 from jobwarden.policy.protections import Protection, protection_for
-from jobwarden.policy.selection import exemption_for, matches, may_be_exempt
+from jobwarden.policy.selection import Models, exemption_for, matches, may_be_exempt, models_of
 from jobwarden.policy.state import RuleState, RunPolicyState
 from jobwarden.policy.warning import Ending, renew_proof, run_clock
 
-_USED = Evidence(Status.CLEAR, "the job has used a GPU")
 _WORKED = Evidence(Status.UNKNOWN, "the job worked after its warning, during a gap in its readings")
 
 
@@ -32,11 +33,11 @@ def decide(
     rule_state = state.rule_states.get(rule.name)
     if rule_state is None or rule_state.terms != policy.terms[rule.name]:
         rule_state = RuleState(policy.terms[rule.name])
-    if not_covered := _verdict_if_not_covered(rule, job, context):
+    if not_covered := _verdict_if_not_covered(rule, job, history.models, context):
         return not_covered, rule_state.without_warning()
     if context.protections and (spared := protection_for(job, context.protections)):
         return _protected(rule, spared, rule_state, context), rule_state.without_warning()
-    cancellable = policy.cancels(rule) and not protection(job)
+    cancellable = policy.cancels(rule) and not protection(rule, job)
     if cancellable and rule_state.no_deadline:
         rule_state = rule_state.without_warning()
 
@@ -44,13 +45,11 @@ def decide(
     extended = max(extended_to - context.now, 0)
     parts: list[Part] = []
     doubt = None
-    if rule.only_if == "never_used" and state.gpu_peak >= rule.below:
-        evidence = _USED
-    else:
+    if not (evidence := ended_by_use(rule, job, state)):
         found = parts_of(rule, job, history, context)
         parts, doubt = ([], found) if isinstance(found, Doubt) else (found, _too_early(rule, job, found))
         doubt = _not_running(rule, job, state, context) or doubt
-        evidence, rule_state = _examine(rule, job, parts, doubt, rule_state, context)
+        evidence, rule_state = _examine(rule, job, parts, doubt, history, state, rule_state, context)
 
     step, reason, warning = None, evidence.reason, rule_state.warning
     if (warning or rule_state.lapsed) and (evidence.status is Status.CLEAR or evidence is _WORKED):
@@ -63,21 +62,22 @@ def decide(
         reason += "; its last warning no longer counts, since the job was not proven idle all the time after it"
 
     if evidence.status is Status.BREACH:
-        if warning:
-            doubt = against_cancelling(rule, job, parts, warning, rule_state, extended, context)
+        if warning and cancellable and awaits_reminder(rule, warning):
+            step, doubt = Step.WARN, against_reminding(rule, warning, rule_state, extended, context)
+        elif warning:
+            step, doubt = Step.CANCEL, against_cancelling(rule, job, parts, warning, rule_state, extended, context)
             doubt = doubt or _saving(state, context)
         else:
-            doubt = against_warning(rule, job, rule_state, extended, context)
+            step, doubt = Step.WARN, against_warning(rule, job, rule_state, extended, context)
         if policy.rehearses(rule) and state.rehearsed_cancel:
             doubt = Doubt(Obstacle.MODE, "it would have been cancelled already, but the mode is observe")
-        step = None if doubt else Step.CANCEL if warning else Step.WARN
+        step = None if doubt else step
         reason += f"; {doubt.reason}" if doubt else ""
 
     failing = rule_state if rule_state.attempts and not policy.rehearses(rule) else None
-    deadline = None
-    if rule.cancel_after and cancellable and (warning or step is Step.WARN):
-        deadline = context.wall + extended + max(rule.cancel_after - (warning.in_breach if warning else 0), 0)
-        deadline = max(deadline, context.wall + state.saving_until - context.now)
+    deadline = delay = None
+    if cancellable and (warning or step is Step.WARN):
+        deadline, delay = deadline_of(rule, warning, extended, state, context)
     verdict = Verdict(
         rule=rule.name,
         status=evidence.status,
@@ -90,27 +90,39 @@ def decide(
         warned=warning is not None,
         rehearsal=policy.rehearses(rule),
         deadline=deadline,
+        delay=delay,
         extended_until=context.wall + extended if extended else None,
         extension_left=extension_left if rule.max_extension else None,
-        exclusion=_exclusion(job, parts, evidence, doubt, failing) if rule.cancel_after else None,
+        exclusion=_exclusion(rule, job, parts, evidence, doubt, failing) if rule.cancel_after else None,
     )
     return verdict, rule_state
 
 
-def _verdict_if_not_covered(rule: Rule, job: Job, context: CycleContext) -> Verdict | None:
-    if rule.on_gpus and not (job.unlisted_gpus or job.gpu_count):
+def _verdict_if_not_covered(rule: Rule, job: Job, models: Models, context: CycleContext) -> Verdict | None:
+    if rule.on_gpus and not job.holds_gpus:
         return _unmatched(rule, "the job holds no GPU")
     if job.memory_unscheduled and RULE_METRICS[rule.metric].capacity is Signal.MEMORY_LIMIT:
         return _unmatched(rule, "the site does not schedule memory, so the job holds none")
-    if not matches(rule, job):
+    if rule.unless_default_memory and job.default_memory:
+        return _unmatched(rule, "the job did not ask for memory, and has the default")
+    if not matches(rule, job, models):
         return _unmatched(rule, "the rule does not cover this job")
-    if exemption := exemption_for(rule, job, context.local.date()):
+    exemption = exemption_for(rule, job, context.local.date(), models)
+    if (exemption or rule.match).gpu_models and models_of(job, models) is None:
+        return Verdict(
+            rule=rule.name,
+            status=Status.UNKNOWN,
+            reason="the rule names GPU models, and no reading has told those of this job",
+            obstacle=Obstacle.UNACCOUNTED,
+            exclusion=Exclusion.UNOBSERVED,
+        )
+    if exemption:
         until = f" until {exemption.until}" if exemption.until else ""
         reason = f"the job is exempt{until}" + (f": {exemption.reason}" if exemption.reason else "")
         return Verdict(
             rule=rule.name, status=Status.EXEMPT, reason=reason, obstacle=Obstacle.EXEMPT, exclusion=Exclusion.EXEMPT
         )
-    if may_be_exempt(rule, job, context.local.date()):
+    if may_be_exempt(rule, job, context.local.date(), models):
         return Verdict(
             rule=rule.name,
             status=Status.UNKNOWN,
@@ -163,13 +175,20 @@ def _too_early(rule: Rule, job: Job, parts: list[Part]) -> Doubt | None:
 
 
 def _examine(
-    rule: Rule, job: Job, parts: list[Part], doubt: Doubt | None, rule_state: RuleState, context: CycleContext
+    rule: Rule,
+    job: Job,
+    parts: list[Part],
+    doubt: Doubt | None,
+    history: History,
+    state: RunPolicyState,
+    rule_state: RuleState,
+    context: CycleContext,
 ) -> tuple[Evidence, RuleState]:
     """Returns the evidence, and the rule state without its warning if the readings no longer support that."""
     warning = rule_state.warning
     if doubt and not (warning and parts):
         return Evidence(Status.UNKNOWN, doubt.reason), rule_state
-    evidence = weigh(rule, job, parts, warning.gpus if warning else ())
+    evidence = weigh_with_excuses(rule, job, parts, warning.gpus if warning else (), history, state)
     if warning and not rule_state.no_deadline:
         match renew_proof(rule, job, warning, parts, evidence, context):
             case Ending.WORKED if evidence.status is not Status.CLEAR:
@@ -192,14 +211,15 @@ def _examine(
 
 
 def _exclusion(
-    job: Job, parts: list[Part], evidence: Evidence, doubt: Doubt | None, failing: RuleState | None
+    rule: Rule, job: Job, parts: list[Part], evidence: Evidence, doubt: Doubt | None, failing: RuleState | None
 ) -> Exclusion | None:
     """Why this rule would not cancel the job however long it sat idle, or None if it could."""
-    if evidence is _USED:
+    if evidence.spared:
         return Exclusion.NOT_COVERED
     if failing and evidence.status is Status.BREACH:
-        return Exclusion.CANCEL_FAILED if failing.warning else Exclusion.OWNER_UNREACHABLE
-    if (doubt := protection(job) or doubt) and doubt.exclusion:
+        told = failing.warning and not awaits_reminder(rule, failing.warning)
+        return Exclusion.CANCEL_FAILED if told else Exclusion.OWNER_UNREACHABLE
+    if (doubt := protection(rule, job) or doubt) and doubt.exclusion:
         return doubt.exclusion
     if evidence.status is Status.BREACH:
         return None

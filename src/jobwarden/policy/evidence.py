@@ -1,6 +1,6 @@
 """Whether a job's readings prove it under a rule's threshold, over it, or neither."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from jobwarden.model.units import MINUTE, format_duration, format_percent
 from jobwarden.model.verdict import Measurement, Obstacle, Status
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale
-from jobwarden.policy.track import LONGEST_LAG, MARGIN, Track
+from jobwarden.policy.track import MARGIN, Track
 
 OLDEST_FOR_CANCELLING = 2 * MINUTE  # one minute between scrapes, plus one of delay in the store
 
@@ -25,6 +25,7 @@ class Evidence(Struct, frozen=True, gc=False):
     measurements: tuple[Measurement, ...] = ()
     accused: tuple[str, ...] = ()
     high: float = 1.0  # the job's share if all unobserved time was busy
+    spared: bool = False  # the rule would leave the job alone however idle it was
 
 
 def under(rule: Rule, share: float) -> bool:
@@ -32,20 +33,32 @@ def under(rule: Rule, share: float) -> bool:
     return share < rule.below - MARGIN
 
 
+def spare_gpus(job: Job) -> int:
+    """How many GPUs may idle without blame. A job that asked for none is judged whole, and only warned."""
+    return 0 if asked_for_no_gpu(job) else job.unasked_gpus
+
+
 def job_share(rule: Rule, job: Job, shares: Sequence[float]) -> float:
     """The one figure that the rule compares with its threshold. GPUs that the job did not ask for do not lower it."""
     if rule.gpus == "all":
         return max(shares)
-    asked_for = sorted(shares)[min(_spare(job), len(shares) - 1) :]
+    asked_for = sorted(shares)[min(spare_gpus(job), len(shares) - 1) :]
     return asked_for[0] if rule.gpus == "any" else fmean(asked_for)
 
 
-def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...]) -> Evidence:
-    """The job's status over the rule's window. `warned_of` are the GPUs that its current warning names."""
+def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...], excused: Collection[str]) -> Evidence:
+    """The job's status over the rule's window.
+
+    `warned_of` are the GPUs that its current warning names. Under `gpus: any`, none of `excused` is accused.
+    """
     judged = measurements = tuple(_measure(rule, part, rule.over) for part in parts)
     if rule.gpus == "any":
-        judged = _suspects(rule, measurements, warned_of, _spare(job))
+        judged = _suspects(rule, tuple(m for m in measurements if m.gpu not in excused), warned_of, spare_gpus(job))
     low, high, use = _combine(rule, job, judged, [part.weight for part in parts])
+    if parts[0].blocked and under(rule, low):
+        if evidence := _weigh_beside_cpu(rule, parts, use, measurements):
+            return evidence
+        high = max(high, _beside_cpu(parts, lambda track: track.bounds(rule.over).high))
     if under(rule, high):
         status, side = Status.BREACH, f"under {rule.below}"
     elif not under(rule, low):
@@ -61,17 +74,10 @@ def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...]) -
 
 
 def share_bounds(rule: Rule, job: Job, parts: list[Part], span: float) -> tuple[float, float]:
-    """The least and the most that these GPUs can have been used in the last `span` seconds."""
-    low, high, _ = _combine(rule, job, tuple(_measure(rule, part, span) for part in parts))
-    return low, high
-
-
-def doubt_never_used(rule: Rule, job: Job, parts: list[Part]) -> str | None:
-    """A reason if a GPU was unobserved, since the job began, for longer than one window tolerates; else None."""
-    for part in parts:
-        if part.track.unobserved + max(job.elapsed - part.track.age - LONGEST_LAG, 0) >= rule.below * rule.over:
-            return f"{part.node} was unobserved for too long to prove that the job never used its GPUs"
-    return None
+    """The least and the most that these parts can have been used in the last `span` seconds."""
+    measurements = tuple(_measure(rule, part, span) for part in parts)
+    low, high, _ = _combine(rule, job, measurements, [part.weight for part in parts])
+    return low, max(high, _beside_cpu(parts, lambda track: track.bounds(span).high))
 
 
 def oldest_for_cancelling(rule: Rule, interval: float) -> float:
@@ -88,17 +94,26 @@ def doubt_present(
         stands_still = now - track.arrived_at > 0.9 * max(interval, min(rule.over / 4, MINUTE))
         if stands_still or now - track.taken_at > oldest_for_cancelling(rule, interval):
             return stale(part.node, track, now)
-        if not track.observing:
-            return Doubt(Obstacle.UNACCOUNTED, f"GPU {part.number} on {part.node} is unobserved", Exclusion.UNOBSERVED)
-    judged = [part for part in parts if part.gpu in accused]
-    quarter = [part.track.bounds(recent_span(rule.over / 4, part.track, interval)).high for part in judged]
-    last_step = [_undiluted_last_step(part.track, interval) for part in judged]
-    for label, highs in ((f"the last {format_duration(rule.over / 4)}", quarter), ("the last reading", last_step)):
-        high = max(highs) if rule.gpus == "any" else job_share(rule, job, highs)
+        if not all(each.observing for each in (track, part.blocked, part.outside) if each):
+            what = f"GPU {part.number}" if part.gpu else "the job"
+            return Doubt(Obstacle.UNACCOUNTED, f"{what} on {part.node} is unobserved", Exclusion.UNOBSERVED)
+    judged = [part for part in parts if part.gpu is None or part.gpu in accused]
+    spans: dict[str, Callable[[Track], float]] = {
+        format_duration(rule.over / 4): lambda track: track.bounds(recent_span(rule.over / 4, track, interval)).high,
+        "reading": lambda track: _undiluted_last_step(track, interval),
+    }
+    for label, highest in spans.items():
+        highs = [highest(part.track) * part.scale for part in judged]
+        if not rule.on_gpus:
+            high = fmean(highs, [part.weight for part in judged])
+        else:
+            high = max(highs) if rule.gpus == "any" else job_share(rule, job, highs)
         if not under(rule, high):
-            return Doubt(
-                Obstacle.WOKE_UP, f"it may have woken up: use in {label} was up to {format_percent(min(high, 1))}"
-            )
+            reason = f"use in the last {label} was up to {format_percent(min(high, 1))}"
+            return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {reason}")
+        if not under(rule, _beside_cpu(parts, highest)):
+            reason = f"it may have waited for I/O, or worked outside its cgroup, in the last {label}"
+            return Doubt(Obstacle.WOKE_UP, reason)
     return None
 
 
@@ -113,9 +128,25 @@ def _undiluted_last_step(track: Track, interval: float) -> float:
     return track.bounds(step).high * max(step / max(3 * interval, 2.5 * MINUTE), 1)
 
 
-def _spare(job: Job) -> int:
-    """How many GPUs may idle without blame. A job that asked for none is judged whole, and only warned."""
-    return 0 if asked_for_no_gpu(job) else job.unasked_gpus
+def _beside_cpu(parts: list[Part], share: Callable[[Track], float]) -> float:
+    """The highest on any node, since one rank that waits or works can keep all the others waiting."""
+    return max((share(track) for part in parts for track in (part.blocked, part.outside) if track), default=0.0)
+
+
+def _weigh_beside_cpu(
+    rule: Rule, parts: list[Part], use: float | None, measurements: tuple[Measurement, ...]
+) -> Evidence | None:
+    """Why the job is not idle, or may not be, although its CPUs are."""
+    cpus = f"use was {format_percent(use)} over {rule.over}"
+    for part in parts:
+        if part.blocked and not under(rule, waited := part.blocked.bounds(rule.over).low):
+            reason = f"{cpus}, but it waited for I/O on {part.node} {format_percent(min(waited, 1))} of the time"
+            return Evidence(Status.CLEAR, reason, use, measurements)
+    for part in parts:
+        if part.outside and not under(rule, part.outside.bounds(rule.over).low):
+            reason = f"{cpus}, but a process on {part.node} that is in no job did work that may be this job's"
+            return Evidence(Status.UNKNOWN, reason, use, measurements)
+    return None
 
 
 def _suspects(
@@ -132,7 +163,7 @@ def _suspects(
 
 def _measure(rule: Rule, part: Part, span: float) -> Measurement:
     bounds = part.track.bounds(span)
-    low, high, use = bounds.low, bounds.high, bounds.use
+    low, high, use = bounds.low * part.scale, bounds.high * part.scale, bounds.use and bounds.use * part.scale
     if part.untrusted and use is not None:
         use = low  # its track lacks the pauses of a running process, so the share of observed time is too high
     if RULE_METRICS[rule.metric].kind == "level" and use is not None:

@@ -5,17 +5,18 @@ from collections.abc import Mapping as Map
 from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping, Reading, Values
-from jobwarden.model.rule_metrics import GPU_UTILIZATION, PER_GPU, RULE_METRICS, RuleMetric
+from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_UTILIZATION, PER_GPU, RULE_METRICS, RuleMetric
 from jobwarden.policy.track import Stamp, Track
 
-Windows = Map[str, float]  # by rule metric: the longest window of any rule on it
+Windows = Map[str, float]  # by rule metric, or signal of BESIDE_CPU: the longest window of any rule that needs it
 
 
 class History:
-    __slots__ = ("capacities", "newest", "tracks", "untrusted")
+    __slots__ = ("capacities", "models", "newest", "tracks", "untrusted")
 
     def __init__(self) -> None:
         self.newest: dict[str, Reading] = {}  # by node
+        self.models: dict[tuple[str, str], str] = {}  # by node and GPU index; kept while a mapping is in doubt
         self.tracks: dict[tuple[str, str], Track] = {}  # by rule metric, and GPU or node
         self.untrusted: dict[str, Track] = {}  # by MIG slice: its use, with only time without a process as idle
         self.capacities: dict[tuple[str, str], float] = {}  # the last known, since older frames often lack them
@@ -25,8 +26,14 @@ class History:
             windows = {GPU_UTILIZATION.name: 1, **windows}
         for reading in readings:
             self.newest[reading.node] = reading
+            for gpu in reading.gpus:
+                if gpu.model:
+                    self.models[reading.node, gpu.index] = gpu.model
             stamp = Stamp(reading.epoch, reading.clock, tick, reading.age)
             for name, window in windows.items():
+                if name in BESIDE_CPU:
+                    self._add_seconds(Signal(name), reading, stamp, window)
+                    continue
                 metric = RULE_METRICS[name]
                 if name not in PER_GPU:
                     self._add(metric, reading.node, stamp, reading.values, window)
@@ -37,13 +44,13 @@ class History:
                     if metric is GPU_UTILIZATION and gpu.gpu.startswith("MIG-"):
                         self._add_untrusted(gpu.gpu, stamp, values, window)
 
-    def take_gpu_peak(self) -> float:
-        """The highest use of any GPU between two readings, since the last call."""
-        peak = 0.0
-        for (metric, _), track in self.tracks.items():
-            if metric == GPU_UTILIZATION.name:
-                peak, track.peak = max(peak, track.peak), 0.0
-        return peak
+    def take_gpu_peaks(self) -> dict[str, float]:
+        """By GPU, its highest use between two readings since the last call, unless that is 0."""
+        peaks = {}
+        for (metric, gpu), track in self.tracks.items():
+            if track.peak and metric == GPU_UTILIZATION.name:
+                peaks[gpu], track.peak = track.peak, 0.0
+        return peaks
 
     def observed_gpus(self, node: str, since: float) -> list[str]:
         """The index of each GPU of the node whose activity was measured after the tick `since`."""
@@ -53,6 +60,14 @@ class History:
             for gpu in gpus
             if (track := self.tracks[GPU_UTILIZATION.name, gpu.gpu]).taken_at >= since and track.observing
         ]
+
+    def _add_seconds(self, signal: Signal, reading: Reading, stamp: Stamp, window: float) -> None:
+        if (track := self.tracks.get((signal, reading.node))) is None:
+            if signal not in reading.values:  # as for every job that holds a GPU
+                return
+            track = self.tracks[signal, reading.node] = Track(from_origin=False)
+        track.forget(window)
+        track.add_busy_seconds(stamp, reading.values.get(signal))
 
     def _add_untrusted(self, gpu: str, stamp: Stamp, values: Values, window: float) -> None:
         if (track := self.untrusted.get(gpu)) is None:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection
+from enum import Enum, auto
 from typing import NamedTuple
 
 from jobwarden.model.job import State
 from jobwarden.model.rule import Rule
-from jobwarden.model.rule_metrics import GPU_UTILIZATION
+from jobwarden.model.rule_metrics import CPU_UTILIZATION, GPU_UTILIZATION
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
@@ -20,6 +21,12 @@ FEWEST_JOBS = 5
 FEWEST_OWNERS = 3
 REPEAT_WITHIN = 2 * DAY  # so that a nightly pause counts as a repeat
 REMIND_EVERY = DAY
+
+
+class _Course(Enum):
+    GOES_ON = auto()
+    OVER = auto()
+    UNSEEN = auto()  # no job shows the outage, but its jobs may only be missing from one answer of the scheduler
 
 
 class _Vote(NamedTuple):
@@ -39,7 +46,10 @@ class _Vote(NamedTuple):
 def update_hold(runs: Collection[JudgedRun], context: CycleContext) -> None:
     cluster = context.cluster
     on_gpus = [rule for rule in context.policy.rules.values() if rule.metric == GPU_UTILIZATION.name]
-    rules = [rule for rule in on_gpus if rule.cancel_after] or on_gpus
+    on_cpus = [rule for rule in context.policy.rules.values() if rule.metric == CPU_UTILIZATION.name]
+    rules = ([rule for rule in on_gpus if rule.cancel_after] or on_gpus) + [
+        rule for rule in on_cpus if rule.cancel_after
+    ]
     for rule in rules:
         for run in runs:
             _note_activity(rule, run, context)
@@ -47,9 +57,13 @@ def update_hold(runs: Collection[JudgedRun], context: CycleContext) -> None:
         _follow(hold, rules, runs, context)
     for rule in rules:
         if outage := _outage(rule, runs, context):
-            cluster.hold, cluster.lapsed = cluster.hold or outage, None
-            cluster.hold.runs |= outage.runs
-            cluster.hold.owners |= outage.owners
+            hold = cluster.hold = cluster.hold or outage
+            if hold.metric != outage.metric:
+                hold.other = hold.other or outage
+                hold = hold.other
+            hold.runs |= outage.runs
+            hold.owners |= outage.owners
+            cluster.lapsed = None
     if hold := cluster.hold:
         window = min(rule.over for rule in rules)
         hold.minor &= context.now - hold.began < window
@@ -76,6 +90,8 @@ def _note_activity(rule: Rule, run: JudgedRun, context: CycleContext) -> None:
 def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: float = NEVER) -> bool | None:
     """True if proven busy, False if proven idle, else None. The span is short, so a hold begins before any warning."""
     job = run.job
+    if not rule.on_gpus and job.holds_gpus:
+        return None
     tracks = [track for (metric, _), track in run.history.tracks.items() if metric == rule.metric]
     if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks):
         return None
@@ -87,11 +103,16 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
 
 
 def _covers(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
-    return matches(rule, run.job) and not _is_exempt(rule, run, context)
+    return _matches(rule, run) and not _is_exempt(rule, run, context)
+
+
+def _matches(rule: Rule, run: JudgedRun) -> bool:
+    return matches(rule, run.job, run.history.models)
 
 
 def _is_exempt(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
-    return bool(exemption_for(rule, run.job, context.local.date()) or protection_for(run.job, context.protections))
+    exemption = exemption_for(rule, run.job, context.local.date(), run.history.models)
+    return bool(exemption or protection_for(run.job, context.protections))
 
 
 def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> Hold | None:
@@ -108,7 +129,7 @@ def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> H
     if len(quiet) < FEWEST_JOBS:
         return None
     quiet, busy = ([each for each in group if not _is_exempt(rule, each, context)] for group in (quiet, busy))
-    own_quiet, own_busy = ([each for each in group if matches(rule, each.job)] for group in (quiet, busy))
+    own_quiet, own_busy = ([each for each in group if _matches(rule, each)] for group in (quiet, busy))
     for jobs, vote in ((own_quiet, _Vote.of(own_quiet, own_busy)), (quiet, _Vote.of(quiet, busy))):
         if len(vote.quiet) <= len(vote.working):
             return None
@@ -122,6 +143,7 @@ def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> H
                 owners={run.job.user for run in own_quiet},
                 unaffected={run.id for run in busy},
                 minor=now - cluster.hold_ended < REPEAT_WITHIN,
+                metric=rule.metric,
             )
     return None
 
@@ -129,26 +151,38 @@ def _outage(rule: Rule, runs: Collection[JudgedRun], context: CycleContext) -> H
 def _follow(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context: CycleContext) -> None:
     """Ends the hold once the cluster works again. While no job shows the outage, moves it to `cluster.lapsed`."""
     cluster = context.cluster
-    if not rules:
-        _end(hold, context)
-        cluster.lapsed = hold
-        return
     if hold.began == NEVER:  # saved by a release that did not keep it
         hold.began = hold.told = context.now
+    course = _course(hold, rules, runs, context)
+    if other := hold.other:
+        its_course = _course(other, rules, runs, context)
+        if its_course is _Course.OVER:
+            hold.other = None
+        elif course is _Course.OVER:
+            hold.rule, hold.metric, hold.other = other.rule, other.metric, None
+            hold.runs, hold.owners, hold.unaffected, course = other.runs, other.owners, other.unaffected, its_course
+        elif its_course is _Course.GOES_ON:
+            course = its_course
+    if course is _Course.GOES_ON:
+        cluster.hold, cluster.lapsed = hold, None
+        return
+    if course is _Course.OVER and cluster.hold and not hold.minor:
+        cluster.recovered = context.now
+    _end(hold, context)
+    cluster.lapsed = hold if course is _Course.UNSEEN else None
+
+
+def _course(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context: CycleContext) -> _Course:
+    """By the hold's own metric only: busy CPUs do not show that GPUs can work again."""
+    if not (rules := [rule for rule in rules if rule.metric == hold.metric]):
+        return _Course.UNSEEN
     rule = next((rule for rule in rules if rule.name == hold.rule), rules[0])
     stopped, never_began, working = _witnesses(hold, rule, rules, runs, context)
     vote = _Vote.of(stopped + never_began, working)
     outnumbered = (len(vote.working), len(working)) > (len(vote.quiet), len(stopped) + len(never_began))
     if outnumbered or 2 * len(vote.working & hold.owners) > len(hold.owners) > 0:
-        if cluster.hold and not hold.minor:
-            cluster.recovered = context.now
-        _end(hold, context)
-        cluster.lapsed = None
-    elif stopped or len(vote.quiet) >= FEWEST_OWNERS:
-        cluster.hold, cluster.lapsed = hold, None
-    else:
-        _end(hold, context)
-        cluster.lapsed = hold  # its jobs may only be missing from one answer of the scheduler
+        return _Course.OVER
+    return _Course.GOES_ON if stopped or len(vote.quiet) >= FEWEST_OWNERS else _Course.UNSEEN
 
 
 def _witnesses(

@@ -6,12 +6,13 @@ from jobwarden.model.job import Job
 from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import DAY
-from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
+from jobwarden.model.verdict import Step, Verdict
 from jobwarden.policy.conditions import array_key, limit_key
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.decide import decide
 from jobwarden.policy.extension import Extension
 from jobwarden.policy.history import History
+from jobwarden.policy.overlap import without_overlap
 from jobwarden.policy.parts import Doubt
 from jobwarden.policy.signal_request import SignalRequest, signal_request
 from jobwarden.policy.state import NEVER, ActiveWarning, RuleState, RunPolicyState
@@ -29,7 +30,7 @@ class JudgedRun:
         """Returns the extensions that are new."""
         self.job = job
         self.history.add(readings, context.policy.windows, context.now)
-        self.policy_state.gpu_peak = max(self.policy_state.gpu_peak, self.history.take_gpu_peak())
+        self.policy_state.note_peaks(self.history.take_gpu_peaks(), of_each_gpu=context.policy.follows_each_gpu)
         return self.policy_state.note(job, context.now)
 
     def judge(self, context: CycleContext) -> None:
@@ -38,7 +39,7 @@ class JudgedRun:
         ]
         self.policy_state.rule_states = {v.rule: s for v, s in decisions if s.warnings or s.attempts}
         verdicts = [verdict for verdict, _ in decisions]
-        self.verdicts = [_without_second_warning(verdict, verdicts) for verdict in verdicts]
+        self.verdicts = [without_overlap(verdict, verdicts, context.policy.rules) for verdict in verdicts]
 
     def due(self, step: Step, *, rehearsal: bool = False) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.step is step and verdict.rehearsal is rehearsal]
@@ -54,19 +55,26 @@ class JudgedRun:
         rule_state = self._rule_state(rule, context)
         retry = context.now + _backoff(context.policy.interval, rule_state.attempts, rule.over)
         self.policy_state.rule_states[rule.name] = replace(
-            rule_state, attempts=rule_state.attempts + 1, warn_from=retry
+            rule_state.mail_from(retry), attempts=rule_state.attempts + 1
         )
         return rule_state.attempts + 1
 
     def warn_again_by(self, rule: str, latest: float) -> None:
         """Shortens the wait after an attempt that failed with a temporary error."""
         rule_state = self.policy_state.rule_states[rule]
-        self.policy_state.rule_states[rule] = replace(rule_state, warn_from=min(rule_state.warn_from, latest))
+        self.policy_state.rule_states[rule] = rule_state.mail_from(min(rule_state.next_mail, latest))
 
     def warned(self, rule: Rule, verdict: Verdict, accepted: float, context: CycleContext) -> None:
-        """The mail server took the warning at the tick `accepted`."""
+        """The mail server took the warning, or its reminder, at the tick `accepted`."""
         rule_state = self._rule_state(rule, context)
-        high = max((each.high for each in verdict.evidence if each.gpu in verdict.accused), default=0.0)
+        if verdict.warned and rule_state.warning:
+            in_breach = (rule.cancel_after or 0) - (rule.remind_before or 0)
+            warning = replace(rule_state.warning, reminded=True, in_breach=in_breach, counted_to=accepted)
+            self.policy_state.rule_states[rule.name] = replace(
+                rule_state, warning=warning, attempts=0, remind_from=NEVER
+            )
+            return
+        high = max((each.high for each in verdict.evidence if each.gpu in verdict.accused), default=float(rule.below))
         self.policy_state.rule_states[rule.name] = RuleState(
             rule_state.terms,
             ActiveWarning(verdict.accused, judged=accepted, counted_to=accepted, proven=context.now, high=high),
@@ -106,17 +114,3 @@ class JudgedRun:
 
 def _backoff(first: float, times: int, longest: float) -> float:
     return min(first * (1 << min(times, 30)), max(longest, first))
-
-
-def _without_second_warning(verdict: Verdict, verdicts: list[Verdict]) -> Verdict:
-    """The verdict, without its warning if another rule has an earlier deadline for the job."""
-    if verdict.step is not Step.WARN or verdict.deadline is None:
-        return verdict
-    for other in verdicts:
-        running = other.status is Status.BREACH and other.obstacle in (None, Obstacle.DEADLINE, Obstacle.RETRY)
-        if not running or other.deadline is None or other.rehearsal != verdict.rehearsal:
-            continue
-        if (other.deadline, other.rule) < (verdict.deadline, verdict.rule):
-            reason = f"{verdict.reason}; the rule {other.rule} has the earlier deadline"
-            return replace(verdict, step=None, obstacle=Obstacle.NOT_WARNED, deadline=None, reason=reason)
-    return verdict

@@ -1,13 +1,14 @@
 """Matches what the scheduler allocated to a job with its readings."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping, Reading
 from jobwarden.model.rule import Rule
-from jobwarden.model.rule_metrics import GPU_UTILIZATION, RULE_METRICS
+from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_UTILIZATION, RULE_METRICS
 from jobwarden.model.units import MINUTE, format_duration
 from jobwarden.model.verdict import Obstacle
 from jobwarden.policy.context import CycleContext
@@ -24,6 +25,10 @@ class Part(Struct, frozen=True, gc=False):
     track: Track
     weight: float = 1.0
     untrusted: bool = False  # a MIG slice that counts as idle only while it has no process
+    # These are set only where idle CPUs may cancel the job.
+    scale: float = 1.0  # the CPUs that it holds for each that it asked for
+    blocked: Track | None = None  # time in which a thread waited for I/O
+    outside: Track | None = None  # CPU time outside all jobs that may be this job's
 
 
 class Doubt(Struct, frozen=True, gc=False):
@@ -70,12 +75,29 @@ def parts_of(rule: Rule, job: Job, history: History, context: CycleContext) -> l
             parts.append(Part(node, gpu, number, track, weight, untrusted))
     if len(parts) > 1 and len({part.track for part in parts}) < len(parts):
         return _unproven("two of the job's GPUs report the same UUID")
+    if parts and rule.cancel_after and not on_gpus and not job.holds_gpus:
+        return _for_cancelling(job, parts, history)
     return parts or _unproven("the scheduler does not say where the job runs")
 
 
 def stale(node: str, track: Track | None, now: float) -> Doubt:
     age = f": the newest is {format_duration(now - track.taken_at)} old" if track and track.age else ""
     return Doubt(Obstacle.STALE, f"the readings from {node} are stale{age}", Exclusion.OLD_READINGS)
+
+
+def _for_cancelling(job: Job, nodes: list[Part], history: History) -> list[Part] | Doubt:
+    """Adds what could show that a job with no GPU works, although its CPUs are idle."""
+    scale, parts = max(sum(part.weight for part in nodes), job.cpus or 0) / job.asked_cpus if job.asked_cpus else 1, []
+    for part in nodes:
+        reading = history.newest[part.node]
+        if doubt := _doubt_mapping(reading, ()):
+            return doubt
+        blocked, outside = (history.tracks.get((signal, part.node)) for signal in BESIDE_CPU)
+        if not (blocked and outside and blocked.read_at == outside.read_at == part.track.read_at):
+            reason = f"the agent on {part.node} does not tell whether the job waits for I/O or works outside its cgroup"
+            return Doubt(Obstacle.UNACCOUNTED, reason, Exclusion.UNOBSERVED)
+        parts.append(replace(part, scale=max(scale, 1), blocked=blocked, outside=outside))
+    return parts
 
 
 def _doubt_mapping(reading: Reading, allocated: tuple[str, ...]) -> Doubt | None:

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from jobwarden.model.job import Job, State
+from jobwarden.model.rule_metrics import GPU_UTILIZATION
 from jobwarden.model.units import MINUTE
 from jobwarden.policy.extension import MOST_TOKENS, Extension, requested
 
@@ -22,6 +23,7 @@ class ActiveWarning(Struct, frozen=True):
     counted_to: float | None = None  # the tick up to which `in_breach` is counted; None while it is stopped
     proven: float | None = None  # when fresh readings last showed the job in breach
     high: float = 0.0  # the upper bound of its use over the window, at `proven`
+    reminded: bool = False  # the mail server accepted the reminder, and the clock has not started again since
 
 
 class RuleState(Struct, frozen=True, omit_defaults=True):
@@ -31,13 +33,31 @@ class RuleState(Struct, frozen=True, omit_defaults=True):
     warning: ActiveWarning | None = None
     warnings: int = 0
     warn_from: float = NEVER  # no warning before this tick
+    remind_from: float = NEVER  # no further try at the reminder before this tick
     cancel_from: float = NEVER  # no further request to cancel before this tick
     attempts: int = 0  # tries to warn or cancel that have not yet succeeded
     no_deadline: bool = False  # the warning said that the job would not be cancelled
     lapsed: bool = False  # the last warning ended in doubt, so its owner still gets an all-clear if the job works
 
+    @property
+    def next_mail(self) -> float:
+        """The tick from which the warning may be tried, or its reminder if it stands."""
+        return self.remind_from if self.warning else self.warn_from
+
+    def mail_from(self, tick: float) -> "RuleState":
+        return replace(self, remind_from=tick) if self.warning else replace(self, warn_from=tick)
+
     def without_warning(self, *, lapsed: bool = False) -> "RuleState":
-        return replace(self, warning=None, lapsed=lapsed, attempts=0 if self.warning else self.attempts)
+        return replace(
+            self, warning=None, lapsed=lapsed, remind_from=NEVER, attempts=0 if self.warning else self.attempts
+        )
+
+
+class GpuPeaks(Struct, omit_defaults=True):
+    """Each GPU's highest use between two readings, for `never_used` with `gpus: any`."""
+
+    earlier: float = 0.0  # that of any GPU, before they were followed one by one
+    by_gpu: dict[str, float] = {}
 
 
 class RunPolicyState(Struct, omit_defaults=True):
@@ -49,6 +69,7 @@ class RunPolicyState(Struct, omit_defaults=True):
     last_suspend: float | None = None
     unsettled: float = NEVER  # when the job was last seen not running, or found to have been suspended
     gpu_peak: float = 0.0  # the highest use of any GPU between two readings, for `never_used`
+    gpu_peaks: GpuPeaks | None = None  # only while a rule needs them
     quiet_since: dict[str, float | None] = {}  # by rule; None while busy, and absent if never yet busy
     rehearsed_cancel: bool = False
     origin: float | None = None  # the tick minus the job's run time, which a suspension moves
@@ -56,6 +77,15 @@ class RunPolicyState(Struct, omit_defaults=True):
     saving_until: float = NEVER  # it is left alone until this tick, since it got its signal or may have
     pushed_until: float = 0.0  # Unix seconds; a run that ends before then was ended by our signal or cancellation
     came_back: bool = False  # it was requeued from such a run, and so is held instead, with no signal
+
+    def note_peaks(self, peaks: dict[str, float], *, of_each_gpu: bool) -> None:
+        if not of_each_gpu:
+            self.gpu_peaks = None
+        else:
+            known = self.gpu_peaks = self.gpu_peaks or GpuPeaks(self.gpu_peak)
+            known.by_gpu |= {gpu: peak for gpu, peak in peaks.items() if peak > known.by_gpu.get(gpu, 0)}
+        if peaks:
+            self.gpu_peak = max(self.gpu_peak, *peaks.values())
 
     def note(self, job: Job, now: float) -> list[Extension]:
         """Records suspensions and the comment's tokens. Returns the extensions that are new."""
@@ -82,6 +112,8 @@ class Hold(Struct):
     unaffected: set[int] = set()  # runs that have worked throughout, and so show no recovery
     minor: bool = False  # a repeat that has lasted under a window: it sends no mail and resets no deadline
     told: float | None = None  # when the admins were last told
+    metric: str = GPU_UTILIZATION.name  # that of its rule
+    other: "Hold | None" = None  # the same outage under the other metric that cancels; it must be over too
 
 
 class RecentActions(Struct, omit_defaults=True):

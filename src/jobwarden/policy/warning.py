@@ -43,8 +43,9 @@ def run_clock(
 ) -> ActiveWarning:
     """Counts the time in breach up to the readings taken at that tick, or stops the clock if it is None."""
     now, in_breach, counted_to = context.now, warning.in_breach, warning.counted_to
+    reminded = warning.reminded
     if warning.judged <= max(state.unsettled, context.cluster.stopped):
-        in_breach, counted_to = 0.0, None
+        in_breach, counted_to, reminded = 0.0, None, False
     if taken_at is None:
         counted_to = None
     elif counted_to is None:
@@ -52,4 +53,4 @@ def run_clock(
     elif taken_at > counted_to:
         in_breach, counted_to = in_breach + taken_at - counted_to, taken_at
     proven = warning.judged if warning.proven is None else warning.proven
-    return ActiveWarning(warning.gpus, now, in_breach, counted_to, proven, warning.high)
+    return ActiveWarning(warning.gpus, now, in_breach, counted_to, proven, warning.high, reminded)

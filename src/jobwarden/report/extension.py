@@ -9,6 +9,7 @@ from jobwarden.model.job import Job
 from jobwarden.model.text import printable
 from jobwarden.model.units import format_duration, format_time, parse_duration
 from jobwarden.model.verdict import Status, Verdict
+from jobwarden.policy.deadline import extended_deadline
 from jobwarden.policy.extension import MOST_TOKENS, TOKEN, requested
 from jobwarden.report.explain import Explanation
 
@@ -47,12 +48,8 @@ def forecast(explanation: Explanation, job: Job, seconds: float, now: float) -> 
             cause += f"; its deadline stays {format_time(min(deadlines))}"
         raise JobwardenError(cause)
     # The nearest deadline comes first, since it is the one that matters.
-    covering.sort(key=lambda verdict: _deadline(verdict, seconds + unseen, now) or float("inf"))
+    covering.sort(key=lambda verdict: extended_deadline(verdict, seconds + unseen, now) or float("inf"))
     return [line for verdict in covering for line in _under_rule(verdict, seconds, unseen, now)]
-
-
-def _deadline(verdict: Verdict, asked: float, now: float) -> float | None:
-    return verdict.deadline and max(verdict.deadline, now) + min(asked, verdict.extension_left or 0)
 
 
 def _under_rule(verdict: Verdict, seconds: float, unseen: float, now: float) -> Iterator[str]:
@@ -67,7 +64,7 @@ def _under_rule(verdict: Verdict, seconds: float, unseen: float, now: float) -> 
         yield f"{rule}: cut to {format_duration(granted)}, which is all that is left of its cap."
     else:
         yield f"{rule}: extended by {format_duration(granted)}; {format_duration(left - granted)} of its cap is left."
-    if (deadline := _deadline(verdict, seconds + unseen, now)) and not verdict.rehearsal:
+    if (deadline := extended_deadline(verdict, seconds + unseen, now)) and not verdict.rehearsal:
         yield f"  {'New deadline' if granted else 'Deadline'}: {format_time(deadline)}"
     elif granted:
         until = max(verdict.extended_until or now, now) + min(seconds + unseen, cap)

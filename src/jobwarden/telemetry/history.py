@@ -10,14 +10,14 @@ from msgspec import Struct
 from jobwarden.config.telemetry import PrometheusConfig
 from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.readings import Readings
-from jobwarden.model.rule_metrics import RULE_METRICS
+from jobwarden.model.rule_metrics import BESIDE_CPU, RULE_METRICS
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.query import QueryApi
 from jobwarden.telemetry.series import Series, reading_names
 from jobwarden.telemetry.series_groups import group_series
 
 _FOR_RULES = [signal for metric in RULE_METRICS.values() for signal in (metric.used, metric.capacity)]
-_NAMES = reading_names([*_FOR_RULES, Signal.GPU_VACANT, Signal.NODE_UNOWNED_WORK, Signal.INFO])
+_NAMES = reading_names([*_FOR_RULES, *BESIDE_CPU, Signal.GPU_VACANT, Signal.NODE_UNOWNED_WORK, Signal.INFO])
 _LOOKBACKS_A_QUERY = 3
 
 _time = attrgetter("time")

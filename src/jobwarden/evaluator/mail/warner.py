@@ -13,6 +13,7 @@ from jobwarden.model.verdict import Step, Verdict
 from jobwarden.notify.base import RETRY_WITHIN, DeliveryError, TemporaryError
 from jobwarden.notify.dispatch import Mail, dispatch, send_order, stall_time
 from jobwarden.policy.context import CycleContext
+from jobwarden.policy.state import NEVER
 
 TIME_A_CYCLE = 20  # seconds after which no further mail is begun; the owners who are left come first in the next
 WAIT_A_JOB = 10  # seconds between tries; each try adds an action for every job, and an array can have thousands
@@ -25,8 +26,8 @@ def warn_owners(runs: Iterable[LiveRun], context: CycleContext, wiring: Wiring, 
         for verdict in run.due(Step.WARN):
             by_owner[run.job.user].append((run, verdict))
         for rule_state in run.policy_state.rule_states.values():
-            if rule_state.attempts and not rule_state.warning:
-                failed[run.job.user] = max(failed[run.job.user], (rule_state.attempts, rule_state.warn_from))
+            if rule_state.attempts and rule_state.next_mail > NEVER:
+                failed[run.job.user] = max(failed[run.job.user], (rule_state.attempts, rule_state.next_mail))
     if not (owners := sorted(by_owner, key=lambda owner: send_order(*failed[owner]))):
         return
     stop, email = action_log.time.tick() + TIME_A_CYCLE, wiring.config.email
@@ -76,7 +77,8 @@ def _intend(
             for run, verdict in due:
                 run.warned(rules[verdict.rule], verdict, action_log.time.tick(), context)
         for run, action, attempt in zip(runs, actions, attempts, strict=True):
-            action.outcome, action.detail = outcome, detail
+            reminder = "the reminder: " if action.verdict and action.verdict.warned else ""
+            action.outcome, action.detail = outcome, reminder + detail
             action_log.note(action, post=outcome is Outcome.DONE or attempt == 1)
             run.judge(context)
         action_log.commit(runs)

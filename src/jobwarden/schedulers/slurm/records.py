@@ -66,6 +66,8 @@ class Record(Struct, gc=False):
     exit_code: Raw = Raw(b"null")  # needed only for an ended job
     gres_detail: list[str | None] | None = None
     job_resources: Raw = Raw(b"null")  # bulky, and needed only for a job on several nodes or with spare GPUs
+    flags: Raw = Raw(b"")  # only searched, for one flag
+    memory_per_tres: str | None = None
     tres_alloc_str: str | None = None
     tres_req_str: str | None = None
     tres_per_job: str | None = None
@@ -87,6 +89,13 @@ def decode_record(raw: Raw) -> Record:
         return _decoder.decode(raw)
     except (ValueError, msgspec.DecodeError):  # Slurm passes on whatever bytes the owner typed
         return _decoder.decode(bytes(raw).decode(errors="replace"))
+
+
+def has_default_memory(record: Record) -> bool:
+    """True if Slurm's flags are given, and the job used none of --mem, --mem-per-cpu and --mem-per-gpu."""
+    flags = bytes(record.flags)
+    asked = b"JOB_MEM_SET" in flags or b"EXACT_MEMORY_REQUESTED" in flags or record.memory_per_tres
+    return flags.startswith(b"[") and not asked
 
 
 class _ExitSignal(Struct):
