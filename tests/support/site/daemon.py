@@ -5,6 +5,7 @@ import requests
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from jobwarden.model.api import API_HEADER, API_VERSION
 from tests.support.waiting import until
 
 JOBWARDEN = (sys.executable, "-m", "jobwarden")
@@ -52,6 +53,7 @@ class Daemon:
         """None while it does not answer, or refuses."""
         with requests.Session() as session:
             session.trust_env = False
+            session.headers[API_HEADER] = API_VERSION
             try:
                 return session.get(f"http://{self.config['listen']}{path}", params=params, timeout=30) or None
             except requests.RequestException:
