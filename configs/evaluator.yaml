@@ -50,6 +50,8 @@ email:
 #  cpu_hour: 0.02
 #  gpu_hour: {H100: 2.50, A100: 1.20}
 
+notify_jobs: true           # also write warnings into the job's terminal or output (docs/ending.md)
+
 #trusted_hardware: [mig]    # let a MIG slice's profiling counters cancel its job (docs/gpus.md)
 
 limits:
@@ -75,6 +77,8 @@ rules:
     grace: 15m              # start-up time that no window includes
     cancel_after: 1h        # time in breach after the warning; leave out to warn only
     max_extension: 4h       # the most that an owner may add to one run
+    #action: requeue_hold   # keep the job for its owner to release (docs/ending.md); default: cancel
+    #max_signal_wait: 10m   # the most time to save, for a job that asks for a signal first
     #mode: warn             # milder than the mode above
     #only_if: never_used
     #unless_gpu_memory_above: 50%   # spares a server that waits for requests

@@ -85,7 +85,7 @@ groups:
           summary: "The cycles of {{ $labels.cluster }} take over a minute, so warnings and cancellations come late."
 
       - alert: JobwardenSourceFailing
-        expr: jobwarden_evaluator_source_up{source!~"mail|recorder|accounting|summaries"} == 0
+        expr: jobwarden_evaluator_source_up{source!~"mail|recorder|accounting|summaries|sole_evaluator"} == 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -104,6 +104,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The recorder of {{ $labels.cluster }} is {{ $value }} run(s) behind, so reports come late. This does not stop enforcement."
+
+      - alert: JobwardenTwoEvaluators
+        expr: |
+          count by (cluster) (count by (cluster, instance) (jobwarden_evaluator_info{mode!="observe"})) > 1
+          or count by (cluster) (jobwarden_evaluator_source_up{source="sole_evaluator"} == 0)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "More than one evaluator acts on {{ $labels.cluster }}. They warn twice, and ignore each other's pause and protections. Stop all but one."
 
       - alert: JobwardenMailFailing
         expr: jobwarden_evaluator_source_up{source="mail"} == 0

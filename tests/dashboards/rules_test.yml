@@ -150,6 +150,26 @@ tests:
             exp_annotations:
               summary: The recorder of sick is 40 run(s) behind, so reports come late. This does not stop enforcement.
 
+  - name: two evaluators that act, one that an agent reports, and one beside an observer under two replicas
+    interval: 1m
+    input_series:
+      - {series: 'jobwarden_evaluator_info{cluster="a",instance="x",mode="enforce"}', values: 1x20}
+      - {series: 'jobwarden_evaluator_info{cluster="a",instance="y",mode="warn"}', values: 1x20}
+      - {series: 'jobwarden_evaluator_source_up{cluster="b",source="sole_evaluator"}', values: 0x20}
+      - {series: 'jobwarden_evaluator_info{cluster="c",instance="x",mode="enforce",replica="1"}', values: 1x20}
+      - {series: 'jobwarden_evaluator_info{cluster="c",instance="x",mode="enforce",replica="2"}', values: 1x20}
+      - {series: 'jobwarden_evaluator_info{cluster="c",instance="y",mode="observe"}', values: 1x20}
+    alert_rule_test:
+      - alertname: JobwardenTwoEvaluators
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {cluster: a, severity: critical}
+            exp_annotations:
+              summary: More than one evaluator acts on a. They warn twice, and ignore each other's pause and protections. Stop all but one.
+          - exp_labels: {cluster: b, severity: critical}
+            exp_annotations:
+              summary: More than one evaluator acts on b. They warn twice, and ignore each other's pause and protections. Stop all but one.
+
   - name: many GPUs with old readings, a few unproven, many exempt, and one whose owner cannot be mailed
     interval: 1m
     input_series:

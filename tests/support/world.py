@@ -15,7 +15,7 @@ from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import GpuReading, Mapping, Reading
 from jobwarden.model.units import GIB, parse_duration
 from jobwarden.notify.base import DeliveryError
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
 from jobwarden.telemetry.base import TelemetryError
 from tests.support.clock import FakeClock
 
@@ -36,7 +36,7 @@ class FakeJob:
         self.idle_nodes = set()  # where it uses no CPU
         self.node_values = {}
         self.sliced, self.has_process, self.false_zero = False, True, False  # MIG, whose GPM may read 0 under load
-        self.epoch, self.clock = 0, 0.0
+        self.epoch, self.clock, self.held = 0, 0.0, False
         self.lose_state()
 
     def change(self, **fields):
@@ -49,7 +49,7 @@ class FakeJob:
 
     def requeue(self, wall):
         self.change(restarts=self.job.restarts + 1, started=wall, elapsed=0.0)
-        self.clock = 0.0
+        self.clock, self.held = 0.0, False
         self.lose_state()
 
     def advance(self, seconds):
@@ -111,6 +111,7 @@ class World:
     def __init__(self, state_dir, *rules, **config):
         self.state_dir, self.clock = state_dir, FakeClock()
         self.jobs, self.mails, self.posts, self.cancelled, self.held = [], [], [], [], []
+        self.signals, self.requeued, self.notified = [], [], []
         self.down, self.hooks, self.waiting, self.calls = set(), {}, frozenset(), []
         self.settings = {"mode": "enforce", "rules": list(rules or [IDLE_RULE]), "state_dir": str(state_dir)} | config
         self.lag, self._scrapes = None, deque(maxlen=100)  # with a lag, readings come through a store
@@ -172,17 +173,38 @@ class World:
 
     def queue(self):
         self._call("queue")
-        return Queue([fake.job for fake in self.jobs], self.waiting)
+        return Queue(self._started(), self.waiting)
 
     def lookup(self, jobid):
         self._call("lookup")
-        return next((fake.job for fake in self.jobs if fake.job.jobid == jobid), None)
+        return next((job for job in self._started() if job.jobid == jobid), None)
+
+    def _started(self):
+        """Schedulers leave out a job that is back in the queue."""
+        return [fake.job for fake in self.jobs if not fake.held or fake.job.live]
 
     def cancel(self, job, reason, within):
         self._call("cancel")
         next(fake for fake in self.jobs if fake.job.jobid == job.jobid).change(state=State.CANCELLED)
         self.cancelled.append((self.minute, job.jobid))
         self._call("cancelled")
+
+    def requeue_hold(self, job, within):
+        self._call("requeue_hold")
+        if job.interactive:
+            raise NotRequeueableError("it is interactive")
+        fake = next(fake for fake in self.jobs if fake.job.jobid == job.jobid)
+        fake.change(state=State.REQUEUED)
+        fake.held = True
+        self.requeued.append((self.minute, job.jobid))
+
+    def signal(self, job, name, *, script_only, within):
+        self._call("signal")
+        self.signals.append((self.minute, job.jobid, name, script_only))
+
+    def notify(self, job, text):
+        self._call("notify")
+        self.notified.append((job.jobid, text))
 
     def hold_pending(self, job):
         self.held.append(job.array)

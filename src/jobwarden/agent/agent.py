@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Set
 from pathlib import Path
 
+from jobwarden.agent.evaluators import Evaluators
 from jobwarden.agent.exposition import render
 from jobwarden.agent.health import SourceHealth
 from jobwarden.agent.job_tracker import JobTracker
@@ -66,6 +67,7 @@ class Agent:
         self._poller = SchedulerPoller(scheduler, jobs, self._clock, config.scheduler.cluster or self._facts.cluster())
         self._jobstats = JobstatsSeries(user_labels=config.user_labels) if "jobstats" in config.compat else None
         self._usage = JobUsage(Path(config.state_dir), self._gpus, self._node_size, self._clock)
+        self._evaluators = Evaluators()
         self._health = SourceHealth()
         self._lock = threading.Lock()
         self._last_round = self._clock.monotonic()
@@ -105,7 +107,8 @@ class Agent:
             if query["view"] == ["readings"]:
                 return MESSAGEPACK, readings_view(self._saved_snapshot(), query)
             if query["view"] == ["usage"]:
-                return MESSAGEPACK, usage_view(self._usage, self._cluster, self.node, self._clock.wall(), query)
+                wall = self._clock.wall()
+                return MESSAGEPACK, usage_view(self._usage, self._cluster, self.node, wall, query, self._evaluators)
         raise UsageError("view must be readings or usage")
 
     def scrape(self) -> bytes:

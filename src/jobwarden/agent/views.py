@@ -5,6 +5,7 @@ from collections.abc import Set
 import msgspec
 from msgspec.structs import replace
 
+from jobwarden.agent.evaluators import Evaluators
 from jobwarden.agent.job_usage import JobUsage
 from jobwarden.agent.snapshot import Snapshot
 from jobwarden.model.agent_views import MOST_JOBS_ASKED, AgentUsage, ReadingsView, UsageView
@@ -25,7 +26,7 @@ def readings_view(snapshot: Snapshot, query: Query) -> bytes:
     return msgspec.msgpack.encode(ReadingsView(snapshot.cluster, snapshot.node, readings))
 
 
-def usage_view(usage: JobUsage, cluster: str, node: str, wall: float, query: Query) -> bytes:
+def usage_view(usage: JobUsage, cluster: str, node: str, wall: float, query: Query, evaluators: Evaluators) -> bytes:
     signals, jobids = _signals(query), query.get("job", [])
     if len(jobids) > MOST_JOBS_ASKED:
         raise UsageError(f"ask for at most {MOST_JOBS_ASKED} jobs at a time")
@@ -33,7 +34,8 @@ def usage_view(usage: JobUsage, cluster: str, node: str, wall: float, query: Que
         jobid: [_with_signals(run, signals, live=usage.is_live(jobid, run)) for run in usage.runs_of(jobid)]
         for jobid in dict.fromkeys(jobids)
     }
-    return msgspec.msgpack.encode(UsageView(cluster, node, wall, runs))
+    others = evaluators.since_last_request(query.get("evaluator", [""])[0])
+    return msgspec.msgpack.encode(UsageView(cluster, node, wall, runs, others))
 
 
 def _signals(query: Query) -> frozenset[Signal]:

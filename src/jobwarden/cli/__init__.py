@@ -6,7 +6,7 @@ from jobwarden.system.signals import catch_reloads
 
 COMMANDS = (
     *("demo", "report", "jobs", "suggest", "explain", "why", "extend", "run", "actions", "usage"),
-    *("agent", "evaluator", "pause", "resume", "gpus", "status", "check", "doctor", "replay", "digest"),
+    *("agent", "evaluator", "pause", "resume", "protect", "gpus", "status", "check", "doctor", "replay", "digest"),
 )
 
 

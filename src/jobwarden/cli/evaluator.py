@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import socket
 from contextlib import closing
 from pathlib import Path
 
@@ -99,6 +100,7 @@ class Daemon:
     def _wire(self, config: EvaluatorConfig, cluster: str) -> Wiring:
         scheduler, notifications = connect_scheduler(config.scheduler), Notifications(config, cluster)
         require_usable(config.rules, scheduler.kind)
+        name = "" if config.mode == "observe" else f"{socket.gethostname()}:{os.getpid()}"
         return Wiring(
             config=config,
             cluster=cluster,
@@ -106,7 +108,7 @@ class Daemon:
             telemetry=connect_telemetry(config.telemetry, cluster, scheduler.addresses),
             notifier=notifications,
             link=self._link,
-            usage=connect_usage(config.telemetry, cluster, config.interval, scheduler.addresses),
+            usage=connect_usage(config.telemetry, cluster, config.interval, scheduler.addresses, name),
         )
 
     def _link(self, record: RunRecord) -> str | None:

@@ -19,6 +19,7 @@ from jobwarden.report.explain import Explanation
 from jobwarden.report.extension import forecast, token_for, with_token
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.schedulers.connect import connect
+from jobwarden.system.users import caller_name, own_name
 
 PATIENCE = 10  # seconds; a stuck evaluator must not keep the token from being written
 
@@ -47,7 +48,8 @@ def command(jobid: str, duration: str, server: str | None) -> None:
         )
     judged = explanation if explanation and explanation.live and explanation.judged is not None else None
     lines = forecast(judged, job, seconds, time.time()) if judged else []
-    scheduler.set_comment(job, with_token(job.comment, seconds))
+    by_another = own_name() != job.user
+    scheduler.set_comment(job, with_token(job.comment, seconds, caller_name() if by_another else None))
     asked = f"{format_duration(seconds)} more" if seconds < LONGEST_DURATION else "all the time that is allowed"
     click.echo("\n".join([f"Asked for {asked} for job {job.jobid}.", *lines]))
     if not judged:

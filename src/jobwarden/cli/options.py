@@ -9,5 +9,11 @@ config_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 evaluator_config_option = click.option(
-    "--config", "config_path", type=click.Path(path_type=Path), metavar="F", required=True, help="The evaluator's file."
+    "--config",
+    "config_path",
+    type=click.Path(path_type=Path),
+    metavar="F",
+    default="/etc/jobwarden/evaluator.yaml",
+    show_default=True,
+    help="The evaluator's file.",
 )

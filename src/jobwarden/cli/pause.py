@@ -1,19 +1,17 @@
 """`jobwarden pause`."""
 
-import getpass
-import os
 import time
 from pathlib import Path
 
 import click
 
 from jobwarden.cli.options import evaluator_config_option
-from jobwarden.config.evaluator import EvaluatorConfig
-from jobwarden.config.loader import convert, read_mapping
+from jobwarden.cli.state_dir import read_state_dir
 from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.ledger.database import FILE_NAME
 from jobwarden.model.text import printable
 from jobwarden.model.units import parse_duration
+from jobwarden.system.users import caller_name
 
 
 @click.command("pause")
@@ -28,10 +26,8 @@ def command(config_path: Path, duration: float | None, reason: str) -> None:
 
 
 def flip(config_path: Path, *, paused: bool, reason: str = "", until: float | None = None) -> None:
-    # Only `state_dir` is read, so that a half-edited rule cannot get in the way of a pause.
-    mapping = {key: value for key, value in read_mapping(config_path).items() if key == "state_dir"}
-    state_dir = convert(mapping, EvaluatorConfig, str(config_path)).state_path
-    switch = PauseSwitch(paused, time.time(), os.environ.get("SUDO_USER") or getpass.getuser(), reason, until)
+    state_dir = read_state_dir(config_path)
+    switch = PauseSwitch(paused, time.time(), caller_name(), reason, until)
     write_switch(state_dir, switch)
     click.echo(f"Warnings and cancelling are {switch}.")
     if not (state_dir / FILE_NAME).exists():

@@ -47,6 +47,7 @@ class EvaluatorConfig(Section, frozen=True, kw_only=True):
     webhook: WebhookConfig | None = None
     digests: DigestsConfig | None = None
     prices: Prices | None = None
+    notify_jobs: bool = True
     limits: Limits = field(default_factory=Limits)
     retention: Retention = field(default_factory=Retention)
     diagnosis: DiagnosisSettings = field(default_factory=DiagnosisSettings)

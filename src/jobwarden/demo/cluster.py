@@ -16,7 +16,7 @@ from jobwarden.model.readings import Values
 from jobwarden.model.units import GIB, HOUR, MIB
 from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
 from jobwarden.probes.process_tree import ProcessTree
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
 from jobwarden.system.clock import SystemClock
 
 CLUSTER, NODE = "demo", "gpu01"
@@ -113,6 +113,15 @@ class DemoCluster:
 
     def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         self.jobs[job.jobid].cancel()
+
+    def requeue_hold(self, job: Job, within: float = 120) -> None:
+        raise NotRequeueableError("the demo's scheduler has no queue")
+
+    def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
+        raise SchedulerError("the demo's scheduler sends no signals")
+
+    def notify(self, job: Job, text: str) -> None:
+        raise SchedulerError("the demo's jobs have no output")
 
     def set_comment(self, job: Job, comment: str) -> None:
         raise SchedulerError("the demo's scheduler keeps no comments")

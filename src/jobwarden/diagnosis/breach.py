@@ -18,7 +18,7 @@ def explain_breach(subject: Subject, action: Action, found: list[tuple[Finding, 
     """The first finding that is about the rule's metric and about every accused GPU; or else the rule's evidence."""
     rule, verdict, accused = action.rule or {}, action.verdict, _accused(action)
     metric = RULE_METRICS.get(rule.get("metric", ""), GPU_UTILIZATION)
-    done = "cancelled" if action.kind is Kind.CANCEL else "warned"
+    done = {Kind.CANCEL: "cancelled", Kind.REQUEUE_HOLD: "stopped"}.get(action.kind, "warned")
     which = f" The rule was broken on {named_gpus(subject.report, accused, opening=False)}." if accused else ""
     uuids, slow = (
         {gpu.gpu for gpu in accused},

@@ -13,9 +13,11 @@ from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Verdict
+from jobwarden.policy.context import Policy
 from jobwarden.policy.describe import describe_test
-from jobwarden.policy.extension import Extension
+from jobwarden.policy.extension import Extension, signer, total_extension
 from jobwarden.policy.judged_run import JudgedRun
+from jobwarden.policy.selection import matches
 from jobwarden.policy.state import ClusterPolicyState
 from jobwarden.system.clock import Clock
 
@@ -61,15 +63,28 @@ class ActionLog:
     def note_all_clear(self, run: JudgedRun, rule: Rule, verdict: Verdict) -> None:
         self.note(self.action_on(run, rule, verdict, Outcome.DONE), mail=True, post=True)
 
-    def note_extension(self, run: JudgedRun, extension: Extension) -> None:
+    def note_extension(self, run: JudgedRun, extension: Extension, policy: Policy) -> None:
+        job, extensions = run.job, run.policy_state.extensions
+        earlier = extensions[: next(place for place, each in enumerate(extensions) if each is extension)]
+        grants = [
+            f"{format_duration(min(extension.seconds, total_extension(earlier, rule.max_extension)[1]))} under {name}"
+            for name, rule in policy.rules.items()
+            if rule.max_extension and matches(rule, job)
+        ]
         action = Action(at=self.time.wall(), kind=Kind.EXTENSION, outcome=Outcome.DONE)
-        action.run_id, action.jobid, action.user = run.id, run.job.jobid, run.job.user
-        action.detail = f"the owner asked for {format_duration(extension.seconds)}"
+        action.run_id, action.jobid, action.user = run.id, job.jobid, job.user
+        action.actor = signer(job.comment, extension.seconds) or job.user
+        asker = "the owner" if action.actor == job.user else f"{action.actor}, as the job's comment says,"
+        action.detail = (
+            f"{asker} asked for {format_duration(extension.seconds)}; granted: {', '.join(grants) or 'none'}"
+        )
         self.note(action)
 
-    def note_event(self, kind: Kind, detail: str, *, mail: bool = False, post: bool = True) -> None:
+    def note_event(self, kind: Kind, detail: str, *, mail: bool = False, post: bool = True, actor: str = "") -> None:
         """Something that concerns the whole cluster."""
-        self.note(Action(at=self.time.wall(), kind=kind, outcome=Outcome.DONE, detail=detail), mail=mail, post=post)
+        action = Action(at=self.time.wall(), kind=kind, outcome=Outcome.DONE, detail=detail)
+        action.actor = actor or action.actor
+        self.note(action, mail=mail, post=post)
 
     def commit(self, runs: Iterable[LiveRun] = ()) -> None:
         with self.transaction():

@@ -16,7 +16,8 @@ def count_toward_hold(
     rule = context.policy.rules.get(cancel.verdict.rule) if cancel.verdict else None
     if not (job.array and rule and rule.hold_array_after and context.policy.modes[rule.name] == "enforce"):
         return
-    if any(int(job.array) in exemption.job_ids for exemption in rule.exempt):
+    exemptions = (*rule.exempt, *(each.selector for each in context.protections))
+    if any(int(job.array) in exemption.job_ids for exemption in exemptions):
         return  # some of the pending tasks may be exempt
     cancels = context.cluster.pace.array_cancels
     count = cancels.get(job.array, (0, 0))[1] + 1

@@ -1,4 +1,4 @@
-"""The only caller of `Scheduler.cancel`: ask and read again, decide again, write the intent, act, read the outcome."""
+"""All that can end a job is called here: ask and read again, decide again, write the intent, act, read the outcome."""
 
 import logging
 from collections.abc import Iterable
@@ -9,19 +9,25 @@ from msgspec.structs import replace
 from jobwarden.evaluator.action_log import ActionLog
 from jobwarden.evaluator.array_hold import count_toward_hold
 from jobwarden.evaluator.pause import PauseSwitch, read_switch
+from jobwarden.evaluator.protections import may_be_protected
 from jobwarden.evaluator.runs import LiveRun
+from jobwarden.evaluator.tell_jobs import tell_jobs
+from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.evaluator.wiring import Wiring
-from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job, State
 from jobwarden.model.readings import Reading
-from jobwarden.model.units import MINUTE
+from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import RULE_METRICS
+from jobwarden.model.units import MINUTE, format_duration
 from jobwarden.model.verdict import Obstacle, Step, Verdict
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import OLDEST_FOR_CANCELLING
 from jobwarden.policy.history import readings_of
 from jobwarden.policy.parts import Doubt
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.policy.signal_request import SignalRequest
+from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
 from jobwarden.telemetry.base import TelemetryError
 
 log = logging.getLogger(__name__)
@@ -42,7 +48,7 @@ class Canceller:
         intents = self._action_log.ledger.intended_actions()
         for action in intents:
             record = self._action_log.ledger.run(action.run_id or 0)
-            if action.kind is Kind.CANCEL and record:
+            if action.kind in ENDINGS and record:
                 self._settle(action, record.job, wanted=any(verdict.warned for verdict in record.verdicts))
             else:
                 action.outcome, action.detail = Outcome.UNKNOWN, "interrupted; it counts as not done"
@@ -73,7 +79,7 @@ class Canceller:
 
     def _confirm_and_cancel(self, run: LiveRun) -> None:
         run.judge(self._context)  # the jobs before it may have used up the hourly limit
-        if not run.due(Step.CANCEL) or self._admin_stepped_in():
+        if not run.due(Step.CANCEL) or self._admin_stepped_in(run.job):
             return
         job = self._wiring.scheduler.lookup(run.job.jobid)
         if job is None or not job.live or _identity(job) != _identity(run.job):
@@ -86,13 +92,19 @@ class Canceller:
             _withhold(run, Obstacle.STALE, f"{silent[0]} gave no reading when it was read again")
             return
         for extension in run.observe(job, readings, replace(self._context, now=asked)):
-            self._action_log.note_extension(run, extension)
+            self._action_log.note_extension(run, extension, self._context.policy)
         context = self._now()
         run.judge(context)
         for verdict in run.due(Step.ALL_CLEAR):
             self._action_log.note_all_clear(run, context.policy.rules[verdict.rule], verdict)
-        if (due := run.due(Step.CANCEL)) and not self._admin_stepped_in():
-            self._cancel(run, due[0], context, taken_at=asked - max(reading.age for reading in readings))
+        if not (due := run.due(Step.CANCEL)) or self._admin_stepped_in(job):
+            return
+        rule, taken_at = context.policy.rules[due[0].rule], asked - max(reading.age for reading in readings)
+        act_by = max(taken_at + OLDEST_FOR_CANCELLING, context.now + LEAST_TIME_TO_ACT)
+        if request := run.signal_due(rule):
+            self._signal(run, rule, due[0], request, context, act_by)
+        else:
+            self._end(run, rule, due[0], context, act_by)
 
     def _read_again(self, job: Job) -> list[Reading]:
         found = self._wiring.telemetry.read([held.node for held in job.nodes], self._context.policy.signals)
@@ -102,20 +114,46 @@ class Canceller:
         now, wall = self._action_log.time.tick(), self._action_log.time.wall()
         return replace(self._context, now=now, wall=wall, local=datetime.fromtimestamp(wall))
 
-    def _admin_stepped_in(self) -> bool:
+    def _admin_stepped_in(self, job: Job) -> bool:
         """Since the jobs were judged. A pause that has ended again counts too: it restarts the breach clocks."""
-        switch = read_switch(self._wiring.config.state_path, self._switch.at)
-        return switch != self._switch
+        state_dir = self._wiring.config.state_path
+        paused = read_switch(state_dir, self._switch.at) != self._switch
+        return paused or may_be_protected(job, state_dir, self._action_log.time.wall())
 
-    def _cancel(self, run: LiveRun, verdict: Verdict, context: CycleContext, taken_at: float) -> None:
-        action_log, scheduler, rule = self._action_log, self._wiring.scheduler, context.policy.rules[verdict.rule]
-        action = self._open.get(run.id) or action_log.action_on(run, rule, verdict, Outcome.INTENDED)
-        run.try_cancelling(rule, context)
-        action_log.note(action)
-        action_log.commit([run])
+    def _signal(
+        self, run: LiveRun, rule: Rule, verdict: Verdict, request: SignalRequest, context: CycleContext, act_by: float
+    ) -> None:
+        """A signal that failed may have arrived, so the job gets its time either way, and then the signal again."""
+        action_log, time = self._action_log, self._action_log.time
+        action = action_log.action_on(run, rule, verdict, Outcome.INTENDED)
+        action.kind = Kind.SIGNAL
+        _start_saving(run, request, time)
+        self._intend(run, rule, action, context)
         try:
-            within = max(taken_at + OLDEST_FOR_CANCELLING, context.now + LEAST_TIME_TO_ACT) - action_log.time.tick()
-            scheduler.cancel(run.job, f"jobwarden: {rule.name}: GPU use under {rule.below} for {rule.over}", within)
+            within = act_by - time.tick()
+            self._wiring.scheduler.signal(run.job, request.name, script_only=request.script_only, within=within)
+            run.signalled(rule, context)
+            action.outcome = Outcome.DONE
+            action.detail = f"{request.name} was sent, and the job has {format_duration(request.wait)} to save"
+        except SchedulerError as error:
+            action.outcome, action.detail = Outcome.FAILED, str(error)
+            action_log.health.failed("scheduler", error)
+        _start_saving(run, request, time)
+        action.verdict = replace(verdict, deadline=time.wall() + request.wait)
+        run.judge(self._now())
+        action_log.note(action, mail=action.outcome is Outcome.DONE, post=True)
+        action_log.commit([run])
+
+    def _end(self, run: LiveRun, rule: Rule, verdict: Verdict, context: CycleContext, act_by: float) -> None:
+        action_log, state = self._action_log, run.policy_state
+        if (action := self._open.get(run.id)) is None:
+            action = action_log.action_on(run, rule, verdict, Outcome.INTENDED)
+            # A job that requeues itself would undo a cancellation, but not a hold.
+            action.kind = Kind.REQUEUE_HOLD if rule.action == "requeue_hold" or state.came_back else Kind.CANCEL
+        state.pushed_until = action_log.time.wall() + LONGEST_DYING if action.kind is Kind.CANCEL else 0
+        self._intend(run, rule, action, context)
+        try:
+            self._ask_to_end(run.job, rule, action, act_by)
             action.request, action.detail = "accepted", "the scheduler took the request"
         except SchedulerError as error:
             if action.request is None:
@@ -124,22 +162,49 @@ class Canceller:
         action_log.note(action)
         action_log.commit()
         try:
-            job = scheduler.lookup(run.job.jobid)
+            job = self._wiring.scheduler.lookup(run.job.jobid)
         except SchedulerError as error:
             action_log.health.failed("scheduler", error)  # the next cycle finds the outcome
             return
         if job and job.key == run.job.key:
             self._settle(action, job, wanted=True)
+        elif action.kind is Kind.REQUEUE_HOLD and action.request == "accepted":
+            self._settle(action, replace(run.job, state=State.REQUEUED), wanted=True)
         else:
             # A cancelled run stays listed for a while. One that is gone at once was requeued, or never hit.
             action.outcome, action.detail = Outcome.UNKNOWN, "the scheduler no longer shows this run"
             action_log.note(action, post=True)
         action_log.commit()
 
+    def _intend(self, run: LiveRun, rule: Rule, action: Action, context: CycleContext) -> None:
+        first_try = not run.policy_state.rule_states[rule.name].attempts
+        run.try_cancelling(rule, context)
+        self._action_log.note(action)
+        self._action_log.commit([run])
+        if first_try:  # afterwards the job may be gone
+            tell_jobs([(run.job, action)], self._wiring, self._action_log.time)
+
+    def _ask_to_end(self, job: Job, rule: Rule, action: Action, act_by: float) -> None:
+        action_log, scheduler = self._action_log, self._wiring.scheduler
+        if action.kind is Kind.REQUEUE_HOLD:
+            try:
+                return scheduler.requeue_hold(job, act_by - action_log.time.tick())
+            except NotRequeueableError as error:
+                log.info("job %s cannot be requeued, so it is cancelled: %s", job.jobid, error)
+                action.kind = Kind.CANCEL
+                action_log.note(action)
+                action_log.commit()
+        reason = f"jobwarden: {rule.name}: {RULE_METRICS[rule.metric].label} under {rule.below} for {rule.over}"
+        return scheduler.cancel(job, reason, act_by - action_log.time.tick())
+
     def _settle(self, action: Action, job: Job, *, wanted: bool) -> None:
-        """A cancellation is `wanted` for as long as the job's warning stands."""
+        """An ending is `wanted` for as long as the job's warning stands."""
         accepted, overdue = action.request == "accepted", self._action_log.time.wall() - action.at > LONGEST_DYING
-        if job.state is State.CANCELLED or (accepted and job.state in (State.ENDED, State.FAILED)):
+        if action.kind is Kind.REQUEUE_HOLD and accepted and job.state in (State.ENDED, State.REQUEUED):
+            action.outcome, action.detail = Outcome.DONE, "the job is back in the queue, and held"
+        elif action.kind is Kind.CANCEL and (
+            job.state is State.CANCELLED or (accepted and job.state in (State.ENDED, State.FAILED))
+        ):
             action.outcome, action.detail = Outcome.DONE, f"the scheduler shows {job.state}"
         elif not job.live:
             action.outcome = Outcome.UNKNOWN if job.state is State.ENDED else Outcome.FAILED
@@ -152,6 +217,11 @@ class Canceller:
         self._action_log.note(action, mail=action.outcome is Outcome.DONE, post=True)
         if action.outcome is Outcome.DONE:
             count_toward_hold(action, job, self._context, self._wiring.scheduler, self._action_log)
+
+
+def _start_saving(run: LiveRun, request: SignalRequest, time: TickClock) -> None:
+    run.policy_state.saving_until = time.tick() + request.wait
+    run.policy_state.pushed_until = time.wall() + request.wait + LONGEST_DYING
 
 
 def _withhold(run: LiveRun, obstacle: Obstacle, reason: str) -> None:

@@ -10,7 +10,10 @@ from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.mail.outbox import Outbox
 from jobwarden.evaluator.mail.warner import warn_owners
 from jobwarden.evaluator.pause import PauseSwitch, read_switch
+from jobwarden.evaluator.protections import FILE_NAME as PROTECTIONS_FILE
+from jobwarden.evaluator.protections import ProtectionsError, events, read_protections
 from jobwarden.evaluator.runs import LiveRuns
+from jobwarden.evaluator.tell_jobs import tell_jobs
 from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.database import LedgerError, ledger_errors
@@ -28,6 +31,7 @@ from jobwarden.policy.coverage import coverage_of
 from jobwarden.policy.describe import describe_test
 from jobwarden.policy.hold import release
 from jobwarden.policy.judge import judge_all, rehearse
+from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import Hold
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.system.clock import Clock
@@ -80,23 +84,27 @@ class Enforcer:
         now, wall = action_log.time.tick(), action_log.time.wall()
         readings = self._read(queue.jobs)
         switch = read_switch(wiring.config.state_path, self._switch.at)
+        protections = self._read_protections()
         context = CycleContext(
             policy=self._policy,
             cluster=action_log.cluster,
             now=now,
             wall=wall,
             local=datetime.fromtimestamp(wall),
-            paused=switch.stops(wall),
+            paused=switch.stops(wall) or protections is None,
             waiting=queue.waiting,
             paused_until=switch.until if switch.stops(wall) else None,
+            protections=tuple(each for each in protections or () if each.in_force(wall)),
         )
         sightings, extensions = self._runs.update(queue.jobs, readings, context)
         for run, extension in extensions:
-            action_log.note_extension(run, extension)
+            action_log.note_extension(run, extension, context.policy)
+        if protections is not None:
+            self._note_protections(protections)
         interrupted = self._rebooted or switch != self._switch
         resumed = self._judge(switch, context)
         stopped = action_log.cluster.stopped if interrupted else None
-        frame = CycleRecord(now, wall, sightings, context.paused, resumed, queue.waiting, stopped)
+        frame = CycleRecord(now, wall, sightings, context.paused, resumed, queue.waiting, stopped, context.protections)
         self._record(frame, context)
         self._rebooted = False
 
@@ -105,6 +113,9 @@ class Enforcer:
         canceller.settle_intents()
         canceller.cancel_due(runs)
         warn_owners(runs, context, wiring, action_log)
+        jobs = {run.id: run.job for run in runs}
+        warnings = (action for action in action_log.news if action.kind is Kind.WARN and action.outcome is Outcome.DONE)
+        tell_jobs([(jobs[each.run_id], each) for each in warnings if each.run_id in jobs], wiring, action_log.time)
         self._coverage = coverage_of(runs, context.policy)
         self._health.cycle_ended(runs, self._coverage, context, action_log.time.tick() - began)
         log.info("%s", self._summary(context))
@@ -132,12 +143,34 @@ class Enforcer:
         self._health.worked("telemetry")
         return readings
 
+    def _read_protections(self) -> tuple[Protection, ...] | None:
+        """None if they are not known, which counts as a pause."""
+        try:
+            protections = read_protections(self._wiring.config.state_path)
+        except ProtectionsError as error:
+            self._health.failed("protections", error)
+            return None
+        self._health.worked("protections")
+        return protections
+
+    def _note_protections(self, protections: tuple[Protection, ...]) -> None:
+        noted, names = self._action_log.cluster.noted_protections, set()
+        for name, protection, action in events(protections):
+            names.add(name)
+            if name in noted:
+                continue
+            runs = [run for run in self._runs.live.values() if protection.kind == "job" and protection.covers(run.job)]
+            if runs:
+                action.user, action.run_id = runs[0].job.user, None if runs[1:] else runs[0].id
+            self._action_log.note(action, post=True)
+        self._action_log.cluster.noted_protections = names
+
     def _judge(self, switch: PauseSwitch, context: CycleContext) -> bool:
         """Returns whether an admin has resumed since the cycle before."""
         action_log, policy, runs = self._action_log, context.policy, self._runs.live.values()
         hold, resumed = action_log.cluster.hold, switch.at != self._switch.at and not switch.paused
         if switch != self._switch:
-            action_log.note_event(Kind.PAUSE if switch.paused else Kind.RESUME, str(switch))
+            action_log.note_event(Kind.PAUSE if switch.paused else Kind.RESUME, str(switch), actor=switch.by)
             action_log.cluster.stopped, self._switch = context.now, switch
         if resumed:
             release(context)
@@ -177,7 +210,7 @@ class Enforcer:
             interval=float(context.policy.interval),
             at=context.wall,
             rules={name: describe_test(rule) for name, rule in context.policy.rules.items()},
-            pause=str(self._switch) if context.paused else None,
+            pause=self._pause(context),
             hold=hold.reason if hold else None,
         )
         with self._action_log.transaction():
@@ -190,6 +223,11 @@ class Enforcer:
             ledger.set_mark("switch", self._switch)
         self._runs.saved()
         self._health.worked("ledger")
+
+    def _pause(self, context: CycleContext) -> str | None:
+        if self._switch.stops(context.wall):
+            return str(self._switch)
+        return f"{PROTECTIONS_FILE} cannot be read; the evaluator's log says why" if context.paused else None
 
     def _summary(self, context: CycleContext) -> str:
         runs = self._runs.live.values()

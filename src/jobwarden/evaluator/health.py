@@ -28,7 +28,17 @@ class Health:
 
     def __init__(self) -> None:
         self.cluster = ""
-        sources = ("scheduler", "telemetry", "ledger", "mail", "webhook", "config", "recorder", "accounting")
+        sources = (
+            "scheduler",
+            "telemetry",
+            "ledger",
+            "mail",
+            "webhook",
+            "config",
+            "recorder",
+            "accounting",
+            "protections",
+        )
         outcomes = (Outcome.DONE, Outcome.FAILED)
         self._samples: dict[EvaluatorMetric, Samples] = {metric: {} for metric in metrics.EVALUATOR_METRICS} | {
             metrics.CYCLES: {(): 0},

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.ledger.records import RunRecord
-from jobwarden.model.action import Action, Kind
+from jobwarden.model.action import ENDINGS, Action, Kind
 from jobwarden.model.job import Job, State
 from jobwarden.notify.base import Notice, Notifier
 from jobwarden.report.build import report_on
+from jobwarden.report.ending import ending_notes
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.telemetry.base import Telemetry, UsageSources
 
@@ -31,13 +32,21 @@ class Wiring(Struct, frozen=True, kw_only=True):
         """The finding and the link come from `record`."""
         if record is None:
             return Notice(job, action)
-        if action.kind in (Kind.WARN, Kind.CANCEL):  # a warning is not in the record until it is sent
+        if action.kind in (Kind.WARN, *ENDINGS):  # a warning is not in the record until it is sent
             record = replace(record, breaches=[action])
-        if action.kind is Kind.CANCEL:  # the next cycle records the end
-            record = replace(record, job=replace(record.job, state=State.CANCELLED))
+        if action.kind in ENDINGS:  # the next cycle records the end
+            state = State.CANCELLED if action.kind is Kind.CANCEL else State.REQUEUED
+            record = replace(record, job=replace(record.job, state=state))
         try:
             findings = report_on(record, self.cluster, self.scheduler.kind, self.config.diagnosis).findings
         except Exception:  # a fault in the advice must not stop enforcement
             log.exception("cannot diagnose job %s", job.jobid)
             findings = []
-        return Notice(job, action, next(iter(findings), None), self.link(record))
+        notes = self._ending_notes(job, action, record)
+        return Notice(job, action, next(iter(findings), None), self.link(record), notes)
+
+    def _ending_notes(self, job: Job, action: Action, record: RunRecord) -> list[str]:
+        if action.kind is not Kind.WARN or action.verdict is None or action.verdict.deadline is None:
+            return []
+        rule = next(rule for rule in self.config.rules if rule.name == action.verdict.rule)
+        return ending_notes(rule, job, came_back=record.policy_state.came_back)

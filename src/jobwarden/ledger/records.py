@@ -12,6 +12,7 @@ from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Mode
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Verdict
+from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import RunPolicyState
 
 
@@ -58,6 +59,7 @@ class CycleRecord(Struct, frozen=True):
     resumed: bool = False
     waiting: frozenset[str] = frozenset()
     stopped: float | None = None  # the tick of a reboot or a pause that came after the cycle before
+    protections: tuple[Protection, ...] = ()  # those in force
 
 
 class EvaluatorStatus(Struct, frozen=True):

@@ -36,3 +36,4 @@ class UsageView(Struct, gc=False):
     node: str
     now: float
     runs: dict[str, list[AgentUsage]]  # by raw job id, oldest first
+    evaluators: list[str] = []  # the others that have asked since the one named in the request last did

@@ -30,7 +30,7 @@ class SchedulerFacts(NamedTuple):
     directives: Directives
     task_variables: tuple[str, str] = ("", "")  # an array's id and a task's number, where a raw id can name an array
     clusters_variable: str = ""  # sends a user's commands to other clusters
-    release: str = ""  # with an array's id, releases its held tasks; empty if jobwarden cannot hold them
+    release: str = ""  # with an id, releases a held job or an array's held tasks
     has_reservations: bool = False  # whether `Job.reservation` is filled in
     tells_default_memory: bool = False  # whether `Job.default_memory` is
 
@@ -66,6 +66,7 @@ SCHEDULERS = {
         command="bjobs",
         job_variable="LSB_BATCH_JID",
         state_command=("bjobs", "-json", "-o", "stat"),
+        release="bresume",
         directives=Directives(
             no_gpu="remove `-gpu` from the job",
             gpus='`#BSUB -gpu "num={each}"`',

@@ -38,13 +38,14 @@ class Notice(Struct, frozen=True):
     action: Action  # its verdict has the GPUs, the use and the deadline; its `rule_text` says what the rule forbids
     finding: Finding | None = None
     link: str | None = None  # to the job's page
+    notes: list[str] = []  # of a warning: how the job would be ended
 
 
 class Notifier(Protocol):
     """Every method raises DeliveryError when it fails. Several threads may send at once."""
 
     def mail_owner(self, notices: Sequence[Notice]) -> str:
-        """One mail for notices of one owner and one kind: warn, cancel, all_clear or hold_array.
+        """One mail for notices of one owner and one kind, which is one of OWNER_KINDS.
 
         Returns the owner's address, and only if the server accepted the mail for that address.
         """

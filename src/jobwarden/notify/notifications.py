@@ -24,7 +24,7 @@ from jobwarden.schedulers.connect import detect_kind
 
 log = logging.getLogger(__name__)
 
-OWNER_KINDS = (Kind.WARN, Kind.CANCEL, Kind.ALL_CLEAR, Kind.HOLD_ARRAY)
+OWNER_KINDS = (Kind.WARN, Kind.CANCEL, Kind.ALL_CLEAR, Kind.HOLD_ARRAY, Kind.SIGNAL, Kind.REQUEUE_HOLD)
 
 
 class _Mail(NamedTuple):

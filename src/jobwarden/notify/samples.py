@@ -17,7 +17,7 @@ _RUN = RunView(id="1", name="a", state="COMPLETED", elapsed="1h", gpu_use="1%", 
 def samples() -> Iterator[tuple[str, dict[str, Any]]]:
     full = [_job(number) for number in range(10, 40)]
     bare = replace(full[0], gpus=[], deadline="", extend="", extension_left="", finding=None, link="")
-    for name in ("warn", "cancel", "all_clear", "hold_array"):
+    for name in ("warn", "cancel", "all_clear", "hold_array", "signal", "requeue_hold"):
         for jobs in (full[:1], [bare], [bare, *full]):
             yield name, {"user": "ana", "jobs": jobs}
     for name in ("hold", "hold_end"):

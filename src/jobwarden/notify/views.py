@@ -12,7 +12,7 @@ from jobwarden.model.rule_metrics import GPU_UTILIZATION, RULE_METRICS
 from jobwarden.model.schedulers import SchedulerFacts
 from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
-from jobwarden.model.verdict import Verdict
+from jobwarden.model.verdict import Status, Verdict
 from jobwarden.notify.base import DeliveryError, Notice
 from jobwarden.report.explain import owner_notes
 
@@ -42,7 +42,8 @@ class JobView(Struct, frozen=True, kw_only=True):
     release: str
     finding: Finding | None
     link: str
-    notes: list[str] = []  # of a warning: an extension that cannot be read, GPUs held through --exclusive
+    notes: list[str] = []  # of a warning: how the job would be ended, a token that cannot be read, and the like
+    protected: str = ""  # of an all-clear: the admin's protection that ended the warning
 
 
 class Hours(Struct, frozen=True, kw_only=True):
@@ -112,9 +113,10 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
     if warning and not _names_its_gpus(action.verdict):
         raise DeliveryError(f"the warning for job {printable(job.jobid)} cannot name its GPUs")
     verdict = action.verdict
-    deadline = verdict.deadline if verdict and warning else None
+    deadline = verdict.deadline if verdict and action.kind in (Kind.WARN, Kind.SIGNAL) else None
     left = (verdict.extension_left or 0) if verdict and warning else 0
     jobid, array = printable(job.jobid), printable(job.array or "")
+    held = jobid if action.kind is Kind.REQUEUE_HOLD else array
     suggested = format_duration(min(left, SUGGESTED_EXTENSION))
     return JobView(
         id=jobid,
@@ -130,10 +132,11 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
         explain=f"jobwarden explain {shlex.quote(jobid)}",
         why=f"jobwarden why {shlex.quote(jobid)}" if warning else "",
         array=array,
-        release=f"{scheduler.release} {shlex.quote(array)}" if array and scheduler.release else "",
+        release=f"{scheduler.release} {shlex.quote(held)}" if held else "",
         finding=finding_view(notice.finding) if notice.finding else None,
         link=notice.link or "",
-        notes=owner_notes(job) if warning else [],
+        notes=[*notice.notes, *owner_notes(job)] if warning else [],
+        protected=printable(verdict.reason, 1000) if verdict and verdict.status is Status.EXEMPT else "",
     )
 
 

@@ -23,6 +23,10 @@ def describe(rule: Rule, policy: Policy) -> list[str]:
         limits = [f", only in the hours {rule.cancel_hours}"] if rule.cancel_hours else []
         limits += [", only while jobs wait for GPUs in its partition"] if rule.cancel_only_if_waiting else []
         lines.append(f"Cancels the job if that goes on for another {rule.cancel_after}{''.join(limits)}.")
+        if rule.action == "requeue_hold":
+            lines.append("Requeues and holds the job instead, if it can be requeued.")
+        if rule.max_signal_wait:
+            lines.append(f"A job that asks for a signal gets it first, and up to {rule.max_signal_wait} to save.")
         if rule.hold_array_after:
             lines.append(f"Holds an array's pending tasks once {rule.hold_array_after} of its tasks are cancelled.")
     else:

@@ -20,6 +20,7 @@ _START = re.compile(
     re.IGNORECASE,
 )
 _EXACT = re.compile(rf"""{TOKEN}[\s"']*+""", re.IGNORECASE)
+_SIGNATURE = re.compile(r" \(by ([^\s()]{1,64})\)")
 _VALUE = re.compile(rf"[\s=:]*[^\s;]*(?:(?:(?<=[0-9=]) |{MORE_TIME})[^\s;]*)*+", re.IGNORECASE)
 
 
@@ -37,6 +38,13 @@ def unreadable(comment: str) -> list[str]:
     """The first few tokens that look like a request for time and are ignored, as their owner wrote them."""
     ignored = (_as_written(text) for text, seconds in _tokens(comment) if not seconds)
     return list(dict.fromkeys(ignored))[:MOST_NAMED]
+
+
+def signer(comment: str, seconds: float) -> str | None:
+    """Who says that they wrote the last token for this time. Schedulers do not record who changed a comment."""
+    texts = [text for text, asked in _tokens(comment) if asked == seconds]
+    signed = _SIGNATURE.search(texts[-1]) if texts else None
+    return printable(signed[1]) if signed else None
 
 
 def total_extension(extensions: Sequence[Extension], cap: float) -> tuple[float, float]:

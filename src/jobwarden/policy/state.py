@@ -133,6 +133,7 @@ class ClusterPolicyState(Struct, omit_defaults=True):
     lapsed: Hold | None = None  # a hold whose jobs left the queue; it resumes if they return
     recovered: float = NEVER  # when a hold last ended because its jobs went back to work
     hold_ended: float = NEVER  # when a hold last ended by itself
+    noted_protections: set[str] = set()  # the protections and liftings that the audit trail has
 
     @classmethod
     def new(cls) -> "ClusterPolicyState":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from jobwarden.ledger.records import EvaluatorStatus, RunRecord
-from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.job import LIVE_STATES, Job, State
 from jobwarden.model.rule import Mode
 from jobwarden.model.text import counted, printable
@@ -14,6 +14,8 @@ from jobwarden.model.units import format_duration, format_percent, format_time
 from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict
 from jobwarden.policy.extension import TOKEN, unreadable
 from jobwarden.policy.parts import asked_for_no_gpu
+from jobwarden.policy.signal_request import SIGNAL_TOKEN, unreadable_signal
+from jobwarden.report.ending import CAME_BACK
 
 WIDTH = 80
 MOST_MEASUREMENTS = 8
@@ -22,6 +24,9 @@ _KINDS = {
     Kind.WARN: "warning",
     Kind.CANCEL: "cancellation",
     Kind.ALL_CLEAR: "all-clear",
+    Kind.REQUEUE_HOLD: "requeue and hold",
+    Kind.PROTECT: "protection",
+    Kind.LIFT: "end of a protection",
     Kind.HOLD_ARRAY: "hold on the array's pending tasks",
     Kind.HOLD_END: "end of the hold",
 }
@@ -82,6 +87,7 @@ def build_explanation(record: RunRecord, actions: list[Action], status: Evaluato
         verdicts = [acted_on, *(verdict for verdict in verdicts if verdict.rule != acted_on.rule)]
         rules = rules | ({acted_on.rule: cancel.rule_text} if cancel.rule_text else {})
     notes = [*status_notes(status, now), *owner_notes(job)] if job.live and not cancel else []
+    notes += [CAME_BACK] if job.live and not cancel and record.policy_state.came_back else []
     return Explanation(
         cluster=status.cluster,
         scheduler=status.scheduler,
@@ -108,17 +114,22 @@ def _cancellation(record: RunRecord, actions: list[Action]) -> Action | None:
         return None
     for action in reversed(actions):
         under_way = action.outcome is Outcome.INTENDED and action.request == "accepted"
-        if action.kind is Kind.CANCEL and action.run_id == record.id and (under_way or action.outcome is Outcome.DONE):
+        if action.kind in ENDINGS and action.run_id == record.id and (under_way or action.outcome is Outcome.DONE):
             return action
     return None
 
 
 def owner_notes(job: Job) -> list[str]:
-    """Notes on unreadable extension tokens and on GPUs held through --exclusive, for a warning and for `explain`."""
+    """Notes on unreadable tokens and on GPUs held through --exclusive, for a warning and for `explain`."""
     notes = []
     if tokens := unreadable(job.comment):
         written = ", ".join(f"`{token}`" for token in tokens)
         notes.append(f"The job's comment has {written}, which cannot be read and gives no time. Write it as {TOKEN}2h.")
+    if token := unreadable_signal(job):
+        notes.append(
+            f"The job's comment has `{token}`, which cannot be used and asks for nothing. Write it as"
+            f" {SIGNAL_TOKEN}USR1@120, with B: before the name for a batch script."
+        )
     if asked_for_no_gpu(job):
         notes.append(
             f"The job asked for no GPU, but --exclusive, its own or its partition's, gave it all {job.gpu_count} of"
@@ -201,7 +212,9 @@ def _lines(explanation: Explanation) -> Iterator[str]:
     yield from wrap(f"Job {explanation.jobid}{name} of {explanation.user}{run}: {explanation.state}")
     if explanation.cancelled:
         exiting = " The job is still exiting." if explanation.live else ""
-        yield from wrap(f"jobwarden cancelled it on {format_time(explanation.cancelled)}.{exiting}")
+        held = any(each.kind is Kind.REQUEUE_HOLD and each.at == explanation.cancelled for each in explanation.actions)
+        done = "requeued and held" if held else "cancelled"
+        yield from wrap(f"jobwarden {done} it on {format_time(explanation.cancelled)}.{exiting}")
     elif explanation.judged:
         judged = "Judged" if explanation.live else "Last judged"
         yield f"{judged} {format_time(explanation.judged)}; the mode is {explanation.mode}."

@@ -20,8 +20,8 @@ def token_for(seconds: float) -> str:
     return TOKEN + (duration if parse_duration(duration) >= seconds else f"{math.ceil(seconds)}s")
 
 
-def with_token(comment: str, seconds: float) -> str:
-    token = token_for(seconds)
+def with_token(comment: str, seconds: float, signed: str | None = None) -> str:
+    token = token_for(seconds) + (f" (by {signed})" if signed else "")
     # After `idle-ok=2` and a mere space, an older evaluator takes `jobwarden` for the unit.
     separator = "; " if TOKEN in comment.lower() and comment.rstrip()[-1].isdigit() else " "
     extended = comment + separator + token if comment else token

@@ -16,7 +16,8 @@ _MODES = {
     "warn": "warn: owners are warned, and nothing is cancelled",
     "enforce": "enforce",
 }
-_RECORDER_SOURCES = frozenset({"recorder", "accounting", "summaries"})
+_HARMLESS_SOURCES = frozenset({"recorder", "accounting", "summaries", "sole_evaluator"})
+_TWO_EVALUATORS = "Another evaluator also acts on this cluster, and ignores this one's pause and protections. Stop one."
 
 
 class ClusterStatus(Struct, frozen=True, kw_only=True):
@@ -48,7 +49,7 @@ def build_status(status: EvaluatorStatus, health: EvaluatorHealth, now: float) -
             coverage.enforceable_gpus / coverage.allocated_gpus if coverage and coverage.allocated_gpus else None
         ),
         excluded=coverage.excluded if coverage else [],
-        notes=list(status_notes(status, now)),
+        notes=[*status_notes(status, now), *([_TWO_EVALUATORS] if "sole_evaluator" in health.failing else [])],
     )
 
 
@@ -80,7 +81,7 @@ def _lines(status: ClusterStatus) -> Iterator[str]:
 def _failing(sources: list[str]) -> str:
     if not sources:
         return ""
-    harmless = ", which does not stop enforcement" if _RECORDER_SOURCES.issuperset(sources) else ""
+    harmless = ", which does not stop enforcement" if _HARMLESS_SOURCES.issuperset(sources) else ""
     return f"{', '.join(sources)}{harmless}; the evaluator's log says why"
 
 

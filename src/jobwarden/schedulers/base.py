@@ -11,6 +11,10 @@ class SchedulerError(JobwardenError):
     """The scheduler failed, or its answer made no sense. It never stands for "no jobs"."""
 
 
+class NotRequeueableError(SchedulerError):
+    """The scheduler never requeues this job, and has done nothing to it."""
+
+
 class Scheduler(Protocol):
     """Every method raises SchedulerError when it fails."""
 
@@ -40,6 +44,15 @@ class Scheduler(Protocol):
 
         Refuses if the job has changed in a way that could spare it, or if finding that out took over `within` seconds.
         """
+
+    def requeue_hold(self, job: Job, within: float = 120) -> None:
+        """As `cancel`, but the job returns to the queue, held. Raises NotRequeueableError for one that cannot."""
+
+    def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
+        """Sends a signal such as USR1. That can end the job, so it refuses whenever `cancel` would."""
+
+    def notify(self, job: Job, text: str) -> None:
+        """Shows a line in the job's terminal or output file, or where else its owner reads its messages."""
 
     def set_comment(self, job: Job, comment: str) -> None:
         """Replaces this job's comment, with the caller's rights."""

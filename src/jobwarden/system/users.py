@@ -1,5 +1,6 @@
 """The names of this host's accounts."""
 
+import getpass
 import os
 import pwd
 
@@ -18,6 +19,11 @@ def user_name(uid: int) -> str:
 
 def own_name() -> str:
     return user_name(os.geteuid())
+
+
+def caller_name() -> str:
+    """For the audit trail: the person behind sudo."""
+    return os.environ.get("SUDO_USER") or getpass.getuser()
 
 
 def is_user(name: str) -> bool:

@@ -53,7 +53,7 @@ class AgentClient:
 
         return self._ask(node, f"view=readings&signals={','.join(signals)}", read)
 
-    def usage(self, node: str, jobids: Collection[str]) -> AgentAnswer:
+    def usage(self, node: str, jobids: Collection[str], evaluator: str = "") -> AgentAnswer:
         def read(reply: HttpReply) -> AgentAnswer:
             now = time.time()
             if reply.content_type != MESSAGEPACK:
@@ -66,10 +66,10 @@ class AgentClient:
             live = {
                 jobid: replace(run.last, node=node) for jobid, runs in view.runs.items() for run in runs if run.live
             }
-            return AgentAnswer(now, live, view.runs, now - view.now)
+            return AgentAnswer(now, live, view.runs, now - view.now, view.evaluators[:2])
 
-        query = urlencode({"view": "usage", "signals": ",".join(RECORDED), "job": sorted(jobids)}, doseq=True, safe=",")
-        return self._ask(node, query, read)
+        query = {"view": "usage", "signals": ",".join(RECORDED), "evaluator": evaluator, "job": sorted(jobids)}
+        return self._ask(node, urlencode(query, doseq=True, safe=","), read)
 
     def status(self, node: str) -> AgentStatus | None:
         return self._ask(node, "", lambda reply: agent_statuses(self._series(reply, node, STATUS_NAMES)).get(node))

@@ -1,6 +1,7 @@
 """Jobs' usage from the agents that folded it, for the recorder."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,8 +21,15 @@ class AgentUsageReader:
     """An agent that fails is left alone for as long as it has failed, up to `longest_wait` seconds."""
 
     def __init__(
-        self, config: AgentsConfig, cluster: str, addresses: Callable[[], dict[str, str]], longest_wait: float = MINUTE
+        self,
+        config: AgentsConfig,
+        cluster: str,
+        addresses: Callable[[], dict[str, str]],
+        longest_wait: float = MINUTE,
+        evaluator: str = "",
     ) -> None:
+        """`evaluator` is the name under which other evaluators hear of this one."""
+        self._evaluator, self._other = evaluator, ("", -math.inf)
         self._client, self._longest_wait = AgentClient(config, cluster, addresses), longest_wait
         self._failing: dict[str, tuple[float, float]] = {}  # since when, and until when it is left alone
 
@@ -29,7 +37,7 @@ class AgentUsageReader:
         now = time.monotonic()
         nodes = [node for node in jobs_on if self._failing.get(node, (0, 0))[1] <= now]
         with ThreadPoolExecutor(_AT_ONCE, "usage") as pool:
-            attempts = {node: pool.submit(self._client.usage, node, jobs_on[node]) for node in nodes}
+            attempts = {node: pool.submit(self._client.usage, node, jobs_on[node], self._evaluator) for node in nodes}
         answers, causes, first_failure = {}, [], not self._failing
         for node, attempt in attempts.items():
             try:
@@ -39,6 +47,12 @@ class AgentUsageReader:
                 since = self._failing.get(node, (now, now))[0]
                 self._failing[node] = since, time.monotonic() + min(time.monotonic() - since, self._longest_wait)
                 causes.append(f"{node}: {error}")
+        if other := next((name for answer in answers.values() for name in answer.evaluators), None):
+            self._other = printable(other), time.monotonic()
         if causes and first_failure:
             log.info("the recorder cannot ask %s; %s", counted(len(causes), "agent"), printable(causes[0], 400))
         return answers
+
+    def other_evaluator(self, within: float) -> str | None:
+        name, seen = self._other
+        return name if time.monotonic() - seen <= within else None

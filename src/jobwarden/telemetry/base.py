@@ -1,6 +1,6 @@
 """What the enforcer and the recorder ask of their sources."""
 
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Set
 from typing import Protocol
 
 from msgspec import Struct
@@ -37,6 +37,7 @@ class AgentAnswer(Struct, frozen=True):
     live: dict[str, Reading]  # the newest of each job that runs
     runs: dict[str, list[AgentUsage]] = {}  # none from an agent of an earlier release
     skew: float = 0.0  # seconds by which its wall clock is behind this host's
+    evaluators: list[str] = []  # others that act, and have asked it since we last did
 
 
 class Agents(Protocol):
@@ -65,3 +66,4 @@ class Store(Protocol):
 class UsageSources(Struct, frozen=True):
     agents: Agents | None = None
     store: Store | None = None
+    other_evaluator: Callable[[float], str | None] = lambda within: None  # one that was seen in so many seconds

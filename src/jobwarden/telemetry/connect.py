@@ -19,11 +19,16 @@ def connect(config: TelemetryConfig, cluster: str, addresses: Callable[[], dict[
 
 
 def connect_usage(
-    config: TelemetryConfig, cluster: str, interval: float, addresses: Callable[[], dict[str, str]] = dict
+    config: TelemetryConfig,
+    cluster: str,
+    interval: float,
+    addresses: Callable[[], dict[str, str]] = dict,
+    evaluator: str = "",
 ) -> UsageSources:
-    """As `connect`, for the recorder."""
-    if config.prometheus is None:
-        return UsageSources(AgentUsageReader(config.agents, cluster, addresses))
+    """As `connect`, for the recorder. An evaluator that acts gives its name."""
+    store = JobHistory(config.prometheus, cluster, min(interval, MINUTE)) if config.prometheus else None
+    if config.prometheus and not config.prometheus.ask_agents:
+        return UsageSources(None, store)
     # The store stands in for an agent that fails, so there is no hurry to ask it again.
-    agents = AgentUsageReader(config.agents, cluster, addresses, HOUR) if config.prometheus.ask_agents else None
-    return UsageSources(agents, JobHistory(config.prometheus, cluster, min(interval, MINUTE)))
+    agents = AgentUsageReader(config.agents, cluster, addresses, HOUR if store else MINUTE, evaluator)
+    return UsageSources(agents, store, agents.other_evaluator)

@@ -42,10 +42,10 @@ def processes(cgroups):
     return sorted(pids)
 
 
-def kill_all(cgroups):
+def kill_all(cgroups, number=signal.SIGKILL):
     for pid in processes(cgroups):
         with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
 
 
 def finish(job, stat, reason="", status=0):
@@ -74,18 +74,39 @@ def bjobs(state, arguments):
 
 
 def bkill(state, arguments):
-    options, ids = _parse(arguments, valued=("-C",))
+    options, ids = _parse(arguments, valued=("-C", "-s"))
     jobs = (
         state["jobs"] if "0" in ids else [job for i in ids for job in _named(state, i)] if ids else state["jobs"][-1:]
     )
     if not (jobs := [job for job in jobs if job["fields"]["STAT"] not in FINISHED]):
         return _fail(f"Job <{' '.join(ids)}>: No matching job found")
     for job in jobs:
+        if "-s" in options:
+            kill_all(job["cgroups"], signal.Signals[f"SIG{options['-s']}"])
+            print(f"Job <{job['id']}> is being signaled")
+            continue
         job["fields"]["KILL_REASON"] = options.get("-C", "")
         finish(job, "EXIT", "TERM_ADMIN: job killed by root or an administrator", -signal.SIGKILL)
         kill_all(job["cgroups"])
         print(f"Job <{job['id']}> is being terminated")
     return 0
+
+
+def brequeue(state, arguments):
+    options, ids = _parse(arguments, valued=(), flags=("-H",))
+    for job in [job for jobid in ids for job in _named(state, jobid)] if ids else state["jobs"][-1:]:
+        if job["fields"].get("INTERACTIVE") == "Y":
+            return _fail(f"Job <{job['id']}>: Interactive job cannot be requeued")
+        kill_all(job["cgroups"])
+        job["fields"] |= {"STAT": "PSUSP" if "-H" in options else "PEND", "EXEC_HOST": "", "FIRST_HOST": ""}
+        job["started"] = None
+        print(f"Job <{job['id']}> is being requeued")
+    return 0
+
+
+def bpost(state, arguments):
+    _, (jobid,) = _parse(arguments, valued=("-d",))
+    return 0 if _named(state, jobid) else _fail(f"Job <{jobid}>: No matching job found")
 
 
 def bmod(state, arguments):
@@ -114,7 +135,9 @@ def bparams(state, _):
     print(f"\tSECURE_JOB_INFO_LEVEL = {state['job_info_level']}")
 
 
-COMMANDS = {command.__name__: command for command in (bjobs, bkill, bmod, bhosts, lsid, lsclusters, bparams)}
+COMMANDS = {
+    command.__name__: command for command in (bjobs, bkill, brequeue, bpost, bmod, bhosts, lsid, lsclusters, bparams)
+}
 
 
 def _parse(arguments, valued, flags=()):

@@ -50,6 +50,12 @@ class SlurmSite(Site):
         """Runs shell code once, `before` or `after` the evaluator's next scancel. $PPID is the evaluator."""
         (self._bin / when).write_text(script)
 
+    def before_scontrol(self, action, script):
+        """Runs shell code before each `scontrol ACTION` of the evaluator."""
+        wrapper = self._bin / "scontrol"
+        wrapper.write_text(f'#!/bin/sh\n[ "$1" != {action} ] || {script}\nexec {need_program("scontrol")} "$@"\n')
+        wrapper.chmod(0o755)
+
     def submit(self, user, *options, load=None, script="sleep 3600"):
         """Starts a job, by default with one GPU of node1, and puts its GPUs under `load` percent."""
         options = options or ("--nodelist=node1", "--gres=gpu:1")

@@ -18,6 +18,7 @@ from jobwarden.ledger.outbox import Queued, enqueue
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.unrecorded import count_owed, due_runs, owe, settle
 from jobwarden.ledger.writer import Ledger
+from jobwarden.model.errors import JobwardenError
 from jobwarden.model.units import DAY
 from jobwarden.report.totals import totals
 from jobwarden.schedulers.base import SchedulerError
@@ -62,6 +63,15 @@ class Recorder:
                     self._health.worked(source)
             except (LedgerError, SchedulerError, TelemetryError) as error:
                 self._health.failed(source, error)
+        self._look_for_another_evaluator(wiring)
+
+    def _look_for_another_evaluator(self, wiring: Wiring) -> None:
+        """It only tells the admins. Anyone may talk to an agent, so what an agent says must not stop enforcement."""
+        if other := wiring.usage.other_evaluator((LONGEST_CHECKPOINT + 5) * wiring.config.interval):
+            harm = "so owners are warned twice, and a pause or protection here does not bind it; stop one of the two"
+            self._health.failed("sole_evaluator", JobwardenError(f"{other} also acts on this cluster, {harm}"))
+        else:
+            self._health.worked("sole_evaluator")
 
     def _record_due(self, wiring: Wiring, between: Callable[[], None]) -> bool:
         interval, began = wiring.config.interval, self._time.tick()

@@ -28,7 +28,9 @@ def from_ledger(ledger: Reader, cycle_ids: Iterable[int]) -> Iterator[PastCycle]
                     job, state=seen.state, elapsed=seen.elapsed, last_suspend=seen.last_suspend, comment=comment
                 )
                 runs.append((seen.run_id, then, seen.readings))
-        yield PastCycle(frame.tick, frame.wall, runs, frame.paused, frame.resumed, frame.waiting, frame.stopped)
+        yield PastCycle(
+            frame.tick, frame.wall, runs, frame.paused, frame.resumed, frame.waiting, frame.stopped, frame.protections
+        )
 
 
 def from_prometheus(snapshots: Iterable[PastReadings], ledger: Reader | None) -> Iterator[PastCycle]:

@@ -16,6 +16,7 @@ from jobwarden.policy.context import CycleContext, Policy
 from jobwarden.policy.hold import release
 from jobwarden.policy.judge import judge_all, rehearse
 from jobwarden.policy.judged_run import JudgedRun
+from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import ClusterPolicyState, RunPolicyState
 
 
@@ -27,6 +28,7 @@ class PastCycle(Struct, frozen=True):
     resumed: bool = False
     waiting: frozenset[str] = frozenset()
     stopped: float | None = None
+    protections: tuple[Protection, ...] = ()
 
 
 class Fate(Struct, kw_only=True):
@@ -62,6 +64,7 @@ class Replay:
             local=datetime.fromtimestamp(cycle.wall),
             paused=cycle.paused,
             waiting=cycle.waiting,
+            protections=cycle.protections,
         )
         before, self._runs = self._runs, {}
         for run_id, job, readings in cycle.runs:

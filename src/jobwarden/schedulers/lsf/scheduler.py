@@ -11,7 +11,7 @@ from jobwarden.model.check import Check
 from jobwarden.model.hosts import short_host
 from jobwarden.model.job import Job, Queue
 from jobwarden.model.text import counted, printable
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
 from jobwarden.schedulers.commands import (
     CommandRunner,
     require_cancellable,
@@ -54,16 +54,26 @@ class Lsf:
         return [job for job in self._list("-m", node).jobs if job.live and any(s.node == host for s in job.nodes)]
 
     def lookup(self, jobid: str) -> Job | None:
-        # To bkill, 0 means every job.
-        valid_id(jobid, r"[1-9][0-9]{0,9}(?:\[[1-9][0-9]{0,9}\])?", "7301 or 7302[4]")
-        runs = [job for job in self._list("-a", jobid).jobs if job.jobid == jobid]
+        runs = [job for job in self._list("-a", _one_job(jobid)).jobs if job.jobid == jobid]
         return max(runs, key=lambda job: (job.live, job.started), default=None)
 
     def cancel(self, job: Job, reason: str, within: float = 120) -> None:
-        began = time.monotonic()
-        require_cancellable(job, self.lookup(job.jobid))
-        require_in_time(job, began, within)
-        self._client.run("bkill", "-C", printable(reason, _LONGEST_REASON).lstrip("- ") or "jobwarden", job.jobid)
+        self._confirm(job, within)
+        self._client.run("bkill", "-C", _as_argument(reason), job.jobid)
+
+    def requeue_hold(self, job: Job, within: float = 120) -> None:
+        if job.interactive:
+            raise NotRequeueableError("it is interactive")
+        self._confirm(job, within)
+        self._client.run("brequeue", "-H", job.jobid)
+
+    def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
+        """LSF has no way to signal the script alone."""
+        self._confirm(job, within)
+        self._client.run("bkill", "-s", name, job.jobid)
+
+    def notify(self, job: Job, text: str) -> None:
+        self._client.run("bpost", "-d", _as_argument(text), _one_job(job.jobid))
 
     def set_comment(self, job: Job, comment: str) -> None:
         if require_same_run(job, self.lookup(job.jobid)).protected:
@@ -88,6 +98,12 @@ class Lsf:
 
     def checks(self, *, cancelling: bool) -> list[Check]:
         return lsf_checks(self._client, self.queue, cancelling=cancelling)
+
+    def _confirm(self, job: Job, within: float) -> None:
+        """The last checks before a command that can end the job."""
+        began = time.monotonic()
+        require_cancellable(job, self.lookup(job.jobid))
+        require_in_time(job, began, within)
 
     def _hosts(self) -> list[tuple[str, str]]:
         """Each host's name, which may be qualified, and its status."""
@@ -125,3 +141,12 @@ class Lsf:
             return read_lsf_conf(self._client).get("LSF_UNIT_FOR_LIMITS", "").upper()
         except SchedulerError:
             return ""
+
+
+def _one_job(jobid: str) -> str:
+    """To bkill, 0 means every job."""
+    return valid_id(jobid, r"[1-9][0-9]{0,9}(?:\[[1-9][0-9]{0,9}\])?", "7301 or 7302[4]")
+
+
+def _as_argument(text: str) -> str:
+    return printable(text, _LONGEST_REASON).lstrip("- ") or "jobwarden"

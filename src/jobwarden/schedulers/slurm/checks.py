@@ -68,7 +68,8 @@ def _settings(settings: dict[str, str]) -> list[Check]:
 
 def _rights(client: CommandRunner, settings: dict[str, str], cancelling: bool) -> list[Check]:
     user = own_name()
-    operator = user in ("root", settings.get("SlurmUser", "").partition("(")[0]) or _is_operator(client, user)
+    slurm_user = user in ("root", settings.get("SlurmUser", "").partition("(")[0])
+    operator = slurm_user or _is_operator(client, user)
     fix = f"run as SlurmUser, or make {user} an operator: sacctmgr add user {user} account=ACCOUNT adminlevel=operator"
     checks = [
         Check("right to see jobs", "ok", f"{user} sees everyone's jobs")
@@ -76,7 +77,8 @@ def _rights(client: CommandRunner, settings: dict[str, str], cancelling: bool) -
         else Check("right to see jobs", "fail", f"PrivateData hides other users' jobs from {user}", fix)
     ]
     if cancelling and operator:
-        checks.append(Check("right to cancel jobs", "ok", f"{user} may cancel everyone's jobs"))
+        mail_only = "" if slurm_user else "; only SlurmUser may write into them, so owners hear by mail alone"
+        checks.append(Check("right to cancel jobs", "ok", f"{user} may cancel everyone's jobs{mail_only}"))
     elif cancelling:
         checks.append(Check("right to cancel jobs", "fail", f"{user} may not cancel other users' jobs", fix))
     return checks

@@ -8,8 +8,9 @@ from itertools import groupby
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.check import Check
 from jobwarden.model.job import Job, Queue
+from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
 from jobwarden.schedulers.commands import (
     CommandRunner,
     require_cancellable,
@@ -28,6 +29,7 @@ _SQUEUE = ("squeue", "--all", "--local")
 _SINFO = ("sinfo", "--all", "--local", "--noheader", "--Node")
 _NUMBER = r"[1-9][0-9]{0,9}"
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
+_NEVER_REQUEUED = ("Requested operation is presently disabled", "Only batch jobs are accepted or processed")
 # A sign after a state means not responding, or off or on the way to or from it.
 _UP = re.compile(r"(?!down|future|unknown|inval|power)[a-z_]+[+$@^!-]?")
 
@@ -67,19 +69,30 @@ class Slurm:
 
     def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         """Slurm has no place for the reason but AdminComment, which belongs to other tools."""
-        began = time.monotonic()
-        version = read_version(self._client)
-        if version < (23, 2) and self._is_from_scrontab(job):
-            raise SchedulerError(f"job {job.jobid} is never cancelled: {SCRONTAB}")
-        current, sluid = self._find(job.jobid)
-        require_cancellable(job, current)
-        require_in_time(job, began, within)
+        version, sluid = self._confirm(job, within)
         if version >= (26, 5) and _SLUID.fullmatch(sluid):
             self._client.run("scancel", sluid)  # names one run, even across a requeue
-        elif job.array and version < (24, 5):
-            self._client.run("scancel", job.jobid)  # these versions mishandle a filter beside a task's id
         else:
-            self._client.run("scancel", "--state=RUNNING", job.jobid)
+            self._client.run("scancel", *_while_running(job, version))
+
+    def requeue_hold(self, job: Job, within: float = 120) -> None:
+        self._confirm(job, within)
+        try:
+            # Without Incomplete, a job that was cancelled a moment ago would come back to life.
+            self._client.run("scontrol", "requeuehold", "Incomplete", job.jobid)
+        except SchedulerError as error:
+            if any(words in str(error) for words in _NEVER_REQUEUED):
+                raise NotRequeueableError("it is interactive, or has --no-requeue") from error
+            raise
+
+    def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
+        version, _ = self._confirm(job, within)
+        target = ("--batch",) if script_only else ()
+        self._client.run("scancel", f"--signal={name}", *target, *_while_running(job, version))
+
+    def notify(self, job: Job, text: str) -> None:
+        # This command alone takes a number for one record, never for an array, and reads 123_4 as 123.
+        self._client.run("scontrol", "notify", valid_id(job.raw_id, _NUMBER, "123"), printable(text, 1000))
 
     def set_comment(self, job: Job, comment: str) -> None:
         require_same_run(job, self.lookup(job.jobid))
@@ -132,6 +145,17 @@ class Slurm:
     def checks(self, *, cancelling: bool) -> list[Check]:
         return slurm_checks(self._client, self.queue, cancelling=cancelling)
 
+    def _confirm(self, job: Job, within: float) -> tuple[tuple[int, int], str]:
+        """The last checks before a command that can end the job. Returns Slurm's version and the job's SLUID."""
+        began = time.monotonic()
+        version = read_version(self._client)
+        if version < (23, 2) and self._is_from_scrontab(job):
+            raise SchedulerError(f"job {job.jobid} is never cancelled: {SCRONTAB}")
+        current, sluid = self._find(job.jobid)
+        require_cancellable(job, current)
+        require_in_time(job, began, within)
+        return version, sluid
+
     def _list(self, *filters: str) -> SqueueListing:
         """Versions before 24.05.1 ignore the filters, so callers apply them again."""
         reply = self._client.run(*_SQUEUE, "--json", "--states=all", *filters, check=False)
@@ -169,6 +193,11 @@ class Slurm:
         if "enable" not in read_settings(self._client).get("ScronParameters", "").lower():
             return False
         return "CronJob=Yes" in self._client.text("scontrol", "show", "job", _one_job(job.jobid))
+
+
+def _while_running(job: Job, version: tuple[int, int]) -> tuple[str, ...]:
+    """scancel's arguments for the job. Before 24.05 it mishandles a filter beside a task's id."""
+    return (job.jobid,) if job.array and version < (24, 5) else ("--state=RUNNING", job.jobid)
 
 
 def _one_job(jobid: str) -> str:

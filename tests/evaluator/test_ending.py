@@ -1,0 +1,185 @@
+"""Signals, `requeue_hold`, and jobs that come back."""
+
+import pytest
+
+from jobwarden.model.job import State
+from jobwarden.model.rule import Rule
+from jobwarden.policy.signal_request import signal_request, unreadable_signal
+from tests.support.world import IDLE_RULE, Crash, fake_job
+
+ASKS = "jobwarden:signal=B:USR1@300"
+HOLDING = IDLE_RULE | {"action": "requeue_hold"}
+
+
+@pytest.mark.parametrize(
+    ("value", "meant"),
+    [
+        ("USR1@120", ("USR1", False, 120)),
+        ("B:SIGUSR2@90", ("USR2", True, 90)),
+        ("b:usr1", ("USR1", True, 60)),
+        ("R:10@30", ("USR1", False, 30)),
+        ("RB:TERM@5m", ("TERM", True, 300)),
+        ("USR1@99999 jobwarden:idle-ok=2h", ("USR1", False, 600)),
+        ("'B:USR1@30'; more", ("USR1", True, 30)),
+        ("HUP@9,jobwarden:signal=USR2@8", ("USR2", False, 8)),
+        *((bad, None) for bad in ("", "KILL", "9", "STOP@5", "USR3", "USR1@", "USR1@0", "USR1@-5", "--full", "X:HUP")),
+    ],
+)
+def test_the_token_is_read_as_sbatch_would(value, meant):
+    job = fake_job("1", 0, [0], comment=f"run 3 jobwarden:signal={value}").job
+    rule = Rule(name="idle", metric="gpu_utilization", below=0.1, over=60, cancel_after=60)
+    assert signal_request(rule, job) == meant
+    assert bool(unreadable_signal(job)) == (meant is None)
+
+
+def test_only_a_job_that_asks_is_signalled_and_it_gets_its_time(make_world):
+    world = make_world()
+    world.submit(0)
+    asking = world.submit(0, comment=ASKS)
+    world.run("123m")
+    ((due, _),) = world.cancelled
+    assert world.signals == [(due, "2", "USR1", True)]
+    assert world.verdict(asking).deadline == pytest.approx(world.clock.wall() + 60 * (due + 5 - world.minute))
+    world.restart()
+    world.run("10m")
+    assert world.cancelled[1:] == [(due + 5, "2")]
+    assert len(world.signals) == 1
+    assert world.mailed("signal") == [(due, ["2"])]
+    assert "signal USR1, and 5m to save" in world.mails[0][3][1].notes[0]
+
+
+@pytest.mark.parametrize(("most", "wait"), [("2m", 2), ("0s", 0)])
+def test_the_rule_caps_the_wait(make_world, most, wait):
+    world = make_world(IDLE_RULE | {"max_signal_wait": most})
+    world.submit(0)
+    world.submit(0, comment=ASKS)
+    world.run("130m")
+    assert world.cancelled[1][0] - world.cancelled[0][0] == wait
+    assert len(world.signals) == bool(wait)
+
+
+def test_a_job_that_the_signal_wakes_is_spared_and_is_signalled_again_when_next_due(make_world):
+    world = make_world()
+    job = world.submit(0, comment=ASKS)
+    world.hooks["signal"] = lambda: job.loads.__setitem__(0, 1)
+    world.run("4h")
+    assert (len(world.signals), world.cancelled) == (1, [])
+    job.loads = [0]
+    world.run("3h")
+    assert [minute + 5 for minute, *_ in world.signals[1:]] == [minute for minute, _ in world.cancelled] != []
+
+
+def test_a_second_rule_waits_for_the_job_to_save(make_world):
+    world = make_world(IDLE_RULE, IDLE_RULE | {"name": "later", "over": "30m", "cancel_after": "92m"})
+    world.submit(0, comment=ASKS)
+    world.run("140m")
+    ((signalled, *_),), ((cancelled, _),) = world.signals, world.cancelled
+    assert cancelled == signalled + 5
+
+
+def test_a_job_is_not_cancelled_while_its_signal_cannot_be_sent(make_world):
+    world = make_world()
+    job = world.submit(0, comment=ASKS)
+    world.down.add("signal")
+    world.run("4h")
+    assert (world.cancelled, world.mailed("signal")) == ([], [])
+    assert world.verdict(job).exclusion == "cancel_failed"
+    world.down.clear()
+    world.run("70m")
+    assert world.cancelled == [(world.signals[0][0] + 5, "1")]
+
+
+def test_a_crash_around_the_signal_repeats_it(make_world):
+    def crash():
+        raise Crash
+
+    world = make_world()
+    world.submit(0, comment=ASKS)
+    world.hooks["signal"] = crash
+    with pytest.raises(Crash):
+        world.run("3h")
+    world.restart()
+    world.run("15m")
+    assert world.cancelled == [(world.signals[0][0] + 5, "1")]
+    assert [outcome for kind, outcome in world.actions() if kind == "signal"] == ["unknown", "done"]
+
+
+@pytest.mark.parametrize("mode", ["observe", "warn"])
+def test_nothing_is_signalled_or_held_unless_enforced(make_world, mode):
+    world = make_world(HOLDING, mode=mode)
+    world.submit(0, comment=ASKS)
+    world.run("3h")
+    assert (world.signals, world.requeued, world.cancelled) == ([], [], [])
+    assert len(world.notified) == (mode == "warn")
+
+
+def test_signals_count_toward_the_hourly_limit(make_world):
+    world = make_world(limits={"cancels_per_hour": 2})
+    for _ in range(3):
+        world.submit(0, comment=ASKS)
+    world.run("140m")
+    assert len(world.signals) == len(world.cancelled) == 2
+
+
+def test_requeue_hold_falls_back_to_cancelling_only_where_the_job_cannot_be_requeued(make_world):
+    world = make_world(HOLDING)
+    world.submit(0)
+    world.submit(0, interactive=True)
+    world.down.add("requeue_hold")
+    world.run("125m")
+    assert (world.requeued, world.cancelled) == ([], [])
+    world.down.clear()
+    world.run("15m")
+    assert ([job for _, job in world.requeued], [job for _, job in world.cancelled]) == (["1"], ["2"])
+    assert [jobs for _, jobs in world.mailed("requeue_hold") + world.mailed("cancel")] == [["1"], ["2"]]
+
+
+@pytest.mark.parametrize("on", ["signal", "cancelled"])
+def test_a_job_that_requeues_itself_is_held_the_next_time(make_world, on):
+    world = make_world()
+    job = world.submit(0, comment=ASKS if on == "signal" else "")
+    world.hooks[on] = lambda: job.change(state=State.RUNNING) or job.requeue(world.clock.wall())
+    world.run("150m")
+    world.restart()
+    world.run("150m")
+    assert (len(world.signals), len(world.cancelled), len(world.requeued)) == (on == "signal", on != "signal", 1)
+    warnings = [notices[0] for _, kind, _, notices in world.mails if kind == "warn"]
+    assert ["gets no signal" in " ".join(each.notes) for each in warnings] == [False, True]
+
+
+def test_a_job_that_its_owner_releases_or_that_worked_on_starts_with_a_clean_record(make_world):
+    world = make_world(HOLDING)
+    released, woken = world.submit(0, comment=ASKS), world.submit(0, comment=ASKS)
+    world.run("122m")
+    woken.loads = [1]
+    world.run("1h")
+    woken.loads = [0]
+    for job in (released, woken):
+        job.change(state=State.RUNNING)
+        job.requeue(world.clock.wall())
+    world.run("130m")
+    assert sorted(job for _, job, *_ in world.signals) == ["1", "1", "2", "2"]
+
+
+def test_the_job_itself_is_told_and_a_refusal_changes_nothing(make_world):
+    world = make_world()
+    world.submit(0)
+    world.run("125m")
+    warning, reason = (text for _, text in world.notified)
+    assert "job 1 may be cancelled from" in warning
+    assert "job 1 is being cancelled. The site's rule applies when every GPU" in reason
+    world.down.add("notify")
+    for _ in range(10):
+        world.submit(0)
+    world.calls.clear()
+    world.run("65m")
+    assert world.calls.count("notify") == 3
+    world.run("60m")
+    assert len(world.cancelled) == 11
+
+
+def test_a_site_can_keep_its_jobs_output_free_of_messages(make_world):
+    world = make_world(notify_jobs=False)
+    world.submit(0)
+    world.run("125m")
+    assert (len(world.cancelled), world.notified) == (1, [])
