@@ -16,20 +16,13 @@ def admin(site, *arguments):
     return site.cli(*arguments, "--config", str(site.evaluator.file)).stdout
 
 
-def shared_folder(site):
-    folder = site.dir / "work"
-    folder.mkdir()
-    folder.chmod(0o777)
-    return folder
-
-
 def squeue(site, job, columns):
     return site.lab.run("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--format={columns}").stdout.strip()
 
 
 def test_jobs_that_trap_their_signal_have_saved_before_they_are_cancelled():
     with SlurmSite() as site:
-        work = shared_folder(site)
+        work = site.lab.work
 
         def submit(name, token, launcher=""):
             (work / f"{name}.sh").write_text(f"trap 'sleep 2; touch {work}/{name}' USR1\n{WAITS}\n")
@@ -44,10 +37,8 @@ def test_jobs_that_trap_their_signal_have_saved_before_they_are_cancelled():
             site.wait_for(job, "cancel")
 
         assert [site.actions(job) for job in (script, step)] == 2 * [["warn", "signal", "cancel"]]
-        assert {name for name in ("script", "step", "silent", "misspelt") if (work / name).exists()} == {
-            "script",
-            "step",
-        }
+        saved = [name for name in ("script", "step", "silent", "misspelt") if (work / name).exists()]
+        assert saved == ["script", "step"]
         _, signalled, cancelled = site.explain(script)["actions"]
         assert cancelled["at"] - signalled["at"] >= 8
         assert "signal USR1, and 8s to save" in " ".join(site.mails(script)[0].text.split())

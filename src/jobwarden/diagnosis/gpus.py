@@ -79,7 +79,7 @@ def _too_few_workers(subject: Subject, node: NodeReport, gpus: list[GpuReport]) 
             f"the threads that feed {'it' if len(gpus) == 1 else 'them'} mostly waited, using {used}",
             "They wait for something other than the GPU, most often data from a server. Fetch several samples at "
             "once with more loader workers (`num_workers` in the DataLoader), or copy the data to local scratch. "
-            "A larger batch rarely helps.",
+            "A larger batch rarely helps. If the job is itself a server, send it more requests at once.",
         )
     if not threads_seen or not node.working_processes or not cpus:
         return None

@@ -55,7 +55,10 @@ CPU_UTILIZATION = RuleMetric(
     capacity=Signal.CPUS,
     label="CPU use",
     breach="the CPUs are busy under {below} of the time",
-    explained_by=("idle-nodes", "stalled", "narrow-affinity", "too-many-cores-per-gpu", "serial-code", "low-cpu"),
+    explained_by=(
+        *("idle-nodes", "stalled", "narrow-affinity", "crowded-node", "gil-bound"),
+        *("too-many-cores-per-gpu", "serial-code", "low-cpu"),
+    ),
     advice="Ask for fewer CPUs, or find out what keeps the program from using them.",
     capacity_text="the number of the job's CPUs",
 )

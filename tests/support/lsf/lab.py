@@ -147,8 +147,9 @@ class LsfLab:
     def _wait(self, job, children):
         status = children[0].wait()
         with self.edit() as state:
-            (current,) = (j for j in state["jobs"] if (j["id"], j["started"]) == (job["id"], job["started"]))
-            commands.finish(current, "EXIT" if status else "DONE", status=status)
+            for current in state["jobs"]:
+                if (current["id"], current["started"]) == (job["id"], job["started"]):  # unless it was requeued
+                    commands.finish(current, "EXIT" if status else "DONE", status=status)
         self._cgroups.remove(job["cgroups"])
         for child in children:
             child.wait()
