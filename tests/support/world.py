@@ -34,7 +34,8 @@ class FakeJob:
         self.cpu_load, self.memory, self.gpu_memory = 1.0, 8 * GIB, 40 * GIB
         self.mapping, self.silent_nodes, self.index_shift = Mapping.PROVEN, set(), 0
         self.idle_nodes = set()  # where it uses no CPU
-        self.node_values = {}
+        self.node_values, self.model = {}, ""
+        self.io_wait, self.outside_load = 0.0, 0.0  # shares of the time, or None where the agent does not tell
         self.sliced, self.has_process, self.false_zero = False, True, False  # MIG, whose GPM may read 0 under load
         self.epoch, self.clock, self.held = 0, 0.0, False
         self.lose_state()
@@ -46,6 +47,7 @@ class FakeJob:
         self.epoch += 1
         self.cpu, self.busy, self.observed = 0.0, [0.0] * len(self.loads), [0.0] * len(self.loads)
         self.vacant = [0.0] * len(self.loads)
+        self.blocked = self.outside = 0.0
 
     def requeue(self, wall):
         self.change(restarts=self.job.restarts + 1, started=wall, elapsed=0.0)
@@ -57,6 +59,8 @@ class FakeJob:
         self.change(elapsed=self.job.elapsed + seconds * running)
         self.clock += seconds
         self.cpu += 4 * self.cpu_load * seconds * running
+        self.blocked += (self.io_wait or 0) * seconds
+        self.outside += (self.outside_load or 0) * seconds
         for gpu, load in enumerate(self.loads):
             if load is not None:
                 self.busy[gpu] += 0 if self.false_zero else load * seconds * running
@@ -65,6 +69,8 @@ class FakeJob:
 
     def readings(self):
         values = {Signal.CPU: self.cpu, Signal.CPUS: 4, Signal.MEMORY: self.memory, Signal.MEMORY_LIMIT: 16 * GIB}
+        if not self.loads and None not in (self.io_wait, self.outside_load):
+            values |= {Signal.IO_BLOCKED: self.blocked, Signal.OUTSIDE_CPU: self.outside}
         return [
             Reading(
                 held.node,
@@ -85,7 +91,7 @@ class FakeJob:
         if self.sliced:
             values[Signal.GPU_VACANT] = self.vacant[index]
         uuid = f"{'MIG' if self.sliced else 'GPU'}-{self.job.raw_id}-{index}"
-        return GpuReading(uuid, str(index + self.index_shift), values)
+        return GpuReading(uuid, str(index + self.index_shift), values, model=self.model)
 
 
 def fake_job(raw_id, wall, loads, nodes=1, prefix="node", **fields):

@@ -4,17 +4,23 @@ from collections.abc import Iterable
 
 from jobwarden.model.rule import NAME_KEYS, Rule, Selector
 from jobwarden.model.rule_metrics import RULE_METRICS
+from jobwarden.model.text import counted
 from jobwarden.model.units import format_duration
 from jobwarden.policy.context import Policy
 
+_KEYS = {"names": "jobs named", "gpu_models": "GPU models"}
 _GPUS = {"all": "every GPU", "any": "any one GPU", "mean": "the average of the GPUs"}
 
 
 def describe_test(rule: Rule) -> str:
     """The breach, as a clause that an owner can read."""
     subject = RULE_METRICS[rule.metric].breach.format(gpus=_GPUS[rule.gpus], below=rule.below)
-    never = "no GPU has been used yet and " if rule.only_if else ""
-    return f"{never}{subject} for {rule.over}" + (f", not counting the first {rule.grace}" if rule.grace else "")
+    text = f"{subject} for {rule.over}" + (f", not counting the first {rule.grace}" if rule.grace else "")
+    if rule.only_if:
+        text = f"{text}, and has never been used" if rule.gpus == "any" else f"no GPU has been used yet and {text}"
+    if rule.unless_gpu_memory_above:
+        text += f", unless over {rule.unless_gpu_memory_above} of a GPU's memory is in use"
+    return text + (", unless the job has the default amount" if rule.unless_default_memory else "")
 
 
 def describe(rule: Rule, policy: Policy) -> list[str]:
@@ -27,6 +33,10 @@ def describe(rule: Rule, policy: Policy) -> list[str]:
             lines.append("Requeues and holds the job instead, if it can be requeued.")
         if rule.max_signal_wait:
             lines.append(f"A job that asks for a signal gets it first, and up to {rule.max_signal_wait} to save.")
+        if not rule.on_gpus:
+            lines.append("Only warns a job that holds a GPU, and spares one that waits for I/O.")
+        if rule.remind_before:
+            lines.append(f"Reminds the owner {rule.remind_before} before the deadline.")
         if rule.hold_array_after:
             lines.append(f"Holds an array's pending tasks once {rule.hold_array_after} of its tasks are cancelled.")
     else:
@@ -58,7 +68,16 @@ def blanket_exemptions(rules: Iterable[Rule]) -> list[str]:
 
 
 def _selection(selector: Selector) -> str:
-    terms = [f"{key} {', '.join(sorted(names))}" for key in (*NAME_KEYS, "jobs") if (names := getattr(selector, key))]
+    listed = {_KEYS.get(key, key): getattr(selector, key) for key in (*NAME_KEYS, "jobs")}
+    terms = [f"{key} {', '.join(sorted(names))}" for key, names in listed.items() if names]
     if selector.interactive is not None:
         terms.append("interactive jobs" if selector.interactive else "batch jobs")
-    return " and ".join(terms)
+    sizes = []
+    if selector.min_gpus:
+        sizes.append(f"at least {counted(selector.min_gpus, 'GPU')}")
+    if selector.max_gpus is not None:
+        sizes.append(f"at most {counted(selector.max_gpus, 'GPU')}" if selector.max_gpus else "no GPU")
+    if selector.max_time_limit:
+        sizes.append(f"a time limit of at most {selector.max_time_limit}")
+    named = " and ".join(terms)
+    return f"{named or 'jobs'} with {' and '.join(sizes)}" if sizes else named

@@ -1,6 +1,6 @@
 """Plays a policy over the past, through the live policy's own code, and acts on nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from msgspec import Struct
@@ -90,7 +90,7 @@ class Replay:
 
     def _note(self, run: JudgedRun, verdict: Verdict, wall: float) -> None:
         job = run.job
-        if verdict.step is Step.WARN:
+        if verdict.step is Step.WARN and not verdict.warned:
             first = Fate(
                 jobid=job.jobid, user=job.user, started=job.started, rule=verdict.rule, warned_at=wall, warnings=[]
             )
@@ -106,7 +106,8 @@ class _CancelledRun:
 
     def __init__(self, fate: Fate, run: JudgedRun, rule: Rule, verdict: Verdict) -> None:
         self._fate, self._rule, self._gpus, self._elapsed = fate, rule, verdict.accused, run.job.elapsed
-        self._last: dict[str, tuple[str, float, float]] = {}  # each GPU's epoch, busy and observed seconds
+        self._last: dict[str, tuple[str, float, float]] = {}  # by GPU or node: the epoch, busy and observed seconds
+        self._cpus = {node: cpus for (metric, node), cpus in run.history.capacities.items() if metric == rule.metric}
         self._shares(run.history.newest.values())
 
     def follow(self, job: Job, readings: list[Reading]) -> None:
@@ -118,12 +119,18 @@ class _CancelledRun:
     def _shares(self, readings: Iterable[Reading]) -> list[float]:
         shares = []
         for reading in readings:
-            for gpu in reading.gpus:
-                busy, observed = gpu.values.get(Signal.GPU_BUSY), gpu.values.get(Signal.GPU_OBSERVED)
-                if busy is None or observed is None or gpu.gpu not in self._gpus:
+            for part, busy, observed in self._counters(reading):
+                if busy is None or observed is None:
                     continue
-                epoch, was_busy, was_observed = self._last.get(gpu.gpu, ("", 0.0, 0.0))
+                epoch, was_busy, was_observed = self._last.get(part, ("", 0.0, 0.0))
                 if epoch == reading.epoch and observed > was_observed:
                     shares.append((busy - was_busy) / (observed - was_observed))
-                self._last[gpu.gpu] = reading.epoch, busy, observed
+                self._last[part] = reading.epoch, busy, observed
         return shares
+
+    def _counters(self, reading: Reading) -> Iterator[tuple[str, float | None, float | None]]:
+        if cpus := self._cpus.get(reading.node):
+            yield reading.node, reading.values.get(Signal.CPU), cpus * reading.clock
+        for gpu in reading.gpus:
+            if gpu.gpu in self._gpus:
+                yield gpu.gpu, gpu.values.get(Signal.GPU_BUSY), gpu.values.get(Signal.GPU_OBSERVED)
