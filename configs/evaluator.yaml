@@ -35,6 +35,7 @@ email:
   sender: hpc@example.org
   domain: example.org       # ana is ana@example.org; or address_command: [/usr/local/bin/mail-of]
   admins: [ops@example.org] # told when cancelling goes on hold
+  #copy_cancellations: true # to the admins
   #contact: help@example.org
   #time_zone: America/New_York
 

@@ -5,6 +5,7 @@ from datetime import date
 
 import pytest
 
+from jobwarden.cli.rule_checks import rule_warnings
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
 from jobwarden.evaluator.selector_checks import selector_checks
@@ -150,3 +151,21 @@ def test_doctor_compares_with_lsfs_hosts_and_queues(rule_with, monkeypatch):
         "night in `exempt` of rule idle fits no known partitions",
         "gpu03.example.org in `exempt` of rule idle fits no known nodes",
     ]
+
+
+def test_doctor_warns_of_a_star_that_may_be_sinfos_mark(rule_with, monkeypatch):
+    rule = rule_with("partitions: ['gpu*', 'cpu*', 'tpu?']")
+    with LsfLab() as lab:
+        (lab.dir / "bin/bqueues").write_text("#!/bin/sh\nprintf '%s 30\\n' QUEUE_NAME gpu gpu-long cpu")
+        (lab.dir / "bin/bqueues").chmod(0o755)
+        monkeypatch.setenv("PATH", lab.env["PATH"])
+        details = [check.detail for check in selector_checks(EvaluatorConfig(rules=(rule,)), "lsf", [])]
+    assert [detail for detail in details if "`match`" in detail] == [
+        "tpu? in `match` of rule idle fits no known partitions",
+        "gpu* in `match` of rule idle also covers gpu-long",
+    ]
+
+
+@pytest.mark.parametrize(("limit", "warned"), [("", True), (", max_time_limit: 8h", False), (", users: [ana]", False)])
+def test_an_exemption_that_any_owner_can_claim_by_name_is_pointed_out(rule_with, limit, warned):
+    assert any("Owners choose" in text for text in rule_warnings([rule_with(f"names: [jupyter]{limit}")])) is warned

@@ -95,7 +95,12 @@ def test_a_job_that_is_due_on_friday_night_is_told_monday(make_world, zone):
 
 @pytest.mark.parametrize(
     ("start", "asked", "deadline"),
-    [("15:00", 1800, "11 17:30"), ("15:00", 7200, "12 08:00"), ("17:00", 7200, "12 08:00"), ("04:00", 14400, "11 10:00")],
+    [
+        ("15:00", 1800, "11 17:30"),
+        ("15:00", 7200, "12 08:00"),
+        ("17:00", 7200, "12 08:00"),
+        ("04:00", 14400, "11 10:00"),
+    ],
 )
 def test_extend_foretells_the_deadline_from_any_zone(make_world, zone, start, asked, deadline):
     world = make_world(IDLE_RULE | OFFICE)

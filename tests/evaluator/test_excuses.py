@@ -29,7 +29,9 @@ def test_a_warned_job_that_loads_its_model_at_the_last_moment_is_cleared(make_wo
 
 
 def test_a_job_with_the_default_memory_is_not_told_to_ask_for_less(make_world):
-    world = make_world({"name": "memory", "metric": "memory", "below": "60%", "over": "1h", "unless_default_memory": True})
+    world = make_world(
+        {"name": "memory", "metric": "memory", "below": "60%", "over": "1h", "unless_default_memory": True}
+    )
     world.submit(default_memory=True)
     world.submit()
     world.run("2h")

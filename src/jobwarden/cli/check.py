@@ -1,6 +1,7 @@
 """`jobwarden check`."""
 
 import textwrap
+import time
 from pathlib import Path
 
 import click
@@ -9,8 +10,12 @@ from jobwarden.cli.rule_checks import require_usable, rule_warnings
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.either import load_either
 from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.model.errors import UsageError
+from jobwarden.model.schedulers import DEFAULT_SCHEDULER, SCHEDULERS
 from jobwarden.model.text import counted, printable
+from jobwarden.notify.compose import Composer
 from jobwarden.notify.notifications import Notifications
+from jobwarden.notify.preview import preview
 from jobwarden.policy.describe import describe
 from jobwarden.schedulers.connect import detect_kind
 from jobwarden.telemetry.connect import connect
@@ -18,9 +23,12 @@ from jobwarden.telemetry.connect import connect
 
 @click.command("check")
 @click.option("--config", "path", type=click.Path(path_type=Path), metavar="F", required=True, help="Either daemon's.")
-def command(path: Path) -> None:
+@click.option("--preview", "previewing", is_flag=True, help="Also print the mails, about a made-up job. Sends nothing.")
+def command(path: Path, previewing: bool) -> None:
     """Validate a config file, and print its rules in plain words."""
     config = load_either(path)
+    if previewing and (isinstance(config, AgentConfig) or config.email is None):
+        raise UsageError("--preview needs the evaluator's file, with an `email` section")
     if isinstance(config, AgentConfig):
         click.echo(f"{path} is a valid agent config.")
         return
@@ -36,6 +44,11 @@ def command(path: Path) -> None:
             click.echo(textwrap.fill(printable(line, 2000), 80, initial_indent="  ", subsequent_indent="    "))
     for note in [*(f"Warning: {text}" for text in rule_warnings(config.rules)), *_notes(config)]:
         click.echo("\n" + textwrap.fill(note, 80))
+    if previewing and config.email:
+        composer = Composer(config.email, config.scheduler.cluster or "cluster")
+        scheduler = SCHEDULERS[detect_kind(config.scheduler) or DEFAULT_SCHEDULER]
+        for what, letter in preview(policy, composer, scheduler, time.time()):
+            click.echo(f"\n{f'==== {what} '.ljust(80, '=')}\nSubject: {letter.subject}\n\n{letter.text}", nl=False)
 
 
 def _notes(config: EvaluatorConfig) -> list[str]:

@@ -32,6 +32,7 @@ class EmailConfig(Section, frozen=True, kw_only=True):
     domain: str | None = None
     address_command: tuple[str, ...] = ()  # is given the user's name, and prints the address
     admins: tuple[str, ...] = ()
+    copy_cancellations: bool = False  # the admins get a copy of each notice that a job was ended
     contact: str | None = None  # whom owners should ask
     time_zone: str | None = None
     templates: str | None = None  # a directory of overrides
@@ -42,6 +43,8 @@ class EmailConfig(Section, frozen=True, kw_only=True):
                 raise ValueError(f"{address[:60]!r} is not one plain address, such as hpc@example.org")
         if self.domain is not None and not re.fullmatch(_DOMAIN, self.domain):
             raise ValueError("`domain` accepts the part after the @, such as example.org")
+        if self.copy_cancellations and not self.admins:
+            raise ValueError("`copy_cancellations` needs `admins`")
         if self.domain and self.address_command:
             raise ValueError("give `domain` or `address_command`, not both")
         if bool(self.username) != bool(self.password_file):

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.runs import LiveRun
 from jobwarden.evaluator.tick_clock import TickClock, TimeMark
-from jobwarden.ledger.outbox import Queued, enqueue
+from jobwarden.ledger.outbox import COPY, Queued, enqueue
 from jobwarden.ledger.writer import Ledger
-from jobwarden.model.action import Action, Kind, Outcome
+from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import format_duration
 from jobwarden.model.verdict import Verdict
@@ -99,7 +99,7 @@ class ActionLog:
                 for action, mail in self._notes.values():
                     self.ledger.save_action(action, self.time.tick())
                     if mail:
-                        enqueue(self.ledger, [Queued(action.kind, action.at, action.user, action.run_id, action.id)])
+                        enqueue(self.ledger, _mails_about(action))
                 self.ledger.set_mark("cluster", self.cluster)
                 self.ledger.set_mark("time", self.time.mark())
         except BaseException:
@@ -107,3 +107,9 @@ class ActionLog:
                 action.id = 0  # rolled back
             raise
         self._notes.clear()
+
+
+def _mails_about(action: Action) -> list[Queued]:
+    """The outbox drops a copy that the config does not ask for."""
+    kinds = [action.kind, COPY + action.kind] if action.kind in ENDINGS else [action.kind]
+    return [Queued(kind, action.at, action.user, action.run_id, action.id) for kind in kinds]

@@ -88,7 +88,8 @@ class Canceller:
             return
         asked = self._action_log.time.tick()
         readings = self._read_again(job)
-        if silent := sorted({held.node for held in job.nodes if held.gpus} - {reading.node for reading in readings}):
+        judged = {held.node for held in job.nodes if held.gpus or not job.holds_gpus}
+        if silent := sorted(judged - {reading.node for reading in readings}):
             _withhold(run, Obstacle.STALE, f"{silent[0]} gave no reading when it was read again")
             return
         for extension in run.observe(job, readings, replace(self._context, now=asked)):

@@ -52,11 +52,21 @@ def _problems(
             yield Check(
                 _NAME, "warn", f"{listed(unknown)} in {place} fits {among}", "write each as the scheduler shows it"
             )
+        if key == "partitions" and not selector.loose:
+            yield from _default_marks(place, selector, known)
         if key == "accounts":
             names = selector.name_sets[key]
             if left_out := {child for child, parent in parents(timeout) if parent in names and child not in names}:
                 detail = f"{place} does not cover the sub-accounts {listed(sorted(left_out))}"
                 yield Check(_NAME, "warn", detail, "list them too, if they are meant")
+
+
+def _default_marks(place: str, selector: Selector, known: set[str]) -> Iterator[Check]:
+    """sinfo puts a star after the default partition. Pasted into a rule, that is a wildcard."""
+    for name in sorted(name for name in selector.partitions if name.endswith("*") and name[:-1] in known):
+        if others := sorted(each for each in known if each.startswith(name[:-1]) and each != name[:-1]):
+            detail = f"{name} in {place} also covers {listed(others)}"
+            yield Check(_NAME, "warn", detail, "list the partitions that are meant, without the star")
 
 
 def _unknown(key: str, selector: Selector, known: set[str]) -> list[str]:

@@ -43,7 +43,8 @@ class Wiring(Struct, frozen=True, kw_only=True):
             log.exception("cannot diagnose job %s", job.jobid)
             findings = []
         notes = self._ending_notes(job, action, record)
-        return Notice(job, action, next(iter(findings), None), self.link(record), notes)
+        standing = [verdict.rule for verdict in record.warnings] if action.kind is Kind.ALL_CLEAR else []
+        return Notice(job, action, next(iter(findings), None), self.link(record), notes, standing)
 
     def _ending_notes(self, job: Job, action: Action, record: RunRecord) -> list[str]:
         if action.kind is not Kind.WARN or action.verdict is None or action.verdict.deadline is None:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from jobwarden.ledger.reader import Reader
 from jobwarden.ledger.writer import Ledger
 
+COPY = "copy of "  # before an action's kind: the admins' copy of the owner's mail
+
 
 class Queued(NamedTuple):
     kind: str  # an action's kind, or "report", "digest" or "summary"
@@ -15,9 +17,15 @@ class Queued(NamedTuple):
     action_id: int | None = None
 
     @property
+    def is_copy(self) -> bool:
+        return self.kind.startswith(COPY)
+
+    @property
     def name(self) -> str:
         """A later mail of the same name replaces it, as this week's digest does last week's."""
-        return f"action:{self.action_id}" if self.action_id else f"{self.kind}:{self.run_id or self.user or ''}"
+        if self.action_id:
+            return f"{'copy' if self.is_copy else 'action'}:{self.action_id}"
+        return f"{self.kind}:{self.run_id or self.user or ''}"
 
 
 def queued_mail(ledger: Reader) -> list[Queued]:

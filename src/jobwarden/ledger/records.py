@@ -27,6 +27,11 @@ class RunRecord(Struct, gc=False):
     progress: Progress = field(default_factory=Progress)
     breaches: list[Action] = []  # from the audit trail: its cancellation, and the warnings that stand
 
+    @property
+    def warnings(self) -> list[Verdict]:
+        """The verdicts under which the owner has a warning that stands."""
+        return [verdict for verdict in self.verdicts if verdict.warned and not verdict.rehearsal]
+
 
 class Judged(Protocol):
     """The parts of a run that are saved in every cycle."""

@@ -39,6 +39,7 @@ class Notice(Struct, frozen=True):
     finding: Finding | None = None
     link: str | None = None  # to the job's page
     notes: list[str] = []  # of a warning: how the job would be ended
+    standing: list[str] = []  # of an all-clear: the rules whose warnings go on
 
 
 class Notifier(Protocol):
@@ -49,6 +50,9 @@ class Notifier(Protocol):
 
         Returns the owner's address, and only if the server accepted the mail for that address.
         """
+
+    def mail_copy(self, notices: Sequence[Notice]) -> None:
+        """Sends the admins what `mail_owner` sends the owner."""
 
     def mail_admins(self, action: Action) -> None:
         """Mails the admins that a hold began or ended. Does nothing if no admins are configured."""

@@ -32,7 +32,7 @@ class Letter(NamedTuple):
 
 class Composer:
     def __init__(self, config: EmailConfig, cluster: str) -> None:
-        self._config = config
+        self._config, self.zone = config, config.zone
         sources = _read(BUILT_IN)
         overrides = _read(Path(config.templates)) if config.templates else {}
         if unknown := overrides.keys() - sources.keys():

@@ -15,10 +15,10 @@ from jobwarden.model.text import printable
 from jobwarden.notify.addresses import AddressBook
 from jobwarden.notify.base import DeliveryError, Notice, ServerDownError, UnconfirmedError
 from jobwarden.notify.checks import check_addresses, check_owners, check_server
-from jobwarden.notify.compose import Composer
+from jobwarden.notify.compose import Composer, Letter
 from jobwarden.notify.deadline import in_background
 from jobwarden.notify.smtp import MailServer
-from jobwarden.notify.views import Digest, RunView, Summary, job_view
+from jobwarden.notify.views import Digest, JobView, RunView, Summary, job_view
 from jobwarden.notify.webhook import Webhook
 from jobwarden.schedulers.connect import detect_kind
 
@@ -45,17 +45,19 @@ class Notifications:
         self._webhook = Webhook(config.webhook, cluster) if config.webhook else None
 
     def mail_owner(self, notices: Sequence[Notice]) -> str:
-        subjects = {(notice.job.user, notice.action.kind) for notice in notices}
-        if len(subjects) != 1 or notices[0].action.kind not in OWNER_KINDS:
-            raise DeliveryError("a mail covers notices of one owner and one kind")
-        user, kind = subjects.pop()
-        jobs = [job_view(notice, self._mail.config.zone, self._scheduler) for notice in notices]
-        jobs = [jobs[i] for i in sorted(range(len(jobs)), key=lambda i: _deadline(notices[i]))]
+        user, kind, jobs = self._views(notices)
         return self._to_user(user, kind, {job.link for job in jobs}, jobs=jobs)
+
+    def mail_copy(self, notices: Sequence[Notice]) -> None:
+        user, kind, jobs = self._views(notices)
+        subject, text = self._mail.composer.write(kind, user=printable(user), jobs=jobs)
+        self._to_admins(
+            Letter(f"{subject} (copy of the mail to {printable(user, 64)})", text), {job.link for job in jobs}
+        )
 
     def mail_admins(self, action: Action) -> None:
         if self._admins:
-            self._to_admins(action.kind, detail=printable(action.detail, 2000), at=action.at)
+            self._to_admins(self._mail.composer.write(action.kind, detail=printable(action.detail, 2000), at=action.at))
 
     def greet(self) -> None:
         self._mail.server.greet()
@@ -76,7 +78,7 @@ class Notifications:
 
     def mail_summary(self, summary: Summary) -> None:
         if self._admins:
-            self._to_admins("summary", summary=summary)
+            self._to_admins(self._mail.composer.write("summary", summary=summary))
 
     def send_test(self, address: str) -> None:
         if not is_address(address):
@@ -103,15 +105,23 @@ class Notifications:
             raise DeliveryError("no address: the config has no `email` section")
         return self._email
 
+    def _views(self, notices: Sequence[Notice]) -> tuple[str, Kind, list[JobView]]:
+        subjects = {(notice.job.user, notice.action.kind) for notice in notices}
+        if len(subjects) != 1 or notices[0].action.kind not in OWNER_KINDS:
+            raise DeliveryError("a mail covers notices of one owner and one kind")
+        user, kind = subjects.pop()
+        jobs = [job_view(notice, self._mail.config.zone, self._scheduler) for notice in notices]
+        return user, kind, [jobs[i] for i in sorted(range(len(jobs)), key=lambda i: _deadline(notices[i]))]
+
     def _to_user(self, user: str, template: str, links: Collection[str], **values: Any) -> str:
         address = self._mail.addresses.address_of(user)
         self._send([address], template, links, user=user, **values)
         return address
 
-    def _to_admins(self, template: str, **values: Any) -> None:
+    def _to_admins(self, letter: Letter, links: Collection[str] = ()) -> None:
         """Returns if at least one admin was told."""
         composer, server = self._mail.composer, self._mail.server
-        message = composer.encode(composer.write(template, **values), self._admins)
+        message = composer.encode(letter, self._admins, links)
         try:
             server.send(self._admins, message)
         except DeliveryError as error:

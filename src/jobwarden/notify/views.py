@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from jobwarden.model.action import Kind
 from jobwarden.model.finding import Finding
-from jobwarden.model.rule_metrics import GPU_UTILIZATION, RULE_METRICS
+from jobwarden.model.rule_metrics import GPU_UTILIZATION, PER_GPU, RULE_METRICS
 from jobwarden.model.schedulers import SchedulerFacts
+from jobwarden.model.settings import Percent
 from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
 from jobwarden.model.verdict import Status, Verdict
@@ -28,9 +29,13 @@ class GpuView(Struct, frozen=True):
 class JobView(Struct, frozen=True, kw_only=True):
     id: str
     name: str
+    account: str = ""
+    partition: str = ""
     rule: str
     rule_text: str
     measure: str
+    threshold: str = ""
+    resource: str = "GPUs"  # or CPUs: what a rule that cancels found idle
     use: str
     gpus: list[GpuView]
     deadline: str  # empty, like the rest, where there is none
@@ -44,6 +49,8 @@ class JobView(Struct, frozen=True, kw_only=True):
     link: str
     notes: list[str] = []  # of a warning: how the job would be ended, a token that cannot be read, and the like
     protected: str = ""  # of an all-clear: the admin's protection that ended the warning
+    reminder: bool = False  # of a warning: it repeats an earlier one
+    standing: list[str] = []  # of an all-clear: the rules whose warnings go on; none of them has a deadline
 
 
 class Hours(Struct, frozen=True, kw_only=True):
@@ -61,6 +68,8 @@ class Hours(Struct, frozen=True, kw_only=True):
 class RunView(Struct, frozen=True, kw_only=True):
     id: str
     name: str
+    account: str = ""
+    partition: str = ""
     state: str
     elapsed: str
     gpu_use: str  # empty for a job without GPUs
@@ -110,7 +119,9 @@ class Summary(Struct, frozen=True, kw_only=True):
 def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> JobView:
     job, action = notice.job, notice.action
     warning = action.kind is Kind.WARN
-    if warning and not _names_its_gpus(action.verdict):
+    rule = action.rule or {}
+    metric = RULE_METRICS[rule.get("metric", GPU_UTILIZATION.name)]
+    if warning and not _names_its_gpus(action.verdict, on_gpus=metric.name in PER_GPU):
         raise DeliveryError(f"the warning for job {printable(job.jobid)} cannot name its GPUs")
     verdict = action.verdict
     deadline = verdict.deadline if verdict and action.kind in (Kind.WARN, Kind.SIGNAL) else None
@@ -121,9 +132,13 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
     return JobView(
         id=jobid,
         name=printable(job.name, 80),
+        account=printable(job.account, 80),
+        partition=printable(job.partition, 80),
         rule=verdict.rule if verdict else "",
         rule_text=action.rule_text,
-        measure=RULE_METRICS[(action.rule or {}).get("metric", GPU_UTILIZATION.name)].label,
+        measure=metric.label,
+        threshold=str(Percent(rule["below"])) if "below" in rule else "",
+        resource="GPUs" if metric.name in PER_GPU else "CPUs",
         use=format_percent(verdict.use if verdict else None),
         gpus=_gpus(verdict) if verdict else [],
         deadline="" if deadline is None else format_time(math.floor(deadline), zone),
@@ -137,6 +152,8 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
         link=notice.link or "",
         notes=[*notice.notes, *owner_notes(job)] if warning else [],
         protected=printable(verdict.reason, 1000) if verdict and verdict.status is Status.EXEMPT else "",
+        reminder=bool(warning and verdict and verdict.warned),
+        standing=notice.standing,
     )
 
 
@@ -144,8 +161,8 @@ def finding_view(finding: Finding) -> Finding:
     return Finding(finding.id, *(printable(text, 2000) for text in (finding.title, finding.evidence, finding.advice)))
 
 
-def _names_its_gpus(verdict: Verdict | None) -> bool:
-    if verdict is None or (verdict.deadline is not None and not verdict.accused):
+def _names_its_gpus(verdict: Verdict | None, *, on_gpus: bool) -> bool:
+    if verdict is None or (on_gpus and verdict.deadline is not None and not verdict.accused):
         return False
     return set(verdict.accused) <= {measured.gpu for measured in verdict.evidence}
 

@@ -113,6 +113,8 @@ class Contents:
         return RunView(
             id=printable(job.jobid),
             name=printable(job.name, 80),
+            account=printable(job.account, 80),
+            partition=printable(job.partition, 80),
             state=job.state,
             elapsed=format_duration(job.elapsed),
             gpu_use="" if sums.gpu_hours == 0 else format_percent(sums.gpu_utilization),

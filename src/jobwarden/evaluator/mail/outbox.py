@@ -104,9 +104,12 @@ class Outbox:
         actions = [action for mail in batch if (action := self._ledger.action(mail.action_id or 0))]
         if actions and batch[0].user is None:
             return partial(wiring.notifier.mail_admins, actions[0])
+        if batch[0].is_copy and not (wiring.config.email and wiring.config.email.copy_cancellations):
+            return None
         records = ((self._ledger.run(action.run_id or 0), action) for action in actions)
         notices = [wiring.notice(run.job, action, run) for run, action in records if run and _still_true(action, run)]
-        return partial(wiring.notifier.mail_owner, notices) if notices else None
+        send = wiring.notifier.mail_copy if batch[0].is_copy else wiring.notifier.mail_owner
+        return partial(send, notices) if notices else None
 
     def _report(self, batch: Batch, wiring: Wiring, contents: Contents) -> Callable[[], object] | None:
         mail, user, digests, notifier = batch[0], batch[0].user or "", wiring.config.digests, wiring.notifier
@@ -156,7 +159,9 @@ class Outbox:
 
 
 def _still_true(action: Action, record: RunRecord) -> bool:
-    """An all-clear must not reach an owner whose job is under another warning, or has ended."""
+    """No all-clear is sent for a job that has ended. Under another warning, it is news only if no deadline is left."""
     if action.kind is not Kind.ALL_CLEAR:
         return True
-    return record.job.live and not any(verdict.warned and not verdict.rehearsal for verdict in record.verdicts)
+    rule = action.rule or {}
+    milder = (each.deadline is None and each.rule != rule.get("name") for each in record.warnings)
+    return record.job.live and (not record.warnings or ("cancel_after" in rule and all(milder)))
