@@ -12,6 +12,7 @@ from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
 from jobwarden.config.prices import Prices
 from jobwarden.ledger.period_usage import usage_in
+from jobwarden.ledger.reader import read_ledger
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Kind, Outcome
 from jobwarden.model.errors import UsageError
@@ -156,6 +157,26 @@ def test_what_was_not_measured_is_unknown_and_not_zero(site):
     assert {row.wasted_gpu_hours, row.used_gpu_hours, row.energy_kwh, row.cost, row.wasted_cost} == {None}
     assert usage_in(site.ledger, BOTH, prices=Prices(gpu_hour={"*": 2}))[0].cost == 20
     assert usage_in(site.ledger, BOTH)[0].cost is None
+
+
+def test_a_job_without_gpus_does_not_make_unknown_gpu_hours_zero(site):
+    add(site, JANUARY, 10, Node(read=False), unlisted_gpus=True)
+    add(site, JANUARY, 10, Node())
+    assert usage_in(site.ledger, BOTH)[0].gpu_hours is None
+
+
+def test_a_run_that_ends_during_the_question_counts_once(site, tmp_path):
+    record = site.add("1", elapsed=HOUR, started=JANUARY)
+    save(site, record, JANUARY + HOUR)
+
+    def end_it(statement):
+        if "UNION ALL" in statement and record.job.live:
+            record.job = replace(record.job, state=State.COMPLETED, ended=JANUARY + HOUR)
+            save(site, record, JANUARY + HOUR)
+
+    with read_ledger(tmp_path) as ledger:
+        ledger.db.set_trace_callback(end_it)
+        assert (usage_in(ledger, BOTH)[0].gpu_hours, record.job.live) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from jobwarden.ledger.schema import UNCHARGED_MARK
 from jobwarden.model.units import HOUR
 from tests.support.runs import Gpu, Node
 from tests.web.served import serving
@@ -59,6 +60,13 @@ def test_the_table_has_a_total_and_says_what_it_leaves_out(site):
 def test_csv_cells_stay_text_and_unknown_is_empty(site):
     _, row = csv.DictReader(io.StringIO(site.cli("usage", *YEAR, "--group-by", "user", "--csv").stdout))
     assert (row["group"], row["gpu_hours"], row["wasted_gpu_hours"]) == ("'=ben", "1.0", "")
+
+
+def test_it_says_while_an_upgrade_leaves_figures_out(site):
+    assert "upgrade" not in site.cli("usage", *YEAR).stderr
+    with site.ledger.transaction():
+        site.ledger.set_mark(UNCHARGED_MARK, 1)
+    assert "before its upgrade" in site.cli("usage", *YEAR).stderr
 
 
 def test_without_prices_there_is_no_cost(site):

@@ -60,11 +60,12 @@ def usage_in(
     With no grouping there is one row. By "run", a group is a run's id. It may raise TooManyPartsError.
     """
     query = _UsageQuery(ledger, *fitting(scope, {"user": user, "account": account, "partition": partition}), prices)
-    if by == "day" or by == "month":
-        return [query.total(part, name) for name, part in period.split(by, zone).items()]
-    if by is None:
-        return [query.total(period, EVERYTHING)]
-    rows = query.grouped(period, _GROUPS[by])
+    with ledger.snapshot():  # or a run that ends between two queries would be in neither
+        if by == "day" or by == "month":
+            return [query.total(part, name) for name, part in period.split(by, zone).items()]
+        if by is None:
+            return [query.total(period, EVERYTHING)]
+        rows = query.grouped(period, _GROUPS[by])
     return sorted(rows, key=lambda row: (-(row.wasted_gpu_hours or 0), -(row.wasted_cpu_hours or 0), row.group))
 
 

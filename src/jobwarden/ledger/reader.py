@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from jobwarden.ledger.database import ledger_errors, open_for_reading
 from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus, RunRecord
-from jobwarden.ledger.schema import ENDS_A_RUN, STILL_LIVE
+from jobwarden.ledger.schema import ENDS_A_RUN, STILL_LIVE, UNCHARGED_MARK
 from jobwarden.model.action import ENDINGS, Action, Kind
 from jobwarden.model.job import Job
 from jobwarden.model.progress import Progress
@@ -44,6 +44,15 @@ class Reader:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
         db.create_function("job_name", 1, lambda job: decode_job(job).name, deterministic=True)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """The queries in the block all see the ledger as it was at one moment."""
+        self.db.execute("SAVEPOINT snapshot")
+        try:
+            yield
+        finally:
+            self.db.execute("RELEASE snapshot")
 
     def runs_where(self, condition: str, values: Sequence[object] = ()) -> Iterator[RunRecord]:
         """Oldest first. `condition` is SQL on the columns of `runs`, and so is for use inside this package."""
@@ -129,6 +138,9 @@ class Reader:
 
     def status(self) -> EvaluatorStatus | None:
         return self.mark("status", EvaluatorStatus)
+
+    def has_uncharged_runs(self) -> bool:
+        return bool(self.mark(UNCHARGED_MARK, int))
 
     def health(self) -> EvaluatorHealth:
         return self.mark("health", EvaluatorHealth) or EvaluatorHealth()

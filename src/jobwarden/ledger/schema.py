@@ -6,6 +6,7 @@ APPLICATION_ID = 0x4A574C47  # "JWLG"
 STILL_LIVE = 1e18  # `runs.ended` of a live run, so that one index serves "since"
 LONG_RUN = 86400  # seconds
 IS_LONG = f"ended - started > {LONG_RUN}"  # as the index `runs_long` has it
+UNCHARGED_MARK = "uncharged_to"  # the id of the newest run that may lack its `charges`
 ENDS_A_RUN = f"kind IN {tuple(kind.value for kind in ENDINGS)}"
 
 # Columns of `actions`, as they follow from the others.
@@ -121,7 +122,7 @@ MIGRATIONS = (
         gpu_models TEXT,
         spread BLOB
     );
-    INSERT INTO marks SELECT 'uncharged_to', id FROM runs ORDER BY id DESC LIMIT 1;
+    INSERT INTO marks SELECT '{UNCHARGED_MARK}', id FROM runs ORDER BY id DESC LIMIT 1;
 
     ALTER TABLE actions ADD COLUMN user TEXT;
     ALTER TABLE actions ADD COLUMN account TEXT;

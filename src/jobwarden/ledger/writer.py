@@ -13,14 +13,13 @@ from jobwarden.ledger.charges import save_charges
 from jobwarden.ledger.database import connect, ledger_errors, open_for_writing
 from jobwarden.ledger.reader import Reader
 from jobwarden.ledger.records import CycleRecord, Judged, RunRecord
-from jobwarden.ledger.schema import STILL_LIVE
+from jobwarden.ledger.schema import STILL_LIVE, UNCHARGED_MARK
 from jobwarden.model.action import Action
 from jobwarden.model.job import Job
 from jobwarden.model.report import Totals
 
 TOTALS = ("cpu_utilization", "gpu_utilization", "cpu_hours", "gpu_hours", "wasted_cpu_hours", "wasted_gpu_hours")
 MOST_PRUNED = 5000  # runs a call, so that shortening the retention does not stall a cycle
-UNCHARGED_MARK = "uncharged_to"  # the id of the newest run that may lack its `charges`
 
 _NAMES = ("jobid", "raw_id", "array", "user", "account", "partition", "state", "started")
 _RUN_COLUMNS = ("id", "run", *_NAMES, "ended", "saved", "saved_tick", *TOTALS, "job")
@@ -82,9 +81,6 @@ class Ledger(Reader):
         self.db.execute(_SAVE_TOTALS, (wall, tick, *(getattr(totals, name) for name in TOTALS), record.id))
         self.db.execute("UPDATE usages SET usage = ? WHERE run_id = ?", (_encode(record.usage), record.id))
         save_charges(self.db, record)
-
-    def has_uncharged_runs(self) -> bool:
-        return bool(self.mark(UNCHARGED_MARK, int))
 
     def charge_earlier_runs(self, count: int) -> None:
         """Adds `charges` for so many of the runs that an earlier release recorded, the newest first."""

@@ -38,6 +38,7 @@ class UsageTable(Struct, frozen=True, kw_only=True):
     zone: str | None = None  # of dates, days and months; None is the evaluator's host's
     currency: str | None = None  # None without prices
     first_recorded: float | None = None  # the start of the ledger's first run
+    upgrading: bool = False  # some runs that an earlier release recorded still lack their energy and GPU models
     scope: Scope | None = None  # what the caller may see, if not everything
 
 
@@ -46,7 +47,7 @@ def add_up(rows: Sequence[UsageRow], group: str = EVERYTHING) -> UsageRow:
         return UsageRow(group=group)
     # Runs without GPUs waste none, which must not make a sum of unknowns read as zero.
     with_gpus = [row for row in rows if row.gpu_hours != 0] or rows
-    counted = dict.fromkeys(("used_gpu_hours", "wasted_gpu_hours", "energy_kwh"), with_gpus)
+    counted = dict.fromkeys(("gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "energy_kwh"), with_gpus)
     counted["freed_gpu_hours"] = [row for row in rows if row.cancelled] or rows
     sums = {}
     for name in UsageRow.__struct_fields__[1:]:

@@ -42,6 +42,8 @@ def usage_notes(usage: UsageTable, zone: tzinfo | None) -> Iterator[str]:
     total = add_up(usage.rows)
     if usage.first_recorded is not None and usage.first_recorded > usage.since:
         yield f"The record begins on {format_time(usage.first_recorded, zone)}."
+    if usage.upgrading:
+        yield "The evaluator is still adding the energy and cost of jobs from before its upgrade: ask again later."
     if total.unmeasured_gpu_hours:
         yield f"{format_hours(total.unmeasured_gpu_hours)} GPU-hours were not measured, and count as no waste."
     if total.unpriced_gpu_hours:

@@ -188,6 +188,7 @@ def usage() -> Response:
             zone=config.email.time_zone if config.email else None,
             currency=config.prices.currency if config.prices else None,
             first_recorded=first_recorded(ledger),
+            upgrading=ledger.has_uncharged_runs(),
             scope=scope,
         )
     return _json(table)
