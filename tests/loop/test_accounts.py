@@ -48,12 +48,6 @@ def check_the_books(site, idle, busy):
     assert (before["gpu_hours"] * HOUR, before["freed_gpu_hours"]) == (pytest.approx(5, abs=1.5), 0)
     for name in ("gpu_hours", "wasted_gpu_hours", "freed_gpu_hours", "energy_kwh", "cost"):
         assert before[name] + after[name] == pytest.approx(physics[name])
-    print(
-        *(
-            site.cli(*words.split()).stdout
-            for words in ("actions --all", "actions --group-by user", "usage", "usage --group-by month")
-        )
-    )
 
 
 def show_only_owners(site, **web):
