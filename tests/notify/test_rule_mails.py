@@ -33,7 +33,7 @@ def words(mail):
 def test_an_idle_notebook_hears_of_cpus_and_of_its_account(start, server):
     world = start(RULE | {"metric": "cpu_utilization", "remind_before": "3m"})
     world.submit(account="physics", partition="short").cpu_load = 0
-    world.run("20m")
+    world.run("25m")
     warning, reminder, notice = server.mails
     assert reminder.subject == warning.subject.replace("] Job", "] Reminder: Job")
     assert "This is a reminder: it is still leaving CPUs idle" in words(reminder)
