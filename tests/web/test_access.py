@@ -51,7 +51,8 @@ def test_every_route_but_metrics_and_styles_asks_who_you_are(site):
     paths = [rule.rule for rule in create_app(bytes).url_map.iter_rules()]
     paths = [path.replace("<jobid>", "1").replace("<path:filename>", "style.css") for path in paths]
     statuses = {path: site.get(f"{path}?job=1").status_code for path in paths}
-    assert {path for path, status in statuses.items() if status != 401} == {"/metrics", "/static/style.css"}
+    others = {path: status for path, status in statuses.items() if status != 401}
+    assert others == {"/metrics": 200, "/static/style.css": 200, "/sign-in": 403}
 
 
 def test_an_owner_sees_nothing_of_another(site):

@@ -21,6 +21,7 @@ from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.errors import JobwardenError
+from jobwarden.model.units import times_in
 from jobwarden.notify.notifications import Notifications
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.schedulers.connect import connect as connect_scheduler
@@ -75,7 +76,8 @@ class Daemon:
             except SchedulerError as error:
                 self._health.failed("scheduler", error)
                 return
-        with self._background.cycle():
+        email = self._wiring.config.email
+        with self._background.cycle(), times_in(email.zone if email else None):
             self._enforcer.run_once()
 
     def close(self) -> None:

@@ -63,6 +63,9 @@ class DemoJob:
         self.process.send_signal(signal.SIGSTOP)
         self.working = False
 
+    def set_comment(self, comment: str) -> None:
+        self._job = replace(self._job, comment=comment)
+
     def cancel(self) -> None:
         self._job = replace(self.job, state=State.CANCELLED, ended=time.time())
         self.process.kill()
@@ -124,7 +127,7 @@ class DemoCluster:
         raise SchedulerError("the demo's jobs have no output")
 
     def set_comment(self, job: Job, comment: str) -> None:
-        raise SchedulerError("the demo's scheduler keeps no comments")
+        self.jobs[job.jobid].set_comment(comment)
 
     def hold_pending(self, job: Job) -> None:
         raise SchedulerError("the demo's scheduler has no arrays")

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack, closing
-from tempfile import TemporaryDirectory
 
 from jobwarden.agent.agent import Agent
 from jobwarden.agent.server import MetricsServer
@@ -11,6 +10,7 @@ from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
 from jobwarden.demo.cluster import CLUSTER, NODE, DemoCluster
 from jobwarden.demo.inbox import Inbox
+from jobwarden.demo.month import PRICES
 from jobwarden.evaluator.cycle import Enforcer
 from jobwarden.evaluator.health import Health
 from jobwarden.evaluator.recorder.recorder import Recorder
@@ -35,8 +35,7 @@ RULE = {
 class DemoSite:
     """`stack` takes it all down again. With no `listen`, the mails carry no links."""
 
-    def __init__(self, stack: ExitStack, cluster: DemoCluster, listen: Address | None) -> None:
-        state_dir = stack.enter_context(TemporaryDirectory(prefix="jobwarden-demo-"))
+    def __init__(self, stack: ExitStack, cluster: DemoCluster, state_dir: str, listen: Address | None) -> None:
         self.inbox = stack.enter_context(closing(Inbox()))
         node = AgentConfig(listen=Address("127.0.0.1:0"), state_dir=state_dir, node=NODE)
         self._agent = stack.enter_context(closing(Agent(node, jobs=cluster, gpus=cluster, scheduler=cluster)))
@@ -54,6 +53,7 @@ class DemoSite:
             "telemetry": {"agents": {"url": f"http://127.0.0.1:{exporter.port}/metrics"}},
             "email": mail,
             "diagnosis": {"min_runtime": "5s"},
+            "prices": PRICES,
             "rules": [RULE],
         }
         self.config, health = convert(settings, EvaluatorConfig, "the demo"), Health()

@@ -3,7 +3,7 @@
 from jobwarden.ledger.conditions import fitting
 from jobwarden.ledger.reader import Reader, decode_action
 from jobwarden.ledger.schema import ENDS_A_RUN
-from jobwarden.model.audit import ActionGroup, ActionGrouping, ActionListing, ActionRow, ActionSelection
+from jobwarden.model.audit import ActionGroup, ActionGrouping, ActionListing, ActionOrder, ActionRow, ActionSelection
 
 _COUNTS = {
     "jobs": "count(DISTINCT run_id)",
@@ -17,13 +17,21 @@ _COUNTS = {
 
 
 def list_actions(
-    ledger: Reader, selection: ActionSelection, limit: int, offset: int = 0, *, oldest_first: bool = False
+    ledger: Reader,
+    selection: ActionSelection,
+    limit: int,
+    offset: int = 0,
+    *,
+    order: ActionOrder = "at",
+    ascending: bool = False,
 ) -> ActionListing[ActionRow]:
     condition, values = _where(selection)
-    order = "at, id" if oldest_first else "at DESC, id DESC"
+    way = "ASC" if ascending else "DESC"
+    # The + keeps SQLite on the period, and off the whole of the column's index.
+    keys = f"at {way}, id {way}" if order == "at" else f"{order} IS NULL, +{order} {way}, at DESC, id DESC"
     rows = []
     for id, account, rule, encoded in ledger.db.execute(
-        f"SELECT id, account, rule, action FROM actions WHERE {condition} ORDER BY {order} LIMIT :limit OFFSET :offset",
+        f"SELECT id, account, rule, action FROM actions WHERE {condition} ORDER BY {keys} LIMIT :limit OFFSET :offset",
         values | {"limit": limit, "offset": offset},
     ):
         action = decode_action(encoded)

@@ -65,7 +65,25 @@ def usage_in(
             return [query.total(part, name) for name, part in period.split(by, zone).items()]
         if by is None:
             return [query.total(period, EVERYTHING)]
-        rows = query.grouped(period, _GROUPS[by])
+        return _worst_first(query.grouped(period, _GROUPS[by]))
+
+
+def worst_runs(
+    ledger: Reader, period: Period, limit: int, *, scope: Scope | None, user: str | None, account: str | None
+) -> list[UsageRow]:
+    """The first rows of `usage_in` by run, without making a row for every run."""
+    condition, values = fitting(scope, {"user": user, "account": account})
+    worst_inside = (
+        f"SELECT id FROM runs WHERE {_INSIDE} AND {condition}"
+        " ORDER BY coalesce(wasted_gpu_hours, 0) DESC, wasted_cpu_hours DESC, id LIMIT :limit"
+    )
+    condition += f" AND (NOT ({_INSIDE}) OR +id IN ({worst_inside}))"
+    with ledger.snapshot():
+        rows = _UsageQuery(ledger, condition, values | {"limit": limit}, None).grouped(period, _GROUPS["run"])
+    return _worst_first([row for row in rows if row.jobs])[:limit]
+
+
+def _worst_first(rows: list[UsageRow]) -> list[UsageRow]:
     return sorted(rows, key=lambda row: (-(row.wasted_gpu_hours or 0), -(row.wasted_cpu_hours or 0), row.group))
 
 

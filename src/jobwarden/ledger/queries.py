@@ -1,5 +1,6 @@
 """What people ask of the ledger. Each question is answered from an index, so old jobs do not slow it."""
 
+from collections.abc import Iterator
 from typing import Any, get_args
 
 from jobwarden.ledger.conditions import fitting
@@ -16,6 +17,8 @@ from jobwarden.model.verdict import Verdict
 
 MOST_RUNS = 20_000
 
+JobRuns = list[tuple[int, Job]]  # oldest first, with their ids
+
 _WORST_FIRST = "wasted_gpu_hours DESC, wasted_cpu_hours DESC"  # NULL, which is unknown, comes last
 _DONE_TO_RUN = f"SELECT max(kind = 'warn'), max({ENDS_A_RUN}) FROM actions WHERE run_id = ? AND +outcome = 'done'"
 _SUMS = {name: f"sum({name})" for name in TOTALS} | {
@@ -24,11 +27,16 @@ _SUMS = {name: f"sum({name})" for name in TOTALS} | {
 }
 
 
-def find_runs(ledger: Reader, jobid: str, user: str | None, scope: Scope | None = None) -> list[tuple[int, Job]]:
-    """The runs of the newest job, array or heterogeneous job with this id, oldest first, with their ids.
+def find_runs(ledger: Reader, jobid: str, user: str | None, scope: Scope | None = None) -> JobRuns:
+    """The runs of the newest job, array or heterogeneous job with this id."""
+    return next(find_jobs(ledger, jobid, user, scope), [])
 
-    At most one more than MOST_RUNS, the newest. A raw id is tried last, since one task of an array has the array's id
-    as its raw id.
+
+def find_jobs(ledger: Reader, jobid: str, user: str | None, scope: Scope | None) -> Iterator[JobRuns]:
+    """Each job, array or heterogeneous job that had this id, newest first.
+
+    They have at most one more than MOST_RUNS in all, the newest. A raw id is tried last, since one task of an array has
+    the array's id as its raw id.
     """
     visible, values = fitting(scope, {"user": user}, indexed=False)
     for condition in ("jobid = :id OR array = :id OR (jobid > :id || '+' AND jobid < :id || ',')", "raw_id = :id"):
@@ -37,14 +45,16 @@ def find_runs(ledger: Reader, jobid: str, user: str | None, scope: Scope | None 
             f"SELECT id, run, job FROM runs WHERE id IN ({newest}) ORDER BY started DESC, id DESC",
             values | {"id": jobid, "limit": MOST_RUNS + 1},
         )
-        if runs := _newest_job([(id, run, decode_job(job)) for id, run, job in rows]):
-            return runs
-    return []
+        if left := [(id, run, decode_job(job)) for id, run, job in rows]:
+            while runs := _newest_job(left):
+                yield runs
+                left = left[len(runs) :]
+            return
 
 
-def _newest_job(newest_first: list[tuple[int, int, Job]]) -> list[tuple[int, Job]]:
+def _newest_job(newest_first: list[tuple[int, int, Job]]) -> JobRuns:
     """Schedulers reuse ids, so this stops at the first run that cannot belong with those after it."""
-    found: list[tuple[int, Job]] = []
+    found: JobRuns = []
     run_numbers: dict[str, int] = {}
     submitted = None
     for id, run, job in newest_first:
@@ -116,8 +126,10 @@ def group_jobs(ledger: Reader, selection: Selection, column: GroupBy, limit: int
     return Listing(rows, len(found), selection.user, selection.scope)
 
 
-def live_verdicts(ledger: Reader, user: str | None, scope: Scope | None = None) -> list[tuple[int, Job, list[Verdict]]]:
-    condition, values = _where(Selection(since=0, user=user, running=True, scope=scope))
+def live_verdicts(
+    ledger: Reader, user: str | None, account: str | None, scope: Scope | None
+) -> list[tuple[int, Job, list[Verdict]]]:
+    condition, values = _where(Selection(since=0, user=user, account=account, running=True, scope=scope))
     rows = ledger.db.execute(f"SELECT id, job, verdicts FROM runs JOIN cases ON run_id = id WHERE {condition}", values)
     return [(id, decode_job(job), decode_verdicts(verdicts)) for id, job, verdicts in rows]
 
@@ -126,16 +138,9 @@ def actions_on(ledger: Reader, runs: list[RunRecord]) -> list[Action]:
     return [action for run in runs for action in ledger.actions_where("run_id = ?", [run.id])]
 
 
-def recent_actions(ledger: Reader, scope: Scope | None, limit: int, before: int | None = None) -> list[Action]:
-    """Newest first."""
-    visible, values = fitting(scope, {})
-    newest = f"id IN (SELECT id FROM actions WHERE id < :before AND {visible} ORDER BY id DESC LIMIT :limit)"
-    return ledger.actions_where(newest, values | {"before": before or 2**62, "limit": limit})[::-1]
-
-
 def _where(selection: Selection) -> tuple[str, dict[str, object]]:
     names = {"user": selection.user, "account": selection.account, "partition": selection.partition}
-    condition, values = fitting(selection.scope, names)
+    condition, values = fitting(selection.scope, names | {"state": selection.state})
     if selection.name is not None:
         # The name is only in the encoded job. Looking for its bytes first spares decoding the others.
         condition += " AND instr(job, :name_bytes) AND job_name(job) = :name"

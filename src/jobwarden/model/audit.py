@@ -8,6 +8,7 @@ from jobwarden.model.period import Period
 from jobwarden.model.scope import Scope
 
 ActionGrouping = Literal["user", "account", "rule"]
+ActionOrder = Literal["at", "kind", "user", "rule"]
 
 
 class ActionSelection(Struct, frozen=True, kw_only=True):

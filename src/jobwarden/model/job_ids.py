@@ -34,6 +34,12 @@ def parse_job_ids(text: str) -> JobIds:
     )
 
 
+def job_of_step(text: str) -> str | None:
+    """One job's id without its step, as in `Job.jobid`. None if the text is no such id."""
+    match = re.fullmatch(rf"({_NUMBER}(?:[_+]{_NUMBER}|\[{_NUMBER}\])?){_STEP}", text)
+    return match[1] if match else None
+
+
 def split_job_id(jobid: str) -> tuple[int | None, int | None]:
     """The job's number and the task's or component's, in `Job.jobid`."""
     match = re.match(r"([0-9]+)(?:[_+[]([0-9]+))?", jobid)

@@ -36,6 +36,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     account: str | None = None
     partition: str | None = None
     name: str | None = None
+    state: State | None = None
     running: bool = False
     scope: Scope | None = None
 

@@ -1,6 +1,9 @@
 """Durations, shares, sizes and times, read and written as people do."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime, tzinfo
 
 MINUTE = 60
@@ -10,6 +13,7 @@ MIB = 2**20
 GIB = 2**30
 LONGEST_DURATION = 36500 * DAY
 
+_ZONE: ContextVar[tzinfo | None] = ContextVar("zone", default=None)
 _UNIT_SECONDS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _DURATION_PART = rf"({_NUMBER})\s*(days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)\s*"
@@ -65,14 +69,33 @@ def format_bytes(count: float | None) -> str:
     return f"{count:.0f} B"
 
 
+@contextmanager
+def times_in(zone: tzinfo | None) -> Iterator[None]:
+    """In this block and thread, times are written in this zone. None is this host's."""
+    token = _ZONE.set(zone)
+    try:
+        yield
+    finally:
+        _ZONE.reset(token)
+
+
+def shown_zone() -> tzinfo | None:
+    """The zone that `times_in` has set, or None for this host's."""
+    return _ZONE.get()
+
+
+def shown_time(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp).astimezone(shown_zone())
+
+
 def format_time(timestamp: float, zone: tzinfo | None = None) -> str:
-    """A time with its zone, by default this host's."""
-    return datetime.fromtimestamp(timestamp).astimezone(zone).strftime("%a %d %b %Y %H:%M:%S %Z")
+    """A time with its zone, by default the shown one."""
+    return datetime.fromtimestamp(timestamp).astimezone(zone or shown_zone()).strftime("%a %d %b %Y %H:%M:%S %Z")
 
 
 def format_minute(timestamp: float) -> str:
     """As `format_time`, for a time that is known only to the minute."""
-    return datetime.fromtimestamp(timestamp).astimezone().strftime("%a %d %b %H:%M %Z")
+    return shown_time(timestamp).strftime("%a %d %b %H:%M %Z")
 
 
 def parse_since(text: str, now: float) -> float:

@@ -1,12 +1,15 @@
-"""The roll-up of an array's tasks, as 80-column text."""
+"""The roll-up of an array's tasks, and its form as 80-column text."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean, median
+from typing import NamedTuple
 
 from rich.text import Text
 
 from jobwarden.diagnosis.diagnose import KINDS
 from jobwarden.model.finding import Finding
+from jobwarden.model.job import Job
 from jobwarden.model.report import Report
 from jobwarden.model.text import counted
 from jobwarden.model.units import format_duration, format_percent
@@ -17,32 +20,57 @@ from jobwarden.report.table import outliers
 MOST_TASKS = 8
 
 
+class SharedFinding(NamedTuple):
+    finding: Finding  # as worded for `jobid`, the first run that has it
+    jobid: str
+    runs: int
+
+
 def render_array(reports: list[Report]) -> Text:
     """The tasks of one array: their mean use, those that stand out, and how many share each finding."""
     first = reports[0]
-    states = ", ".join(f"{count:,} {state}" for state, count in Counter(each.state for each in reports).most_common())
-    tasks = len({each.jobid for each in reports})
-    size = counted(tasks, "task") + (f" in {len(reports):,} runs" if len(reports) > tasks else "")
-    times = [each.elapsed for each in reports]
     facts = [
-        title(f"Array {first.array or first.jobid}", first.name, size, ""),
+        title(f"Array {first.array or first.jobid}", first.name, array_size(reports), ""),
         *prose(owner(first)),
-        *prose(f"{states}; median run {format_duration(median(times))}, longest {format_duration(max(times))}"),
+        *prose(array_outcome(reports)),
     ]
-    gauges = [_array_gauge(label, field, reports) for label, field in measures(reports)]
+    gauges = [gauge(label, *array_mean(field, reports)) for label, field in measures(reports)]
     gauges += waste_lines(reports)
     return page(facts, gauges, _task_table(reports), _array_findings(reports))
 
 
-def _array_gauge(label: str, field: str, reports: list[Report]) -> Text:
+def array_size(runs: Sequence[Report | Job]) -> str:
+    tasks = len({each.jobid for each in runs})
+    return counted(tasks, "task") + (f" in {len(runs):,} runs" if len(runs) > tasks else "")
+
+
+def array_outcome(runs: Sequence[Report | Job]) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in Counter(each.state for each in runs).most_common())
+    times = [each.elapsed for each in runs]
+    return f"{states}; median run {format_duration(median(times))}, longest {format_duration(max(times))}"
+
+
+def array_mean(field: str, reports: list[Report]) -> tuple[float | None, str]:
+    """The mean of one utilization, and its range or why it is unknown."""
     known = [(share, report.elapsed) for report in reports if (share := getattr(report, field)) is not None]
     if not known:
-        return gauge(label, None, next((each.unknown[field] for each in reports if field in each.unknown), "no data"))
+        return None, next((each.unknown[field] for each in reports if field in each.unknown), "no data")
     shares, weights = zip(*known, strict=True)
     low, high = format_percent(min(shares)), format_percent(max(shares))
     caption = "in each task" if low == high else f"tasks from {low} to {high}"
     caption += f"; {len(reports) - len(known):,} unknown" if len(known) < len(reports) else ""
-    return gauge(label, fmean(shares, weights if any(weights) else None), caption)
+    return fmean(shares, weights if any(weights) else None), caption
+
+
+def shared_findings(reports: list[Report]) -> list[SharedFinding]:
+    """Worst first."""
+    found: dict[str, SharedFinding] = {}
+    for report in reports:
+        for finding in report.findings:
+            seen = found.get(finding.id) or SharedFinding(finding, report.jobid, 0)
+            found[finding.id] = seen._replace(runs=seen.runs + 1)
+    order = {kind.id: place for place, kind in enumerate(KINDS)}
+    return [found[id] for id in sorted(found, key=lambda id: order.get(id, -1))]
 
 
 def _task_table(reports: list[Report]) -> list[Text]:
@@ -61,17 +89,9 @@ def _task_table(reports: list[Report]) -> list[Text]:
 
 
 def _array_findings(reports: list[Report]) -> list[Text]:
-    found: dict[str, list[tuple[Report, Finding]]] = {}
-    for report in reports:
-        for finding in report.findings:
-            found.setdefault(finding.id, []).append((report, finding))
-    if not found:
+    if not (found := shared_findings(reports)):
         return [Text("No findings.", "green")] if all(report.diagnosed for report in reports) else []
     lines = []
-    order = {kind.id: place for place, kind in enumerate(KINDS)}
-    for number, cases in enumerate((found[id] for id in sorted(found, key=lambda id: order.get(id, -1))), 1):
-        report, finding = cases[0]
-        lines += finding_lines(
-            number, finding, f"In {len(cases):,} of {len(reports):,}. {report.jobid}: {finding.evidence}"
-        )
+    for number, (finding, jobid, runs) in enumerate(found, 1):
+        lines += finding_lines(number, finding, f"In {runs:,} of {len(reports):,}. {jobid}: {finding.evidence}")
     return lines

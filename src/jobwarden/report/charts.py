@@ -1,35 +1,27 @@
-"""The geometry of a run's charts. Every chart of a run shares one time axis; x and y run from 0 to 100."""
+"""The geometry of a run's charts, on clock time. x and y run from 0 to 100."""
 
-from collections.abc import Callable, Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from jobwarden.ledger.records import RunRecord
-from jobwarden.model.action import Action, Kind, Outcome
-from jobwarden.model.report import GpuReport, NodeReport, Report, Timeline
-from jobwarden.model.units import DAY, HOUR, MINUTE, format_bytes, format_duration, format_percent, format_time
+from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
+from jobwarden.model.report import GpuReport, NodeReport
+from jobwarden.model.units import format_bytes, format_minute, format_percent
+from jobwarden.model.usage import RECENT_STEP, RECENT_STEPS
+from jobwarden.report.axis import Axis, Band
+from jobwarden.report.curves import Curve, RunCurves, levels
 from jobwarden.report.explain import action_title
+from jobwarden.report.loads import Step
 
-MOST_TICKS = 5
-_TICK_SIZES = (
-    *(1, 2, 5, 10, 15, 30),
-    *(MINUTE * count for count in (1, 2, 5, 10, 15, 30)),
-    *(HOUR * count for count in (1, 2, 3, 6, 12)),
-    *(DAY * count for count in (1, 2, 5, 10, 30, 100, 1000)),
-)
+LAST_HOURS = RECENT_STEP * RECENT_STEPS
+THINNEST_BAND = 0.6  # so that a short gap in a long run can be seen
+
+_MARK_STYLES = {Kind.WARN: "warn", Kind.SIGNAL: "signal"} | dict.fromkeys(ENDINGS, "cancel")
 
 
 class Mark(NamedTuple):
-    x: float
-    kind: Kind
+    at: float
+    style: str
     label: str
-
-
-class Axis(NamedTuple):
-    seconds: float
-    step: float
-    ticks: list[tuple[float, str]]
-    marks: list[Mark]
 
 
 class Chart(NamedTuple):
@@ -38,81 +30,78 @@ class Chart(NamedTuple):
     top: str  # what the upper edge stands for
     line: str  # SVG paths
     area: str
-    gaps: list[tuple[float, float]]  # x and width
+    gaps: list[Band]
 
 
-def time_axis(report: Report, record: RunRecord, actions: list[Action]) -> Axis:
-    seconds = max(report.elapsed, 1.0)
-    size = next((size for size in _TICK_SIZES if seconds / size < MOST_TICKS), _TICK_SIZES[-1])
-    ticks = [(round(100 * age / seconds, 2), format_duration(age)) for age in range(0, int(seconds * 0.94) + 1, size)]
-    marks = [
-        Mark(
-            round(min(max(100 * _age(record, action.at) / seconds, 0), 100), 2),
-            action.kind,
-            f"{action_title(action)}, {format_time(action.at)}",
-        )
+def marks_of(actions: list[Action]) -> list[Mark]:
+    return [
+        Mark(action.at, _style(action), f"{action_title(action)}, {format_minute(action.at)}")
         for action in actions
-        if action.kind in (Kind.WARN, Kind.CANCEL) and action.outcome is not Outcome.FAILED
+        if action.kind in _MARK_STYLES and action.outcome is not Outcome.FAILED
     ]
-    return Axis(seconds, report.step, ticks, marks)
 
 
-def gpu_charts(gpu: GpuReport, axis: Axis) -> tuple[Chart, Chart]:
-    name = f"GPU {gpu.index}" + (" (shared)" if gpu.shared else "")
-    use = f"unknown: {gpu.unknown}" if gpu.unknown else format_percent(gpu.utilization)
-    memory, capacity = _peak(gpu.memory_bytes), gpu.memory_capacity_bytes
-    return (
-        _chart(f"{name} use", use, gpu.timeline, 1.0, format_percent, axis),
-        _chart(f"{name} memory", memory, gpu.memory_timeline, capacity, format_bytes, axis),
-    )
+def _style(action: Action) -> str:
+    return "observed" if action.outcome is Outcome.REHEARSED else _MARK_STYLES[action.kind]
 
 
-def node_charts(node: NodeReport, axis: Axis) -> tuple[Chart, Chart]:
-    use = f"unknown: {node.unknown}" if node.unknown else format_percent(node.cpu_utilization)
-    return (
-        _chart("CPU use", use, node.timeline, node.cpus, lambda cpus: f"{round(cpus, 1):g} busy", axis),
-        _chart("Memory", _peak(node.memory_bytes), node.memory_timeline, node.memory_limit_bytes, format_bytes, axis),
-    )
+class Canvas:
+    """Draws the part of a run from the run time `since` on."""
+
+    def __init__(self, title: str, curves: RunCurves, marks: list[Mark], started: float, since: float) -> None:
+        self.title, self._curves, self._clock, self._since = title, curves, curves.clock, since
+        start = self._clock.spans(since, since + 1)[0][0] if since else started
+        self.axis = Axis(start, max([self._clock.end, *(mark.at for mark in marks)]))
+        self.ticks = self.axis.ticks
+        self.marks = [(self.axis.x(mark.at), mark) for mark in marks if mark.at >= start]
+        self.suspensions = [self.axis.band(*span, THINNEST_BAND) for span in self._clock.suspensions if span[1] > start]
+
+    def bands(self, steps: Iterable[Step], least: float = 0) -> list[Band]:
+        spans = (span for start, end in steps for span in self._clock.spans(max(start, self._since), end))
+        return [self.axis.band(*span, least) for span in spans]
+
+    def paths(self, curve: Curve, top: float, precision: int = 200) -> tuple[str, str]:
+        """The line and the area under it. Each point is a mean over its step, so it is drawn level across the step."""
+        line, area, last = "", "", None
+        for start, end, level in levels(curve, top, precision):
+            y = 100 - 100 * level / precision
+            for span in self._clock.spans(max(start, self._since), end):
+                left, right = map(self.axis.x, span)
+                if left != last:
+                    line, area = f"{line}M{left:g} {y:g}", f"{area}{'V100Z' if area else ''}M{left:g} 100"
+                line, area, last = f"{line}V{y:g}H{right:g}", f"{area}V{y:g}H{right:g}", right
+        return line, area and f"{area}V100Z"
+
+    def chart(self, title: str, figure: str, curve: Curve, limit: float | None, unit: Callable[[float], str]) -> Chart:
+        top = max([limit or 0.0, *filter(None, curve.points)])
+        gaps = self.bands(curve.gaps, THINNEST_BAND)
+        return Chart(title, figure, unit(top) if top else "", *self.paths(curve, top or 1.0), gaps)
+
+    def gpu_charts(self, gpu: GpuReport) -> tuple[Chart, Chart]:
+        name = f"GPU {gpu.index}" + (" (shared)" if gpu.shared else "")
+        use = f"unknown: {gpu.unknown}" if gpu.unknown else f"mean {format_percent(gpu.utilization)}"
+        memory, capacity = _peak(gpu.memory_bytes), gpu.memory_capacity_bytes
+        return (
+            self.chart(f"{name} use", use, self._curves.gpu_use(gpu), 1.0, format_percent),
+            self.chart(f"{name} memory", memory, self._curves.memory(gpu), capacity, format_bytes),
+        )
+
+    def node_charts(self, node: NodeReport) -> tuple[Chart, Chart]:
+        use = f"unknown: {node.unknown}" if node.unknown else f"mean {format_percent(node.cpu_utilization)}"
+        memory, limit = _peak(node.memory_bytes), node.memory_limit_bytes
+        return (
+            self.chart("CPU use", use, self._curves.busy_cpus(node), node.cpus, lambda n: f"{round(n, 1):g} busy"),
+            self.chart("Memory", memory, self._curves.memory(node), limit, format_bytes),
+        )
 
 
-def _age(record: RunRecord, moment: float) -> float:
-    """The run time at a moment. After the last suspension it is counted back from the end, to leave that out."""
-    job = record.job
-    if job.last_suspend is not None and moment > job.last_suspend:
-        return job.elapsed - ((job.ended or record.judged) - moment)
-    return moment - job.started
+def canvases(curves: RunCurves, marks: list[Mark], started: float, elapsed: float) -> list[Canvas]:
+    """The last hours of a long run, and then the whole run."""
+    whole = Canvas("Whole run", curves, marks, started, 0)
+    if elapsed < 1.5 * LAST_HOURS:
+        return [whole]
+    return [Canvas(f"Last {LAST_HOURS / 3600:g} hours", curves, marks, started, elapsed - LAST_HOURS), whole]
 
 
 def _peak(size: float | None) -> str:
     return "unknown" if size is None else f"peak {format_bytes(size)}"
-
-
-def _chart(
-    title: str, figure: str, timeline: Timeline, limit: float | None, unit: Callable[[float], str], axis: Axis
-) -> Chart:
-    top = max([limit or 0.0, *filter(None, timeline)])
-    lines, areas, gaps = [], [], []
-    for start, end, points in _stretches(timeline, axis):
-        if not points:
-            gaps.append((start, round(end - start, 2)))
-            continue
-        heights = [round(100 - 100 * max(point, 0.0) / (top or 1.0), 1) for point in points]
-        # Each point is a mean over its step, so it is drawn level across the step.
-        path, drawn = "", 0
-        for height, level in groupby(heights):
-            drawn += len(list(level))
-            path += f"V{height:g}H{min(round(start + 100 * drawn * axis.step / axis.seconds, 2), end):g}"
-        lines.append(f"M{start:g} {heights[0]:g}{path}")
-        areas.append(f"M{start:g} 100{path}V100Z")
-    return Chart(title, figure, unit(top) if top else "", "".join(lines), "".join(areas), gaps)
-
-
-def _stretches(timeline: Timeline, axis: Axis) -> Iterator[tuple[float, float, list[float]]]:
-    """Where each stretch of known points starts and ends, and its points. A gap has none."""
-    first = 0
-    for _, stretch in groupby(timeline or [None], key=lambda point: point is None):
-        points = list(stretch)
-        start, end = (min(round(100 * i * axis.step / axis.seconds, 2), 100) for i in (first, first + len(points)))
-        first += len(points)
-        if start < end:
-            yield start, end if timeline else 100, [point for point in points if point is not None]

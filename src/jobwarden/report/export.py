@@ -7,6 +7,7 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 from jobwarden.model.text import printable
+from jobwarden.model.units import shown_zone
 
 _TIMES = ("started", "at", "last")
 
@@ -22,7 +23,7 @@ def csv_text(fields: Sequence[str], rows: Iterable[Iterable[Any]], zone: tzinfo 
 
 def _cell(name: str, value: Any, zone: tzinfo | None) -> object:
     if name in _TIMES:
-        return datetime.fromtimestamp(value).astimezone(zone).isoformat(timespec="seconds")
+        return datetime.fromtimestamp(value).astimezone(zone or shown_zone()).isoformat(timespec="seconds")
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):

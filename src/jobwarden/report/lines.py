@@ -40,6 +40,10 @@ def labelled(label: str, text: str) -> list[Text]:
 
 
 def waste_lines(reports: list[Report]) -> list[Text]:
+    return labelled("Idle", idle_hours(reports))
+
+
+def idle_hours(reports: list[Report]) -> str:
     parts = []
     for unit, hours in (
         ("GPU", [(each.wasted_gpu_hours, each.gpu_hours) for each in reports]),
@@ -48,7 +52,7 @@ def waste_lines(reports: list[Report]) -> list[Text]:
         known = [(wasted, held) for wasted, held in hours if wasted is not None and held]
         if (held := sum(held for _, held in known)) >= 0.01:
             parts.append(f"{amount(sum(wasted for wasted, _ in known))} of {amount(held)} {unit}-hours")
-    return labelled("Idle", ", ".join(parts))
+    return ", ".join(parts)
 
 
 def finding_lines(number: int, finding: Finding, evidence: str) -> list[Text]:

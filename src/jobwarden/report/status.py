@@ -57,7 +57,8 @@ def render_status(status: ClusterStatus) -> str:
     return "\n".join(_lines(status))
 
 
-def _lines(status: ClusterStatus) -> Iterator[str]:
+def status_facts(status: ClusterStatus) -> list[tuple[str, str]]:
+    """Labelled lines, for the terminal and the page."""
     facts = [
         ("Cluster", status.cluster or "not known yet"),
         ("Mode", _MODES[status.mode]),
@@ -65,7 +66,11 @@ def _lines(status: ClusterStatus) -> Iterator[str]:
         ("Failing", _failing(status.failing)),
         ("Enforceable", _share(status)),
     ]
-    for label, text in facts:
+    return [(label, text) for label, text in facts if text]
+
+
+def _lines(status: ClusterStatus) -> Iterator[str]:
+    for label, text in status_facts(status):
         yield from wrap(text, f"{label:<12} ")
     for note in status.notes:
         yield from ["", *wrap(note)]

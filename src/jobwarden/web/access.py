@@ -13,11 +13,12 @@ from jobwarden.model.job import Job
 from jobwarden.model.scope import Scope
 from jobwarden.system.users import user_name
 from jobwarden.web import munge
-from jobwarden.web.links import Signer
+from jobwarden.web.links import EXPIRED, NOT_VALID, Signer
+from jobwarden.web.sign_in import user_by_cookie
 from jobwarden.web.site import Site
 
 SECRET_HEADER = "X-Jobwarden-Secret"
-OPEN_ENDPOINTS = frozenset({"metrics", "static"})  # these name no user and no job
+OPEN_ENDPOINTS = frozenset({"metrics", "static", "pages.sign_in"})  # these name no user and no job
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,14 @@ def viewer() -> Viewer:
     return current
 
 
+def munge_user() -> str | None:
+    """The user whom MUNGE has proven. None where everyone sees every job."""
+    user: str | None = g.get("munge_user")
+    if user is None and site().signer is not None:
+        raise Unauthorized("this takes a MUNGE credential: run `jobwarden link` on the cluster")
+    return user
+
+
 def admit() -> None:
     """Runs before every route, so that a new route is closed until it is named as open."""
     if request.endpoint not in OPEN_ENDPOINTS:
@@ -76,9 +85,10 @@ def _identify(site: Site) -> Viewer:
     if request.endpoint == "pages.job" and "token" in request.args:
         return _by_link(site.signer)
     scheme, _, credential = request.headers.get("Authorization", "").partition(" ")
-    user = _by_munge(credential) if scheme == munge.SCHEME else _by_proxy(site)
+    g.munge_user = _by_munge(credential) if scheme == munge.SCHEME else None
+    user = g.munge_user or _by_proxy(site) or user_by_cookie(site)
     if user is None:
-        raise Unauthorized("only a job's owner may see it here: use the link in its mail, or `jobwarden report JOB`")
+        raise Unauthorized("you are not signed in, and this site shows people only their own jobs")
     return viewer_named(site, user)
 
 
@@ -96,9 +106,9 @@ def _by_link(signer: Signer) -> Viewer:
     run_id = request.args.get("id", 0, type=int)
     expires = signer.expiry(request.args["token"], (request.view_args or {})["jobid"], run_id)
     if expires is None:
-        raise Forbidden("this link is not valid: part of it may have been lost in copying")
+        raise Forbidden(NOT_VALID)
     if expires < time.time():
-        raise Forbidden("this link has expired: `jobwarden report JOB` on the cluster still shows the job")
+        raise Forbidden(EXPIRED)
     return Viewer(run_id=run_id)
 
 

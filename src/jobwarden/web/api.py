@@ -10,27 +10,35 @@ from msgspec.structs import replace
 from werkzeug.exceptions import BadRequest
 
 from jobwarden.ledger.audit import group_actions, list_actions
-from jobwarden.ledger.period_usage import first_recorded, usage_in
 from jobwarden.ledger.queries import MOST_RUNS, earlier_namesakes, group_jobs, list_jobs
 from jobwarden.ledger.reader import Reader, read_ledger
-from jobwarden.ledger.records import EvaluatorStatus, RunRecord
+from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import Kind
 from jobwarden.model.api import API_HEADER
 from jobwarden.model.audit import ActionGrouping, ActionSelection
 from jobwarden.model.errors import JobwardenError
-from jobwarden.model.listing import MOST_DIAGNOSED, MOST_ROWS, GroupBy, JobRow, Selection
-from jobwarden.model.period import TooManyPartsError
-from jobwarden.model.period_usage import UsageGrouping, UsageTable
+from jobwarden.model.listing import MOST_ROWS, GroupBy, Selection
+from jobwarden.model.period_usage import UsageGrouping
 from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.model.text import printable
 from jobwarden.model.units import DAY
 from jobwarden.report.js1 import js1
 from jobwarden.report.status import build_status
 from jobwarden.report.suggestion import MOST_SIZED, build_suggestion
-from jobwarden.web.access import site, viewer
-from jobwarden.web.lookup import evaluator_status, explanation_of, report_of, runs_named, runs_of_one_job, up_to_date
+from jobwarden.web.access import munge_user, site, viewer
+from jobwarden.web.lookup import (
+    evaluator_status,
+    explanation_of,
+    report_of,
+    runs_named,
+    runs_of_one_job,
+    up_to_date,
+    usage_table,
+    with_findings,
+)
 from jobwarden.web.periods import period_asked_for
 from jobwarden.web.released import as_first_released
+from jobwarden.web.sign_in import link_for
 
 NAMESAKES_WITHIN = 90 * DAY
 
@@ -143,9 +151,8 @@ def jobs() -> Response:
     with read_ledger(site().config.state_path) as ledger:
         if query.group_by:
             return _json(group_jobs(ledger, selection, query.group_by, query.limit))
-        listing, status = list_jobs(ledger, selection, query.limit), evaluator_status(ledger)
-        rows = [_with_report(ledger, row, status) for row in listing.rows[:MOST_DIAGNOSED]]
-        return _json(replace(listing, rows=rows + listing.rows[MOST_DIAGNOSED:]))
+        listing = list_jobs(ledger, selection, query.limit)
+        return _json(replace(listing, rows=with_findings(ledger, listing.rows)))
 
 
 @api.get("/actions")
@@ -177,34 +184,12 @@ def usage() -> Response:
     period = period_asked_for(query.since, query.until, time.time(), zone, months=query.group_by == "month")
     names = {"user": query.user, "account": query.account, "partition": query.partition}
     with read_ledger(config.state_path) as ledger:
-        try:
-            rows = usage_in(ledger, period, query.group_by, scope=scope, prices=config.prices, zone=zone, **names)
-        except TooManyPartsError as error:
-            raise BadRequest(str(error)) from error
-        table = UsageTable(
-            rows=rows,
-            since=period.since,
-            until=period.until,
-            zone=config.email.time_zone if config.email else None,
-            currency=config.prices.currency if config.prices else None,
-            first_recorded=first_recorded(ledger),
-            upgrading=ledger.has_uncharged_runs(),
-            scope=scope,
-        )
-    return _json(table)
+        return _json(usage_table(ledger, period, query.group_by, scope, **names))
 
 
-def _with_report(ledger: Reader, row: JobRow, status: EvaluatorStatus) -> JobRow:
-    if (record := ledger.run(row.run_id)) is None:
-        return row
-    report = report_of(record, status)
-    return replace(
-        row,
-        memory_bytes=report.memory_bytes,
-        memory_limit_bytes=report.memory_limit_bytes,
-        memory_utilization=report.memory_utilization,
-        finding=report.findings[0].id if report.findings else "" if report.diagnosed else None,
-    )
+@api.get("/link")
+def link() -> Response:
+    return _json(link_for(site(), munge_user()))
 
 
 def _runs_asked_for(ledger: Reader) -> Iterator[RunRecord]:

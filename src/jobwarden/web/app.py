@@ -1,18 +1,15 @@
 """The routes put together, with what holds for all of them: access, headers and errors."""
 
-import logging
 from collections.abc import Callable
 
-from flask import Flask, Response, jsonify, make_response, render_template, request
+from flask import Flask, Response
 from werkzeug.exceptions import HTTPException
 
 from jobwarden.model.errors import JobwardenError
-from jobwarden.web import munge
 from jobwarden.web.access import admit
 from jobwarden.web.api import api
+from jobwarden.web.errors import refuse, unavailable
 from jobwarden.web.pages import pages
-
-log = logging.getLogger(__name__)
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -38,8 +35,8 @@ def create_app(render_metrics: Callable[[], bytes]) -> Flask:
     app.register_blueprint(pages)
     app.before_request(admit)
     app.after_request(_add_headers)
-    app.register_error_handler(HTTPException, _refuse)
-    app.register_error_handler(JobwardenError, _unavailable)
+    app.register_error_handler(HTTPException, refuse)
+    app.register_error_handler(JobwardenError, unavailable)
     return app
 
 
@@ -47,22 +44,3 @@ def _add_headers(response: Response) -> Response:
     for name, value in HEADERS.items():
         response.headers.setdefault(name, value)
     return response
-
-
-def _refuse(error: HTTPException) -> Response:
-    response = _error(error.code or 500, error.name, error.description or error.name)
-    response.headers.extend((name, value) for name, value in error.get_headers() if name == "Allow")
-    if error.code == 401:
-        response.headers["WWW-Authenticate"] = munge.SCHEME
-    return response
-
-
-def _unavailable(error: JobwardenError) -> Response:
-    log.error("cannot answer a request: %s", error)
-    return _error(503, "Service Unavailable", f"the evaluator cannot answer: {error}")
-
-
-def _error(code: int, title: str, message: str) -> Response:
-    if request.path.startswith("/api/"):
-        return make_response(jsonify(error=message), code)
-    return make_response(render_template("error.html", title=title, message=message), code)
