@@ -11,12 +11,16 @@ from msgspec.structs import asdict, replace
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
 from jobwarden.config.prices import Prices
+from jobwarden.ledger.audit import group_actions
 from jobwarden.ledger.period_usage import usage_in
+from jobwarden.ledger.queries import list_jobs
 from jobwarden.ledger.reader import read_ledger
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Kind, Outcome
+from jobwarden.model.audit import ActionSelection
 from jobwarden.model.errors import UsageError
 from jobwarden.model.job import State
+from jobwarden.model.listing import Selection
 from jobwarden.model.period import Period
 from jobwarden.model.period_usage import add_up
 from jobwarden.model.progress import Progress, Suspension
@@ -24,7 +28,7 @@ from jobwarden.model.scope import Scope
 from jobwarden.model.units import DAY, HOUR
 from jobwarden.report.totals import totals
 from tests.support.runs import Gpu, Node, idle_gpu
-from tests.web.served import Served
+from tests.web.served import Served, breach
 
 JANUARY, FEBRUARY, MARCH = (datetime(2027, month, 1, tzinfo=UTC).timestamp() for month in (1, 2, 3))
 BOTH = Period(JANUARY, MARCH)
@@ -129,6 +133,32 @@ def test_freed_hours_count_once_when_the_run_is_ended(site):
     for outcome in set(Outcome) - {Outcome.DONE}:
         ended(Kind.CANCEL, outcome=outcome)
     assert months(site, "freed_gpu_hours", "cancelled", "cancelled_without_limit") == [[30, 4, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("state", "late", "later_kinds", "counted"),
+    [
+        (State.COMPLETED, -100, [], 1),
+        (State.FAILED, 30, [], 1),
+        (State.CANCELLED, 0, [Kind.CANCEL], 1),
+        (State.REQUEUED, 0, [Kind.REQUEUE_HOLD], 1),
+        (State.REQUEUED, -100, [], 0),  # it requeued itself
+        (State.TIMEOUT, -100, [], 0),
+        (State.COMPLETED, 1000, [], 0),  # it went back to work
+    ],
+)
+def test_a_job_that_exits_on_its_signal_counts_once_as_ended(site, state, late, later_kinds, counted):
+    """It ends `late` seconds after its time to save."""
+    record = add(site, JANUARY, 1, state=state, time_limit=11 * HOUR)
+    deadline = record.job.ended - late
+    site.act(record, Kind.SIGNAL, site.now - deadline + 120, verdict=breach(deadline=deadline))
+    for kind in later_kinds:
+        site.act(record, kind, site.now - deadline)
+
+    assert months(site, "freed_gpu_hours", "cancelled") == [[10 * counted, counted], [0, 0]]
+    (owner,) = group_actions(site.ledger, ActionSelection(period=BOTH), "user", 10).rows
+    (job,) = list_jobs(site.ledger, Selection(since=JANUARY), 10).rows
+    assert owner.cancellations == job.cancelled == counted
 
 
 def test_each_gpu_is_charged_at_its_models_price(site):

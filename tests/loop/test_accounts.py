@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from jobwarden.model.units import HOUR
-from tests.support.site import LsfSite, SlurmSite
+from tests.support.site import RULE, LsfSite, SlurmSite
 from tests.web.test_access import SECRET, signed_in
 
 pytestmark = pytest.mark.cluster
@@ -88,6 +88,24 @@ def test_on_slurm_with_its_coordinators():
 
         sacctmgr("remove coordinator account=science names=cy")
         site.until(lambda: not seen("cy", "jobs", "--all"), "the coordinator's access to end")
+
+
+def test_each_way_to_end_a_job_frees_its_hours():
+    with SlurmSite() as site:
+        options = "--nodelist=node1", "--gres=gpu:1", "--time=120"
+        held = site.submit("ana", *options, load=0)
+        script = "trap 'exit 0' USR1; while :; do sleep 0.2; done"
+        exits = site.submit("ana", *options, "--comment=jobwarden:signal=B:USR1@60", load=0, script=script)
+        site.start(rules=[RULE | {"action": "requeue_hold"}])
+        site.wait_for(held, "requeue_hold")
+        site.wait_for(exits, "signal")
+        site.until(lambda: not (site.is_being_recorded(held) or site.is_being_recorded(exits)), "their last records")
+
+        assert site.actions(exits) == ["warn", "signal"]
+        (total,), (owner,) = site.cli_json("usage"), site.cli_json("actions", "--group-by", "user")
+        assert total["cancelled"] == owner["cancellations"] == 2
+        assert total["freed_gpu_hours"] == pytest.approx(4 - total["gpu_hours"])
+        assert site.cli("jobs", "--all").stdout.count("ended by policy") == 2
 
 
 def test_on_lsf_where_an_account_is_a_project():

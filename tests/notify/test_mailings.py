@@ -241,7 +241,7 @@ def test_the_summary_counts_the_part_of_each_run_inside_the_week(start, ledger, 
     text = server.mails_to("ops@example.org")[0].text
     assert re.findall(r"(?m)^\w+: +(.*)", text) == ["60", "15", "25", "up to 28"]
     for fact in (
-        "warned 1 and cancelled 1",
+        "warned 1 and ended 1",
         "# Top wasters\n\n- ana: 20 of 20 GPU-hours",
         "- ben: 1 extension",
         "- cho: 1 job under idle-gpu (the job is exempt: thesis)",

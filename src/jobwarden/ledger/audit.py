@@ -9,7 +9,7 @@ _COUNTS = {
     "jobs": "count(DISTINCT run_id)",
     "actions": "count(*)",
     "warnings": "sum(kind = 'warn' AND outcome = 'done')",
-    "cancellations": f"sum({ENDS_A_RUN} AND outcome = 'done')",
+    "cancellations": f"count(DISTINCT CASE WHEN {ENDS_A_RUN} AND outcome = 'done' THEN run_id END)",
     "extensions": "sum(kind = 'extension' AND outcome = 'done')",
     "rehearsed": "sum(outcome = 'rehearsed')",
     "last": "max(at)",

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from jobwarden.ledger.database import ledger_errors, open_for_reading
 from jobwarden.ledger.records import CycleRecord, EvaluatorHealth, EvaluatorStatus, RunRecord
-from jobwarden.ledger.schema import ENDS_A_RUN, STILL_LIVE, UNCHARGED_MARK
+from jobwarden.ledger.schema import IS_AN_ENDING, STILL_LIVE, UNCHARGED_MARK
 from jobwarden.model.action import ENDINGS, Action, Kind
 from jobwarden.model.job import Job
 from jobwarden.model.progress import Progress
@@ -75,7 +75,7 @@ class Reader:
         warned = {verdict.rule for verdict in record.verdicts if verdict.warned and not verdict.rehearsal}
         if not warned and record.job.live:
             return []
-        done = self.actions_where(f"run_id = ? AND (kind = 'warn' OR {ENDS_A_RUN}) AND outcome = 'done'", [record.id])
+        done = self.actions_where(f"run_id = ? AND (kind = 'warn' OR {IS_AN_ENDING}) AND outcome = 'done'", [record.id])
         latest = {action.verdict.rule: action for action in done if action.verdict}
         standing = (action for rule, action in latest.items() if rule in warned or action.kind in ENDINGS)
         return sorted(standing, key=lambda action: -action.id)

@@ -7,7 +7,12 @@ STILL_LIVE = 1e18  # `runs.ended` of a live run, so that one index serves "since
 LONG_RUN = 86400  # seconds
 IS_LONG = f"ended - started > {LONG_RUN}"  # as the index `runs_long` has it
 UNCHARGED_MARK = "uncharged_to"  # the id of the newest run that may lack its `charges`
-ENDS_A_RUN = f"kind IN {tuple(kind.value for kind in ENDINGS)}"
+IS_AN_ENDING = f"kind IN {tuple(kind.value for kind in ENDINGS)}"
+# A signal also ends a run, if the job exits in its time to save or just after, and does not requeue itself.
+ENDS_A_RUN = (
+    f"({IS_AN_ENDING} OR kind = 'signal' AND EXISTS (SELECT 1 FROM runs AS signalled WHERE signalled.id = run_id"
+    " AND state NOT IN ('REQUEUED', 'TIMEOUT') AND ended <= json_extract(action, '$.verdict.deadline') + 60))"
+)
 
 # Columns of `actions`, as they follow from the others.
 _ACTION_USER = "json_extract(action, '$.user')"

@@ -43,7 +43,7 @@ class ActionGroup(Struct, frozen=True, kw_only=True):
     jobs: int  # runs with any action
     actions: int  # of any kind and outcome
     warnings: int  # these three count what was carried out
-    cancellations: int  # with the runs that were requeued and held
+    cancellations: int  # runs that jobwarden ended in any way
     extensions: int
     rehearsed: int  # what rules that only observe would have done
     last: float

@@ -55,7 +55,7 @@ class JobRow(Totals, frozen=True, kw_only=True):
     run_id: int  # the ledger's, which is not reused as job ids are
     # The rest are None from an evaluator of an earlier release, and the last four after MOST_DIAGNOSED rows.
     warned: bool | None = None
-    cancelled: bool | None = None  # by jobwarden
+    cancelled: bool | None = None  # ended by jobwarden, in any way
     memory_bytes: float | None = None
     memory_limit_bytes: float | None = None
     memory_utilization: float | None = None

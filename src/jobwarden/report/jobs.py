@@ -10,6 +10,7 @@ from rich.segment import Segment, SegmentLines
 from rich.table import Table
 from rich.text import Text
 
+from jobwarden.model.job import State
 from jobwarden.model.listing import GroupBy, GroupRow, JobRow
 from jobwarden.model.report import Totals
 from jobwarden.model.text import printable
@@ -76,7 +77,9 @@ def jobs_table(rows: Sequence[JobRow], console: Console, width: int, *, with_use
 
 
 def _action(row: JobRow) -> str:
-    return "cancelled by policy" if row.cancelled else "warned" if row.warned else ""
+    if row.cancelled:
+        return "cancelled by policy" if row.state == State.CANCELLED else "ended by policy"
+    return "warned" if row.warned else ""
 
 
 def groups_table(rows: Sequence[GroupRow], by: GroupBy) -> Table:
