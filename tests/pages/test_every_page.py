@@ -8,7 +8,7 @@ import pytest
 from jobwarden.demo import month
 from tests.pages.browsing import SCREENS, column, proxied
 
-JOBS = (month.LONG_JOB, month.WIDE_JOB, month.ARRAY, month.REQUEUED_JOB)
+JOBS = (month.LONG_JOB, month.WIDE_JOB, month.ARRAY, month.REQUEUED_JOB, month.HELD_JOB)
 PATHS = ("", "user/cai", "account/language", "jobs", "actions", "actions?group_by=user", "usage", "live", "search?q=a")
 PATHS += (*(f"job/{jobid}" for jobid in JOBS), "job/1")
 

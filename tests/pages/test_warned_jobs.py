@@ -6,6 +6,7 @@ from collections import defaultdict
 import pytest
 
 from jobwarden.evaluator.pause import PauseSwitch, write_switch
+from jobwarden.evaluator.protections import edit_protections
 from jobwarden.measure.usage import fold
 from jobwarden.model.action import Kind
 from jobwarden.model.job import State
@@ -13,6 +14,7 @@ from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.model.units import HOUR, MINUTE
 from jobwarden.model.usage import Usage
 from jobwarden.notify.views import job_view
+from jobwarden.policy.protections import Protection
 from jobwarden.report.totals import totals
 from tests.pages.browsing import ZONE, clock, first_screen
 from tests.support.world import IDLE_RULE, World
@@ -98,8 +100,67 @@ def test_a_reminder_is_shown_beside_the_warning(play, visit):
     world.stall_until_warned(job)
     world.run("45m")
     with visit(world.link(job)) as page:
-        assert re.findall(r"(\S+) in the mail", page.inner_text(".alert")) == [mail.use for mail in world.warnings()]
-        assert len(world.warnings()) == 2
+        warning, reminder = world.warnings()
+        said = re.findall(r"(\S+) in the (mail|reminder)", page.inner_text(".alert"))
+        assert said == [(warning.use, "mail"), (reminder.use, "reminder")]
+        assert re.search(r"warning, .*\s*reminder, ", page.inner_text(".legend"))
+
+
+def test_a_job_is_followed_through_its_signal_its_hold_and_its_release(play, visit):
+    world = play(action="requeue_hold")
+    job = world.submit(0.9, comment="jobwarden:signal=B:USR1@300")
+    world.run("1h")
+    mail = world.stall_until_warned(job)
+    with visit(world.link(job), screen="phone") as page:
+        assert len(mail.notes) == 2
+        assert all(said in page.inner_text(".alert") for said in (mail.deadline, *mail.notes))
+        while not world.signals:
+            world.run("1m")
+        page.goto(world.link(job))
+        signalled = world.time_of(Kind.SIGNAL)
+        assert re.search(rf"from .* {clock(signalled + 5 * MINUTE)}:.*\nIt got the signal", first_screen(page))
+        assert "USR1 was sent" in first_screen(page)
+        world.run("10m")
+        held = world.link(job)
+        page.goto(held)
+        assert re.search(r"(?s)Requeued and held by jobwarden.*scontrol release 1", first_screen(page))
+        plot, run = page.locator(".view .plot").first, (job.job.started, world.time_of(Kind.REQUEUE_HOLD))
+        assert drawn_times(plot, ".mark.signal", *run)[0] == pytest.approx(signalled, abs=MINUTE)
+        assert "requeue and hold" in page.inner_text(".legend")
+        job.requeue(world.clock.wall())
+        job.change(state=State.RUNNING)
+        world.run("5m")
+        page.goto(held)
+        assert "Requeued and held" in first_screen(page)
+        page.goto(world.link(job))
+        assert page.locator(".alert.ended").count() == 0
+
+
+def test_a_protection_is_shown_with_or_without_an_earlier_warning(play, visit):
+    world = play()
+    warned, busy = world.submit(0.9), world.submit(0.9)
+    world.run("1h")
+    world.stall_until_warned(warned)
+    now = world.clock.wall()
+    with edit_protections(world.state_dir, now) as protections:
+        protections.append(Protection(kind="user", name="ana", at=now, until=now + HOUR, by="ops", reason="ticket 7"))
+    world.run("5m")
+    for job, heading, marks in ((warned, "no longer stands", 1), (busy, "No rule warns or cancels", 0)):
+        with visit(world.link(job), screen="phone") as page:
+            assert re.search(rf"{heading}.*\nUser ana is protected until .*: ticket 7", first_screen(page))
+            assert page.locator(".view .mark.clear").count() == marks
+
+
+def test_a_job_with_no_gpu_is_told_of_its_cpus(play, visit):
+    world = play(metric="cpu_utilization")
+    job = world.submit()
+    world.run("2h")
+    stopped, mail = world.clock.wall(), world.stall_until_warned(job)
+    with visit(world.link(job), screen="phone") as page:
+        shown = page.inner_text(".alert")
+        assert all(said in shown for said in (mail.deadline, f"{mail.use} in the mail", "puts its CPUs to work"))
+        assert re.search(rf"Idle since\n.*{clock(stopped)} IST", shown)
+        assert "GPU" not in shown
 
 
 def test_a_cancelled_job_keeps_the_rule_mode_and_evidence_as_they_stood(play, visit):

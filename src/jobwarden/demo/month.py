@@ -19,7 +19,7 @@ from jobwarden.policy.describe import describe_test
 from jobwarden.report.totals import totals
 
 DAYS = 30
-LONG_JOB, WIDE_JOB, ARRAY, REQUEUED_JOB = "60001", "60002", "60003", "60004"
+LONG_JOB, WIDE_JOB, ARRAY, REQUEUED_JOB, HELD_JOB = "60001", "60002", "60003", "60004", "60005"
 PRICES = {"currency": "USD", "cpu_hour": 0.02, "gpu_hour": {"H100": 2.5, "A100": 1.4}}
 RULE = convert(
     {"name": "idle-gpu", "metric": "gpu_utilization", "below": "10%", "over": "1h", "cancel_after": "1h"},
@@ -63,6 +63,7 @@ class _Month:
         self._wide_job()
         self._array()
         self._requeued_job()
+        self._held_job()
         for kind, ago, detail in (
             (Kind.PAUSE, 9 * DAY + 3 * HOUR, "paused by ops: the file system is being repaired"),
             (Kind.RESUME, 9 * DAY, "resumed by ops"),
@@ -118,6 +119,17 @@ class _Month:
             job = self._job("ana", REQUEUED_JOB, (3 - run) * DAY, (2 + 3 * run) * HOUR, restarts=run, state=state)
             self._add(Plan(job, lambda *_: 0.9))
 
+    def _held_job(self) -> None:
+        job = self._job("cai", HELD_JOB, DAY, 9 * HOUR, state=State.REQUEUED)
+        record = self._add(Plan(job, _stops_at(job.elapsed - 119 * MINUTE, 0.85), detailed=True), last_use=0)
+        self._act(record, Kind.WARN, record.judged - 65 * MINUTE, 0.085)
+        reminder = self._act(record, Kind.WARN, record.judged - 25 * MINUTE, 0)
+        reminder.verdict, reminder.detail = replace(_verdict(job, 0), warned=True), f"the reminder: {reminder.detail}"
+        self._act(
+            record, Kind.SIGNAL, record.judged - 5 * MINUTE, 0
+        ).detail = "USR1 was sent, and the job has 5m to save"
+        self._act(record, Kind.REQUEUE_HOLD, record.judged, 0)
+
     def _job(self, user: str, jobid: str, ago: float, elapsed: float, **facts: Any) -> Job:
         account, name, gpus, _, _ = _USERS[user]
         job = Job(
@@ -151,13 +163,14 @@ class _Month:
         self._act(record, Kind.WARN, record.judged - HOUR, min((plan.load(0, 0) or 0) / 10, 0.09))
         self._act(record, Kind.CANCEL, record.judged, 0)
 
-    def _act(self, record: RunRecord, kind: Kind, at: float, use: float) -> None:
+    def _act(self, record: RunRecord, kind: Kind, at: float, use: float) -> Action:
         job = record.job
         action = Action(at=at, kind=kind, outcome=Outcome.DONE, run_id=record.id, jobid=job.jobid, user=job.user)
         action.verdict, action.rule, action.rule_text = _verdict(job, use), RULE.as_json(), describe_test(RULE)
         action.verdict = replace(action.verdict, warned=kind is not Kind.WARN)
         action.detail = f"mailed to {job.user}@example.org" if kind is Kind.WARN else ""
         self._actions.append(action)
+        return action
 
 
 def _nodes(numbers: range | list[int], gpus: int) -> tuple[Allocation, ...]:

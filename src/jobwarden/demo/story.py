@@ -63,6 +63,7 @@ def _serve(console: Console, site: DemoSite, cluster: DemoCluster, cancelled: De
         (month.WIDE_JOB, "64 GPUs"),
         (month.ARRAY, "an array of 250 tasks"),
         (month.REQUEUED_JOB, "requeued twice"),
+        (month.HELD_JOB, "reminded, signalled and held"),
     ):
         console.print(f"  {url}/job/{jobid:<6} {what}")
     console.print(f"  jobwarden explain {cancelled.key} --server {url}")

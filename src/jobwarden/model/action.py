@@ -49,3 +49,7 @@ class Action(Struct, kw_only=True):
     rule_text: str = ""
     request: Literal["accepted", "refused"] | None = None  # of an ending: what the scheduler answered
     actor: str = "jobwarden"  # or the person who gave the command
+
+    @property
+    def is_reminder(self) -> bool:
+        return self.kind is Kind.WARN and self.verdict is not None and self.verdict.warned

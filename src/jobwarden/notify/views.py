@@ -152,7 +152,7 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
         link=notice.link or "",
         notes=[*notice.notes, *owner_notes(job)] if warning else [],
         protected=printable(verdict.reason, 1000) if verdict and verdict.status is Status.EXEMPT else "",
-        reminder=bool(warning and verdict and verdict.warned),
+        reminder=action.is_reminder,
         standing=notice.standing,
     )
 

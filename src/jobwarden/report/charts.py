@@ -15,7 +15,7 @@ from jobwarden.report.loads import Step
 LAST_HOURS = RECENT_STEP * RECENT_STEPS
 THINNEST_BAND = 0.6  # so that a short gap in a long run can be seen
 
-_MARK_STYLES = {Kind.WARN: "warn", Kind.SIGNAL: "signal"} | dict.fromkeys(ENDINGS, "cancel")
+_MARK_STYLES = {Kind.WARN: "warn", Kind.ALL_CLEAR: "clear", Kind.SIGNAL: "signal"} | dict.fromkeys(ENDINGS, "cancel")
 
 
 class Mark(NamedTuple):
@@ -35,14 +35,20 @@ class Chart(NamedTuple):
 
 def marks_of(actions: list[Action]) -> list[Mark]:
     return [
-        Mark(action.at, _style(action), f"{action_title(action)}, {format_minute(action.at)}")
+        Mark(action.at, _style(action), f"{_title(action)}, {format_minute(action.at)}")
         for action in actions
         if action.kind in _MARK_STYLES and action.outcome is not Outcome.FAILED
     ]
 
 
+def _title(action: Action) -> str:
+    return action_title(action).replace("warning", "reminder") if action.is_reminder else action_title(action)
+
+
 def _style(action: Action) -> str:
-    return "observed" if action.outcome is Outcome.REHEARSED else _MARK_STYLES[action.kind]
+    if action.outcome is Outcome.REHEARSED:
+        return "observed"
+    return "reminder" if action.is_reminder else _MARK_STYLES[action.kind]
 
 
 class Canvas:

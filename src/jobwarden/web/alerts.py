@@ -1,18 +1,22 @@
 """What the job page opens with: the warnings that stand, or why jobwarden ended the run."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from jobwarden.diagnosis.wording import named_gpus
+from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.job import Job
 from jobwarden.model.report import GpuReport, Phase, Report
+from jobwarden.model.rule import Rule
 from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.model.units import shown_zone
-from jobwarden.model.verdict import Verdict
+from jobwarden.model.verdict import Status, Verdict
 from jobwarden.notify.base import Notice
 from jobwarden.notify.views import JobView, job_view
+from jobwarden.report.ending import ending_notes
 from jobwarden.report.explain import Explanation
 
 MOST_GPUS_LISTED = 2  # with the use of each; more are named by node
@@ -29,6 +33,7 @@ class Alert(NamedTuple):
     window: float | None  # the rule's, in seconds
     signal: Action | None  # the one that the job asked for, once it is sent
     ending: Action | None
+    ending_notes: Sequence[str] = ()  # how it would be ended, as the mail says
 
 
 class PastWarning(NamedTuple):
@@ -39,19 +44,29 @@ class PastWarning(NamedTuple):
     last: Action  # what jobwarden did last
 
 
-def alerts_of(job: Job, report: Report, explanation: Explanation) -> list[Alert]:
+def alerts_of(record: RunRecord, report: Report, explanation: Explanation, rules: Sequence[Rule]) -> list[Alert]:
     """The most urgent first."""
+    job = record.job
     if explanation.cancelled:
         ending = next(each for each in explanation.actions if each.kind in ENDINGS and each.at == explanation.cancelled)
         return [_alert(job, report, explanation, ending.verdict, ending)] if ending.verdict else []
     warned = [verdict for verdict in explanation.verdicts if job.live and verdict.warned and not verdict.rehearsal]
     warned.sort(key=lambda verdict: verdict.deadline or float("inf"))
-    return [_alert(job, report, explanation, verdict, None) for verdict in warned]
+    alerts = [_alert(job, report, explanation, verdict, None) for verdict in warned]
+    # A job that came back is ended in another way, which the explanation's notes give.
+    return alerts if record.policy_state.came_back else [_with_ending_notes(alert, job, rules) for alert in alerts]
+
+
+def exemption_of(explanation: Explanation) -> str | None:
+    """Why a live job is spared by every rule that matches it, such as by an admin's protection."""
+    matched = [verdict for verdict in explanation.verdicts if verdict.status is not Status.UNMATCHED]
+    spared = explanation.live and matched and all(verdict.status is Status.EXEMPT for verdict in matched)
+    return matched[0].reason if spared else None
 
 
 def past_warning(explanation: Explanation) -> PastWarning | None:
     news = [each for each in explanation.actions if each.outcome not in (Outcome.FAILED, Outcome.REHEARSED)]
-    news = [each for each in news if each.kind in _NEWS]
+    news = [each for each in news if each.kind in _NEWS and not each.is_reminder]
     if (mail := next((each for each in reversed(news) if each.kind is Kind.WARN), None)) is None:
         return None
     verdict = next((each for each in explanation.verdicts if mail.verdict and each.rule == mail.verdict.rule), None)
@@ -70,7 +85,7 @@ def as_it_stood(explanation: Explanation) -> Explanation:
 def _alert(job: Job, report: Report, explanation: Explanation, verdict: Verdict, ending: Action | None) -> Alert:
     done = _since_warning(explanation.actions, verdict.rule)
     mails = [each for each in done if each.kind is Kind.WARN]
-    signal = next((each for each in done if each.kind is Kind.SIGNAL), None)
+    signal = next((each for each in reversed(done) if each.kind is Kind.SIGNAL), None)
     unmailed = Action(at=0, kind=Kind.WARN, outcome=Outcome.DONE, rule_text=explanation.rules.get(verdict.rule, ""))
     action = ending or (mails[0] if mails else unmailed)
     told = action.verdict or verdict
@@ -87,10 +102,19 @@ def _alert(job: Job, report: Report, explanation: Explanation, verdict: Verdict,
     return Alert(verdict, mail, mails, gpus, _stall(report, uuids), (action.rule or {}).get("over"), signal, ending)
 
 
+def _with_ending_notes(alert: Alert, job: Job, rules: Sequence[Rule]) -> Alert:
+    rule = next((each for each in rules if each.name == alert.verdict.rule), None)
+    return (
+        alert._replace(ending_notes=ending_notes(rule, job, came_back=False))
+        if rule and alert.verdict.deadline
+        else alert
+    )
+
+
 def _since_warning(actions: list[Action], rule: str) -> list[Action]:
     """What was done under this rule from its newest warning on. A reminder is no new warning."""
     done = [each for each in actions if each.outcome is Outcome.DONE and each.verdict and each.verdict.rule == rule]
-    firsts = (at for at, each in enumerate(done) if each.kind is Kind.WARN and each.verdict and not each.verdict.warned)
+    firsts = (at for at, each in enumerate(done) if each.kind is Kind.WARN and not each.is_reminder)
     return done[max(firsts, default=0) :]
 
 

@@ -11,7 +11,7 @@ from jobwarden.report.charts import canvases, marks_of
 from jobwarden.report.curves import RunCurves
 from jobwarden.report.picture import Picture
 from jobwarden.web.access import site, viewer
-from jobwarden.web.alerts import alerts_of, as_it_stood, past_warning
+from jobwarden.web.alerts import alerts_of, as_it_stood, exemption_of, past_warning
 from jobwarden.web.lookup import (
     evaluator_status,
     explanation_of,
@@ -57,7 +57,8 @@ def _run_page(ledger: Reader, jobid: str, run_id: int) -> str:
         run_id=run_id,
         report=report,
         explanation=explanation,
-        alerts=alerts_of(job, report, explanation),
+        alerts=alerts_of(record, report, explanation, site().config.rules),
+        exemption=exemption_of(explanation),
         past=past_warning(explanation),
         whole_job=job.array or (jobid.partition("+")[0] if "+" in jobid else None),
         run_count=len(runs),

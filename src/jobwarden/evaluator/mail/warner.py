@@ -77,7 +77,7 @@ def _intend(
             for run, verdict in due:
                 run.warned(rules[verdict.rule], verdict, action_log.time.tick(), context)
         for run, action, attempt in zip(runs, actions, attempts, strict=True):
-            reminder = "the reminder: " if action.verdict and action.verdict.warned else ""
+            reminder = "the reminder: " if action.is_reminder else ""
             action.outcome, action.detail = outcome, reminder + detail
             action_log.note(action, post=outcome is Outcome.DONE or attempt == 1)
             run.judge(context)
