@@ -127,4 +127,5 @@ def test_a_client_of_the_first_release_reads_a_job_with_later_kinds(site, first_
     said = " ".join(site.cli("explain", "4", env=released).stdout.split())
     assert "cancellation" in said and ": deadline" in said
     assert "4" in site.cli("jobs", "--all", env=released).stdout
+    assert "Job 4" in site.cli("report", "4", env=released).stdout
     assert {action["kind"] for action in json.loads(site.cli("explain", "4", "--json").stdout)["actions"]} == set(Kind)
