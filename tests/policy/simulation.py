@@ -1,7 +1,8 @@
 """Plays a random cluster through the real evaluator and ledger, and checks both promises against the truth.
 
-Nothing is cancelled that worked since its last warning. Once the faults end, an idle job is cancelled within
-`Cluster.bound`, or else `status` gives a true reason. `python -m tests.policy.simulation 5000` is the long form.
+Nothing is signalled, requeued or cancelled that worked since its last warning. Once the faults end, an idle job is
+ended for good within `Cluster.bound`, or else `status` gives a true reason. `python -m tests.policy.simulation 5000` is
+the long form.
 """
 
 import logging
@@ -10,53 +11,55 @@ import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from datetime import datetime, timedelta
-from math import ceil
+from datetime import datetime
+from math import ceil, inf
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from jobwarden.evaluator.pause import PauseSwitch, write_switch
+from jobwarden.evaluator.protections import edit_protections
 from jobwarden.model.job import State
 from jobwarden.model.readings import Mapping
-from tests.policy.truth import INTERVAL, SLICE, Truth, check_cancellation
-from tests.support.world import World
+from jobwarden.model.units import GIB, HOUR
+from jobwarden.model.verdict import Step
+from jobwarden.policy.protections import Protection
+from tests.policy.random_rules import A100, CLOSED_FOR, H100, SESSION, may_end, random_rules
+from tests.policy.truth import (
+    INTERVAL,
+    SLICE,
+    WITHOUT_GPUS,
+    Truth,
+    check_cancellation,
+    check_ending,
+    check_told_deadlines,
+)
+from tests.support.world import Crash, World
 
 LOADS = [(0, 0, 0, 0.05, 1), (0, 0.05, 0.099, 0.1, 0.101, 0.3), (0, 0, 0, 0, 0, 0.5, 1), (0,), (0.9, 0.9, 0.9, 0)]
 JOB_FAULTS = ("unobserved", "unproven", "silent", "lost state", "requeue", "suspend", "extend", "end")
-CLUSTER_FAULTS = ("read", "queue", "mail", "lookup", "cancel", "away", "reboot", "lag", "slow", "clock", "pause")
-CLOSED_FOR = 20 * 60  # the part of the day that `cancel_hours` leaves out
+CALLS = ("read", "queue", "mail", "lookup", "cancel", "signal", "requeue_hold")
+CLUSTER_FAULTS = (*CALLS, "away", "reboot", "crash", "lag", "slow", "clock", "pause")
+COMES_BACK_WITHIN = 600  # of its time to save, or of its cancellation
+LONGEST_PENDING = 300
 
 
-def random_rule(rng, name, start):
-    closes = start + timedelta(minutes=rng.randint(20, 90))
-    optional = {
-        "grace": "200s",
-        "only_if": "never_used",
-        "max_extension": "10m",
-        "cancel_only_if_waiting": True,
-        "cancel_hours": f"{closes + timedelta(seconds=CLOSED_FOR):%H:%M}-{closes:%H:%M}",
-        "hold_array_after": 2,
-        "match": {"partitions": ["gpu"]},
-        "exempt": [{"users": ["user0"]}, {"qos": ["urgent"]}],
-    }
-    rule = {"name": name, "metric": "gpu_utilization", "below": "10%", "gpus": rng.choice(["all", "any", "mean"])}
-    rule |= {"over": rng.choice(["10m", "15m"]), "cancel_after": rng.choice(["2m", "5m", "20m"])}
-    rule |= {key: value for key, value in optional.items() if rng.random() < 0.25}
-    return rule | ({"mode": rng.choice(["warn", "observe"])} if rng.random() < 0.08 else {})
+def crash():
+    raise Crash
 
 
 class Cluster(World):
     def __init__(self, state_dir, seed):
         self.rng = rng = random.Random(seed)
-        start = datetime.fromtimestamp(1_800_000_000)
-        rules = [random_rule(rng, name, start) for name in ["one", "two"][: rng.choice([1, 1, 2])]]
         self.trusted, self.limit = rng.random() < 0.3, rng.choice([3, 100, 100, 100])
         config = {"limits": {"cancels_per_hour": self.limit}} | ({"trusted_hardware": ["mig"]} if self.trusted else {})
-        super().__init__(state_dir, *rules, **config)
+        super().__init__(state_dir, *random_rules(rng), **config)
         self.rules = {rule.name: rule for rule in self._wiring().config.rules}
         self.owners, self.fault_rate = rng.randint(1, 7), rng.choice([0, 0.1, 0.3])
         self.lag = self.usual_lag = rng.choice([0, 0, 20, 60])
         self.lookup_time = rng.choice([0, 0, SLICE])
         self.paused, self.outage_since, self.scripted, self.cancels = False, None, True, []
+        self.protections, self.stepped_at = [], -inf  # when the wall clock last jumped
         self.waiting = frozenset(["gpu", "debug"])
         self.outcomes = Counter()
 
@@ -68,25 +71,61 @@ class Cluster(World):
     def live(self):
         return [fake for fake in self.jobs if fake.job.live]
 
-    def start_job(self, load=None, user=None):
+    def start_job(self, load=None, user=None, *, gpus=True):
         """With a load, a plain job that keeps it."""
-        rng, count, number = self.rng, self.rng.choice([1, 1, 2, 3]), len(self.jobs) + 1
-        user = user or f"user{rng.randrange(self.owners)}"
+        rng, number = self.rng, len(self.jobs) + 1
+
+        def sometimes(share=0.12):
+            return load is None and rng.random() < share
+
+        count = 0 if not gpus else 4 if sometimes() else rng.choice([1, 1, 2, 3])
+        user, nodes = user or f"user{rng.randrange(self.owners)}", rng.randint(1, min(count or 2, 2))
         odd = {
             "partition": "debug",
             "qos": "urgent",
             "protected": "it is part of a heterogeneous job",
-            "unasked_gpus": rng.randint(1, max(count - 1, 1)),
             "array": f"9{user[4:]}",
-        }
-        facts = {key: value for key, value in odd.items() if load is None and rng.random() < 0.12}
-        fake = self.submit(*[0] * count, nodes=rng.randint(1, min(count, 2)), prefix=f"n{number}-", user=user, **facts)
-        fake.truth, fake.true_loads, fake.left = Truth(self.now, count), [load or 0] * count, 0
+            "interactive": True,
+            "name": SESSION,
+            "time_limit": rng.choice([None, 9 * HOUR]),
+        } | ({"unasked_gpus": rng.randint(1, max(count - 1, 1))} if gpus else {"asked_cpus": 2 * nodes})
+        facts = {"time_limit": 8 * HOUR, "account": f"group{number % 3}"}
+        facts |= {key: value for key, value in odd.items() if sometimes()}
+        fake = self.submit(*[0] * count, nodes=nodes, prefix=f"n{number}-", user=user, **facts)
+        fake.true_loads, fake.left = [load or 0] * (count or WITHOUT_GPUS), 0
         fake.habits, fake.blind, fake.reacts = None if load is not None else rng.choice(LOADS), False, rng.random()
-        if load is None and rng.random() < 0.12:
+        fake.signal_wait = rng.choice([30, 300, 9000]) if sometimes(0.4) else None
+        fake.on_signal = rng.choice(["saves", "saves", "wakes", "dies"])
+        fake.requeues_itself = sometimes(0.25) and not fake.job.interactive
+        fake.listed, fake.listed_at, fake.pushed_at, fake.pushed_until = None, inf, -inf, -inf
+        if gpus:
+            fake.model, fake.cpu_load = A100 if sometimes() else H100, rng.choice([0, 1])
+            fake.gpu_memory = 70 * GIB if sometimes() else 10 * GIB
+        if gpus and sometimes():
             fake.sliced, fake.has_process = True, rng.random() < 0.5
             fake.false_zero = fake.has_process and not self.trusted and rng.random() < 0.5
+        self.begin_run(fake)
         return fake
+
+    def start_any_job(self):
+        self.start_job(gpus=self.rng.random() > (0.5 if "cpu" in self.rules else 0.05))
+
+    def begin_run(self, fake):
+        fake.truth, fake.starts_at = Truth(self.now, len(fake.true_loads)), inf
+        fake.change(
+            state=State.RUNNING, comment=f"jobwarden:signal=USR2@{fake.signal_wait}" if fake.signal_wait else ""
+        )
+
+    def requeue(self, fake, pending=0):
+        if pending:
+            fake.change(state=State.REQUEUED)
+            fake.held, fake.starts_at = True, self.now + pending
+        else:
+            fake.requeue(self.clock.wall())
+            self.begin_run(fake)
+
+    def set_load(self, fake, load):
+        fake.true_loads = [load] * len(fake.true_loads)
 
     def mend(self, fake):
         fake.blind, fake.mapping, fake.silent_nodes = False, Mapping.PROVEN, set()
@@ -106,10 +145,8 @@ class Cluster(World):
                 fake.silent_nodes = {fake.job.nodes[-1].node}
             case "lost state":
                 fake.lose_state()
-            case "requeue":
-                fake.requeue(self.clock.wall())
-                fake.change(comment="")
-                fake.truth = Truth(self.now, len(fake.true_loads))
+            case "requeue" if not fake.job.interactive:
+                self.requeue(fake)
             case "suspend":
                 fake.change(state=State.SUSPENDED, last_suspend=self.now)
             case "extend":
@@ -120,13 +157,22 @@ class Cluster(World):
 
     def pass_time(self, seconds):
         for _ in range(int(seconds) // SLICE):
+            for fake in self.jobs:
+                if fake.starts_at <= self.now:
+                    self.requeue(fake)
             for fake in self.live:
                 fake.left -= 1
                 if self.scripted and fake.habits and fake.left <= 0:
                     self.next_episode(fake)
-                fake.loads = [None if fake.blind else fake.true_loads[0], *fake.true_loads[1:]]
                 running = fake.job.state is State.RUNNING
-                fake.truth.add([load * running for load in fake.true_loads])
+                loads = [load * running for load in fake.true_loads]
+                if fake.loads:
+                    fake.loads = [None if fake.blind else loads[0], *loads[1:]]
+                else:
+                    loads[2] *= not fake.blind  # the stand-in's counter stands still while it is not shown
+                    fake.cpu_load = loads[0] / 2 if fake.job.asked_cpus else loads[0]
+                    fake.io_wait, fake.outside_load = loads[1], None if fake.blind else loads[2]
+                fake.truth.add(loads)
                 if not running:
                     fake.truth.settled = self.now
             self.advance(SLICE)
@@ -134,7 +180,26 @@ class Cluster(World):
     def cycles(self, count):
         for _ in range(ceil(count)):
             self.pass_time(INTERVAL)
-            self.evaluator.run_once()
+            try:
+                self.evaluator.run_once()
+            except Crash:
+                self.restart()
+
+    def protect(self, job):
+        rng, wall = self.rng, self.clock.wall()
+        kind, name = rng.choice([("job", job.jobid), ("user", job.user), ("account", job.account)])
+        until = wall + rng.choice([100, 900, 9000])
+        with edit_protections(self.state_dir, wall) as self.protections:
+            self.protections.append(Protection(kind=kind, name=name, at=wall, until=until, by="root", reason="asked"))
+        self.outcomes["protections"] += 1
+
+    def lift_protections(self):
+        with edit_protections(self.state_dir, wall := self.clock.wall()) as self.protections:
+            self.protections[:] = [replace(each, lifted_at=each.lifted_at or wall) for each in self.protections]
+
+    def is_protected(self, job):
+        names = job.jobid, job.user, job.account
+        return any(p.name in names and not p.lifted_at and self.clock.wall() < p.until for p in self.protections)
 
     def switch(self, paused):
         self.paused = paused
@@ -144,12 +209,15 @@ class Cluster(World):
         rng = self.rng
         for fake in self.live:
             if self.scripted and fake.truth.warnings and rng.random() < 0.5:  # it works unseen, and idles again
-                fake.true_loads, fake.left, fake.habits = [1] * len(fake.loads), rng.randint(1, 2 * cycles), (0,)
+                self.set_load(fake, 1)
+                fake.left, fake.habits = rng.randint(1, 2 * cycles), (0,)
         if fault in ("away", "reboot"):
             self.pass_time(cycles * INTERVAL)
             if fault == "reboot":
                 self.clock.boot_id += "'"
             self.restart()
+        elif fault == "crash":
+            self.hooks[rng.choice(["signal", "requeue_hold", "cancel", "notify", "lookup", "mailed"])] = crash
         elif fault == "slow":
             for _ in range(min(cycles, 8)):
                 self.hooks[rng.choice(["read", "lookup", "mail"])] = lambda: self.pass_time(rng.choice([20, 100, 240]))
@@ -157,6 +225,7 @@ class Cluster(World):
             self.hooks.clear()
         elif fault == "clock":
             self.clock.wall_time += rng.choice([-86400, 86400])
+            self.stepped_at = self.now
         elif fault == "pause":
             self.switch(True)
             self.cycles(cycles)
@@ -173,7 +242,7 @@ class Cluster(World):
     def play_story(self):
         rng = self.rng
         for _ in range(rng.randint(1, 8)):
-            self.start_job()
+            self.start_any_job()
         for _ in range(rng.randint(3, 10)):
             cycles = rng.choice([1, 2, 4, 8, 12, 30])
             if rng.random() < 2 * self.fault_rate:
@@ -182,7 +251,13 @@ class Cluster(World):
                 self.waiting = frozenset(["gpu", "debug"] if rng.random() < 0.8 else [])
                 self.cycles(cycles)
             if rng.random() < 0.3:
-                self.start_job()
+                self.start_any_job()
+            if rng.random() < 0.1 and self.live:
+                self.protect(rng.choice(self.live).job)
+            elif rng.random() < 0.1:
+                self.lift_protections()
+        self.hooks.clear()
+        self.lift_protections()
         self.scripted, self.waiting = False, frozenset(["gpu", "debug"])
         for fake in self.live:
             self.mend(fake)
@@ -193,7 +268,7 @@ class Cluster(World):
         victims = [self.start_job(0.9, f"user{1 + number % 4}") for number in range(6)]
         self.cycles(8)
         for fake in self.live:
-            fake.true_loads = [0] * len(fake.true_loads)
+            self.set_load(fake, 0)
         self.outage_since = self.now
         self.cycles(8)
         for _ in range(rng.randint(1, 5)):
@@ -208,27 +283,27 @@ class Cluster(World):
     def play_ending(self):
         """Some jobs sit idle, while new ones work and perhaps pause together again and again."""
         rng = self.rng
-        self.start_job(0, "user1")
-        idle = [fake for fake in self.live if fake is self.jobs[-1] or rng.random() < 0.7]
-        for fake in self.live:
-            fake.true_loads = [rng.choice([0, 0.05]) if fake in idle and not fake.sliced else 0.9 * (fake not in idle)]
-            fake.true_loads *= len(fake.loads)
+        kinds = [True, False] if "cpu" in self.rules else [True]
+        idle = [fake for fake in self.jobs if not is_over(fake) and rng.random() < 0.7]
+        idle += [self.start_job(0, "user1", gpus=gpus) for gpus in kinds]
+        for fake in self.jobs:
+            self.set_load(fake, rng.choice([0, 0.05]) if fake in idle and not fake.sliced else 0.9 * (fake not in idle))
         self.cycles(8)
         owners = len({fake.job.user for fake in self.live}) + 1
-        workers = [self.start_job(0.9, f"new{number}") for number in range(owners)]
+        workers = [self.start_job(0.9, f"new{number}", gpus=gpus) for number in range(owners) for gpus in kinds]
         pausing, stop = rng.random() < 0.3, self.now + self.bound(idle) + INTERVAL
         stop += (stop - self.now) * pausing
-        while self.now < stop and any(fake.job.live and self.can_be_cancelled(fake) for fake in idle):
+        while self.now < stop and any(not is_over(fake) and self.can_be_cancelled(fake) for fake in idle):
             self.cycles(1)
             for fake in workers:
-                fake.true_loads = [0 if pausing and self.minute % 30 < 7 else 0.9] * len(fake.loads)
+                self.set_load(fake, 0 if pausing and self.minute % 30 < 7 else 0.9)
         for fake in workers:
-            fake.true_loads = [0.9] * len(fake.loads)
+            self.set_load(fake, 0.9)
         self.cycles(6)
         assert not any(fake in workers for _, fake in self.cancels), "cancelled a job that only paused"
         for fake in idle:
-            if fake.job.live:
-                assert not self.can_be_cancelled(fake), f"job {fake.job.jobid} escaped: {self.verdict(fake)}"
+            assert is_over(fake) or not self.can_be_cancelled(fake), f"job {fake.job.jobid} escaped"
+            if fake.job.live and fake.job.gpu_count:
                 self.check_reason(fake)
 
     def bound(self, idle):
@@ -239,28 +314,25 @@ class Cluster(World):
         wait = max(rule.grace + (rule.max_extension or 0) + CLOSED_FOR * bool(rule.cancel_hours) for rule in rules)
         wait += 3600 * ceil(len(self.jobs) / self.limit) * (self.limit < 100)
         wait += cancel_after * any(fake.job.array for fake in idle)
-        return wait + over + max(over * 2 ** (warnings + 1), 2 * over) + cancel_after + 10 * INTERVAL
+        wait += max(rule.max_signal_wait for rule in rules) * any(fake.signal_wait for fake in idle)
+        one_run = wait + over + max(over * 2 ** (warnings + 1), 2 * over) + cancel_after + 10 * INTERVAL
+        return 2 * one_run + LONGEST_PENDING if any(fake.requeues_itself for fake in idle) else one_run
 
-    def covering_rules(self, job):
-        exempt = job.user == "user0" or job.qos == "urgent"
-        return [
-            rule
-            for rule in self.rules.values()
-            if not (rule.mode or (rule.exempt and exempt) or (rule.match.partitions and job.partition != "gpu"))
-        ]
+    def covering_rules(self, fake):
+        return [self.rules[rule["name"]] for rule in self.settings["rules"] if may_end(rule, fake)]
 
     def can_be_cancelled(self, fake):
         job, plain = fake.job, fake.habits is None and not any(totals[-1] for totals in fake.truth.busy)
         if (
             job.protected
-            or job.unasked_gpus == job.gpu_count
+            or 0 < job.gpu_count == job.unasked_gpus
             or (fake.sliced and fake.has_process and not self.trusted)
         ):
             return False
-        return any(not rule.only_if or (plain and not fake.true_loads[0]) for rule in self.covering_rules(job))
+        return any(not rule.only_if or (plain and not fake.true_loads[0]) for rule in self.covering_rules(fake))
 
     def check_reason(self, fake):
-        job, rules = fake.job, self.covering_rules(fake.job)
+        job, rules = fake.job, self.covering_rules(fake)
         if any(rule.only_if for rule in rules):
             return  # it is unknown or clear by what was seen of its past, or is still on its way to its deadline
         shown = {each.reason for each in self.ledger.health().coverage.excluded if job.jobid in each.examples}
@@ -275,49 +347,121 @@ class Cluster(World):
         many = any(each.jobs > len(each.examples) for each in self.ledger.health().coverage.excluded)
         assert all(map(true.get, shown)) and (shown or many), f"job {job.jobid} is spared, and status says {shown}"
 
+    def queue(self):
+        queue = super().queue()
+        for fake in self.live:
+            if fake.listed != fake.job.key:
+                fake.truth.came_back, fake.pushed_until = fake.listed_at <= fake.pushed_until, -inf
+                if -inf < fake.pushed_at <= self.stepped_at <= fake.listed_at:  # that time is on the wall clock
+                    fake.truth.came_back = None
+            fake.listed, fake.listed_at = fake.job.key, self.now
+        return queue
+
     def read(self, nodes, signals):
+        is_first = self.calls[-1] == "queue"
         readings = super().read(nodes, signals)
         taken, _ = self.newest_stored()
         for fake in self.live:
             if len(readings.get(fake.job.raw_id, ())) == len(fake.job.nodes):
                 fake.truth.seen_to = max(fake.truth.seen_to, taken)
+            if is_first and self.is_protected(fake.job):
+                fake.truth.protected_at = self.now
         return readings
 
     def lookup(self, jobid):
         self.pass_time(self.lookup_time if self.scripted else 0)
+        if self.scripted and self.rng.random() < 0.04:  # at the last moment
+            self.protect(self.jobs[int(jobid) - 1].job)
         return super().lookup(jobid)
 
     def mail_owner(self, notices):
-        address = super().mail_owner(notices)
-        for notice in notices:
-            fake, verdict = self.jobs[int(notice.job.raw_id) - 1], notice.action.verdict
-            if notice.action.kind == "warn" and notice.job.key == fake.job.key:
-                fake.truth.warnings.setdefault(verdict.rule, []).append((self.now, verdict))
-                if self.scripted and fake.reacts < 0.3:
-                    fake.true_loads, fake.left = [1] * len(fake.loads), self.rng.choice([2, 6, 30])
-        return address
+        try:
+            return super().mail_owner(notices)
+        finally:
+            if self.calls[-1] == "mailed":  # also if the evaluator crashes then
+                self.receive(notice for notice in notices if notice.action.kind == "warn")
 
-    def cancel(self, job, reason, *within):
-        fake, rule = self.jobs[int(job.raw_id) - 1], self.rules[reason.split(": ")[1]]
-        verdict = self.ledger.actions_where("outcome = 'intended' AND run_id = ?", [self.run_id(job)])[-1].verdict
-        local = datetime.fromtimestamp(self.clock.wall())
+    def receive(self, warnings):
+        for notice in warnings:
+            fake, verdict = self.jobs[int(notice.job.raw_id) - 1], notice.action.verdict
+            if notice.job.key != fake.job.key:
+                continue
+            if verdict.warned:
+                fake.truth.reminders[verdict.rule] = self.now, verdict
+                self.outcomes["reminders"] += 1
+            else:
+                fake.truth.warnings.setdefault(verdict.rule, []).append((self.now, verdict))
+            if self.scripted and fake.reacts < 0.3:
+                self.wake(fake)
+
+    def wake(self, fake):
+        self.set_load(fake, 1)
+        fake.left = self.rng.choice([2, 6, 30])
+
+    def signal(self, job, name, *, script_only, within):
+        fake, rule = self.check_step("signal", job)
+        assert (name, script_only) == ("USR2", False), "sent another signal than it asked for"
+        wait = min(fake.signal_wait, rule.max_signal_wait)
+        fake.pushed_at, fake.pushed_until = self.now, self.now + wait + COMES_BACK_WITHIN
+        super().signal(job, name, script_only=script_only, within=within)
+        self.count("signalled", fake)
+        fake.truth.signalled_at, fake.truth.saves_until = self.now, self.now + wait
+        if fake.requeues_itself:
+            self.requeue(fake, self.rng.choice([0, SLICE, LONGEST_PENDING]))
+        elif fake.on_signal == "dies":
+            fake.change(state=State.FAILED)
+        elif fake.on_signal == "wakes" and self.scripted:
+            self.wake(fake)
+
+    def requeue_hold(self, job, within):
+        fake, _ = self.check_step("requeue_hold", job)
+        fake.pushed_until = -inf
+        super().requeue_hold(job, within)
+        self.count("held after it came back" if fake.truth.came_back else "held", fake)
+        if self.scripted and self.rng.random() < 0.5:  # its owner releases it
+            self.requeue(fake, LONGEST_PENDING)
+
+    def cancel(self, job, reason, within):
+        fake, rule = self.check_step("cancel", job)
+        assert reason.split(": ")[1] == rule.name
+        fake.pushed_at, fake.pushed_until = self.now, self.now + COMES_BACK_WITHIN
+        super().cancel(job, reason, within)
+        self.count("cancelled in the story" if self.scripted else "cancelled once plainly idle", fake)
+        if fake.requeues_itself:
+            self.requeue(fake, self.rng.choice([0, SLICE, LONGEST_PENDING]))
+
+    def check_step(self, kind, job):
+        """Returns the job's stand-in, and the rule that acts."""
+        fake, local = self.jobs[int(job.raw_id) - 1], datetime.fromtimestamp(self.clock.wall())
+        record = next(record for record in self.ledger.live_runs() if record.job.key == job.key)
+        verdict = next(each for each in record.verdicts if each.step is Step.CANCEL and not each.rehearsal)
+        rule, truth = self.rules[verdict.rule], fake.truth
+        assert self.ledger.actions_where("outcome = 'intended' AND run_id = ? AND kind = ?", [record.id, kind])
         assert fake.job.key == job.key, "cancelled another run"
-        assert fake.truth.seen_to >= self.newest_stored()[0], "it was not read again"
-        assert rule in self.covering_rules(job), "the rule does not cancel this job"
+        assert truth.seen_to >= self.newest_stored()[0], "it was not read again"
+        assert rule in self.covering_rules(fake), "the rule does not cancel this job"
+        assert not self.is_protected(job), "cancelled a job that an admin protects"
         assert not self.paused, "cancelled during a pause"
         assert not self.outage_since or self.now - self.outage_since < 8 * INTERVAL, "cancelled during an outage"
         assert not rule.cancel_only_if_waiting or self.waiting, "cancelled while no job waited"
         assert not rule.cancel_hours or rule.cancel_hours.include(local), "out of hours"
-        if verdict.rule == rule.name:  # else it is the verdict of an attempt that is still open
-            check_cancellation(fake.truth, fake.job, rule, verdict, self.now)
-        super().cancel(job, reason, *within)
+        check_cancellation(truth, fake.job, rule, verdict, self.now)
+        if self.stepped_at < truth.began:
+            check_told_deadlines(truth, rule, self.clock.wall())
+        if truth.came_back is not None:
+            check_ending(kind, truth, fake.job, rule, self.now, asks_for_signal=fake.signal_wait)
+        return fake, rule
+
+    def count(self, outcome, fake):
         self.cancels.append((self.now, fake))
         lately = {each.job.array or each.job.jobid for at, each in self.cancels if self.now - at < 3600}
         assert len(lately) <= self.limit, "over the hourly limit"
-        self.outcomes["cancelled in the story" if self.scripted else "cancelled once plainly idle"] += 1
+        self.outcomes[outcome] += 1
+        self.outcomes["steps for idle CPUs"] += not fake.job.gpu_count
 
-    def run_id(self, job):
-        return next(record.id for record in self.ledger.live_runs() if record.job.key == job.key)
+
+def is_over(fake):
+    return not fake.job.live and fake.starts_at == inf
 
 
 def check_seed(seed):

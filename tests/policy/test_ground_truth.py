@@ -2,16 +2,20 @@ from collections import Counter
 
 import pytest
 
+from jobwarden.evaluator import canceller, runs
 from jobwarden.evaluator.canceller import Canceller
-from jobwarden.policy import conditions, decide, evidence, history, hold
+from jobwarden.policy import conditions, decide, evidence, history, hold, selection
+from jobwarden.policy.judged_run import JudgedRun
+from jobwarden.policy.signal_request import SignalRequest
 from jobwarden.policy.track import Stamp
 from tests.policy.simulation import check_seed
 
 
 def test_no_working_job_is_cancelled_and_no_idle_one_escapes():
     outcomes = sum(map(check_seed, range(120)), Counter())
-    assert min(outcomes["cancelled in the story"], outcomes["cancelled once plainly idle"]) > 80
-    assert min(outcomes["outages"], outcomes["holds"]) > 15
+    assert min(outcomes["cancelled in the story"], outcomes["cancelled once plainly idle"]) > 30
+    seen = "outages", "holds", "protections", "reminders", "signalled", "held", "held after it came back"
+    assert min(outcomes[each] for each in (*seen, "steps for idle CPUs")) > 15
 
 
 FAULTS = {
@@ -22,6 +26,17 @@ FAULTS = {
     "no hold begins": (hold, "_outage", lambda *_: None),
     "no hold ends": (hold, "_follow", lambda *_: None),
     "nothing is read again": (Canceller, "_read_again", lambda self, job: _old_readings(self, job)),
+    "a wait for I/O counts as idle": (evidence, "_beside_cpu", lambda *_: 0.0),
+    "a job with a GPU is cancelled for its CPUs": (conditions, "protection", lambda *_: None),
+    "no signal is sent": (JudgedRun, "signal_due", lambda *_: None),
+    "a signal is sent unasked": (JudgedRun, "signal_due", lambda *_: SignalRequest("USR2", False, 60)),
+    "there is no time to save": (decide, "_saving", lambda *_: None),
+    "no job is known to have come back": (runs, "_was_pushed_out", lambda run: False),
+    "every requeued job has come back": (runs, "_was_pushed_out", lambda run: True),
+    "a protection given in a cycle is missed": (canceller, "may_be_protected", lambda *_: False),
+    "a warning outlasts a protection": (decide, "protection_for", lambda *_: None),
+    "no reminder is sent": (decide, "awaits_reminder", lambda *_: False),
+    "a count of GPUs selects every job": (selection, "_gpu_count_fits", lambda *_: True),
 }
 
 

@@ -1,4 +1,4 @@
-"""What a simulated job really did, and whether the policy was right to cancel it. Nothing here uses the policy."""
+"""What a simulated job really did, and whether it was right to signal or end it. Nothing here uses the policy."""
 
 from statistics import fmean
 
@@ -6,15 +6,19 @@ SLICE = 20  # seconds for which a load holds
 INTERVAL = 60
 BELOW = 0.1
 OLDEST_READING = 120
+WITHOUT_GPUS = 3  # the loads of a job with no GPU: its CPUs, waits for I/O, and work outside its cgroup
 
 
 class Truth:
     """One run. Times are the simulation's own seconds."""
 
-    def __init__(self, now, gpus):
-        self.began = self.settled = self.seen_to = now
-        self.busy = [[0.0] for _ in range(gpus)]  # running totals, a slice apart
+    def __init__(self, now, loads):
+        self.began = self.settled = self.seen_to = self.protected_at = now
+        self.busy = [[0.0] for _ in range(loads)]  # running totals, a slice apart
         self.warnings = {}  # by rule: when each warning was accepted, and its verdict
+        self.reminders = {}  # by rule: the same, of the newest reminder
+        self.signalled_at = self.saves_until = 0
+        self.came_back = False  # from a run that a signal or a cancellation may have ended
         self.extended = []  # when each extension was asked for, and its seconds
 
     def add(self, loads):
@@ -36,17 +40,23 @@ class Truth:
 
 
 def check_cancellation(truth, job, rule, verdict, now):
-    assert job.unasked_gpus < job.gpu_count, "cancelled for GPUs that it did not ask for"
+    """A signal and a requeue must meet the same conditions."""
+    assert job.unasked_gpus < job.gpu_count or not job.gpu_count, "cancelled for GPUs that it did not ask for"
     assert not job.protected, "cancelled a protected job"
     assert rule.name in truth.warnings, "cancelled without a warning for this run"
     warned_at, warning = truth.warnings[rule.name][-1]
     assert warning.deadline, "the warning named no deadline"
+    assert warned_at >= truth.protected_at, "it was not warned anew after its protection"
     assert set(verdict.accused) <= set(warning.accused), "cancelled for other GPUs than the warning named"
     gpus, seen_to = [int(uuid.rpartition("-")[2]) for uuid in verdict.accused], truth.seen_to
     if rule.gpus == "any":
         assert len(gpus) > job.unasked_gpus, "cancelled for GPUs that it did not ask for"
     else:
         assert len(gpus) == job.gpu_count
+    gpus = gpus or range(WITHOUT_GPUS)
+    if rule.remind_before:
+        reminded_at, _ = truth.reminders.get(rule.name, (0, None))
+        assert warned_at < reminded_at <= seen_to - rule.remind_before, "it had no reminder, or too late"
 
     def work(start, end):
         return truth.work(rule, gpus, job.unasked_gpus, start, end)
@@ -62,10 +72,28 @@ def check_cancellation(truth, job, rule, verdict, now):
         assert work(end - rule.over + 3 * INTERVAL, end) < BELOW * rule.over, "it worked since its last warning"
     if rule.only_if:
         # A burst may straddle two readings, or fall into the gap that one window tolerates.
-        for gpu in range(job.gpu_count):
+        for gpu in gpus:
             most = max(truth.seconds_busy(gpu, end - 300, end) for end in range(int(truth.began), int(seen_to), SLICE))
             assert most < BELOW * (600 + rule.over), "it had used a GPU"
     until, left = 0, rule.max_extension or 0
     for asked_at, seconds in truth.extended:
         until, left = max(until, asked_at) + min(seconds, left), left - min(seconds, left)
         assert now >= until or not rule.max_extension or until == asked_at, "cancelled during an extension"
+
+
+def check_told_deadlines(truth, rule, wall):
+    told = [truth.warnings[rule.name][-1], *filter(None, [truth.reminders.get(rule.name)])]
+    assert all(wall >= verdict.deadline for _, verdict in told), "cancelled before the time that its owner was told"
+
+
+def check_ending(kind, truth, job, rule, now, *, asks_for_signal):
+    """Whether `signal`, `requeue_hold` or `cancel` is the right step for a job that is due."""
+    warned_at, _ = truth.warnings[rule.name][-1]
+    wants_signal = asks_for_signal and rule.max_signal_wait and not truth.came_back
+    assert now >= truth.saves_until, "it did not get its time to save"
+    if kind == "signal":
+        assert wants_signal, "signalled a job that did not ask, or that came back"
+        return
+    assert not wants_signal or truth.signalled_at > warned_at, "ended a job without the signal that it asked for"
+    kept = rule.action == "requeue_hold" or truth.came_back
+    assert kept if kind == "requeue_hold" else not kept or job.interactive, f"{kind} is the wrong way to end it"
