@@ -1,10 +1,15 @@
 """Signals, `requeue_hold`, and jobs that come back."""
 
+import contextlib
+
 import pytest
 
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.job import State
 from jobwarden.model.rule import Rule
+from jobwarden.policy.deadline import extended_deadline
 from jobwarden.policy.signal_request import signal_request, unreadable_signal
+from jobwarden.schedulers.base import SchedulerError
 from tests.support.world import IDLE_RULE, Crash, fake_job
 
 ASKS = "jobwarden:signal=B:USR1@300"
@@ -67,6 +72,62 @@ def test_a_job_that_the_signal_wakes_is_spared_and_is_signalled_again_when_next_
     job.loads = [0]
     world.run("3h")
     assert [minute + 5 for minute, *_ in world.signals[1:]] == [minute for minute, _ in world.cancelled] != []
+
+
+@pytest.mark.parametrize("put_off_by", ["extension", "pause", "demand"])
+def test_a_job_whose_end_is_put_off_gets_to_save_again(make_world, put_off_by):
+    world = make_world(IDLE_RULE | {"gpus": "any", "max_extension": "8h", "cancel_only_if_waiting": True})
+    world.waiting = frozenset({"gpu"})
+    job = world.submit(0, 1, comment=ASKS)  # its other GPU goes on working
+    world.run("123m")
+    assert len(world.signals) == 1
+    if put_off_by == "extension":
+        job.change(comment=f"{ASKS} jobwarden:idle-ok=4h")
+    elif put_off_by == "pause":
+        write_switch(world.state_dir, PauseSwitch(True, world.clock.wall(), "root", until=world.clock.wall() + 3600))
+    else:
+        world.waiting = frozenset()
+        world.run("2h")
+        world.waiting = frozenset({"gpu"})
+    world.run("5h")
+    assert world.cancelled == [(world.signals[-1][0] + 5, "1")]
+
+
+def test_signals_do_not_go_on_for_ever_where_the_wait_outlasts_the_hours(make_world):
+    world = make_world(IDLE_RULE | {"cancel_hours": "08:00-09:00", "max_signal_wait": "2h"}, interval="10m")
+    world.submit(0, comment="jobwarden:signal=USR1@2h")
+    world.run("5d")
+    assert (len(world.signals), len(world.cancelled)) == (3, 1)
+    told = [notices[0].action.verdict.deadline for _, kind, _, notices in world.mails if kind == "signal"]
+    assert told[-1] == world.ledger.all_actions()[-1].at
+
+
+def test_an_extension_in_the_time_to_save_promises_no_more_than_it_gives(make_world):
+    world = make_world(IDLE_RULE | {"max_extension": "8h"})
+    job = world.submit(0, comment="jobwarden:signal=USR1@10m")
+    world.run("122m")
+    promised = extended_deadline(world.verdict(job), 900, world.clock.wall())
+    job.change(comment=f"{job.job.comment} jobwarden:idle-ok=15m")
+    world.run("1h")
+    assert promised <= world.ledger.all_actions()[-1].at <= promised + 120
+
+
+@pytest.mark.parametrize("on_signal", ["exits", "requeues itself", "stays", "wakes"])
+def test_tasks_that_their_signal_ends_count_once_toward_the_hold_on_their_array(make_world, on_signal):
+    world = make_world(IDLE_RULE | {"hold_array_after": 2})
+    for number in (1, 2):
+        assert world.held == []
+        task = world.submit(0, jobid=f"7_{number}", array="7", comment=ASKS)
+        world.hooks["signal"] = {
+            "exits": lambda task=task: task.change(state=State.COMPLETED),
+            "requeues itself": lambda task=task: world.jobs.remove(task) or world.submit(1),
+            "stays": lambda: None,
+            "wakes": lambda task=task: task.loads.__setitem__(0, 1),
+        }[on_signal]
+        world.run("3h")
+        task.change(state=State.COMPLETED)
+        world.run("1m")
+    assert world.held == ([] if on_signal == "wakes" else ["7"])
 
 
 def test_a_second_rule_waits_for_the_job_to_save(make_world):
@@ -134,6 +195,35 @@ def test_requeue_hold_falls_back_to_cancelling_only_where_the_job_cannot_be_requ
     assert [jobs for _, jobs in world.mailed("requeue_hold") + world.mailed("cancel")] == [["1"], ["2"]]
 
 
+@pytest.mark.parametrize("error", [Crash, SchedulerError])
+@pytest.mark.parametrize("lookup_fails", [False, True])
+def test_the_owner_of_a_held_job_is_told_although_the_schedulers_answer_was_lost(make_world, error, lookup_fails):
+    def lose_the_answer():
+        world.down |= {"is_held"} if lookup_fails else set()
+        raise error
+
+    world = make_world(HOLDING)
+    world.submit(0)
+    world.hooks["requeued"] = lose_the_answer
+    with contextlib.suppress(Crash):
+        world.run("121m")
+    world.restart()
+    world.run("2m")
+    world.down.clear()
+    world.run("2m")
+    assert world.actions()[1:] == [("requeue_hold", "done")]
+    assert [jobs for _, jobs in world.mailed("requeue_hold")] == [["1"]]
+
+
+def test_a_job_that_vanishes_as_it_is_refused_is_not_said_to_be_held(make_world):
+    world = make_world(HOLDING)
+    job = world.submit(0)
+    world.down.add("requeue_hold")
+    world.hooks["requeue_hold"] = lambda: world.jobs.remove(job)
+    world.run("125m")
+    assert (world.actions()[1:], world.mailed("requeue_hold")) == ([("requeue_hold", "unknown")], [])
+
+
 @pytest.mark.parametrize("on", ["signal", "cancelled"])
 def test_a_job_that_requeues_itself_is_held_the_next_time(make_world, on):
     world = make_world()
@@ -167,7 +257,7 @@ def test_the_job_itself_is_told_and_a_refusal_changes_nothing(make_world):
     world.run("125m")
     warning, reason = (text for _, text in world.notified)
     assert "job 1 may be cancelled from" in warning
-    assert "job 1 is being cancelled. The site's rule applies when every GPU" in reason
+    assert "job 1 is due to be cancelled now. The site's rule applies when every GPU" in reason
     world.down.add("notify")
     for _ in range(10):
         world.submit(0)

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from jobwarden.cli import protect as command
+from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.errors import JobwardenError
 from tests.support.world import IDLE_RULE
 
@@ -58,6 +59,57 @@ def test_it_counts_from_the_moment_that_it_is_given(world, during):
     world.hooks["lookup"] = give if during == "lookup" else lambda: world.hooks.update(read=give)
     world.run("1h")
     assert (world.cancelled, world.signals) == ([], [])
+
+
+@pytest.mark.parametrize("comment", ["", "jobwarden:signal=USR1"])
+@pytest.mark.parametrize("how", ["protect", "pause"])
+def test_an_admin_can_still_step_in_while_the_job_is_being_told(world, how, comment):
+    def step_in():
+        if how == "protect":
+            world.protect("1", *FOR_A_WHILE)
+        else:
+            write_switch(world.state_dir, PauseSwitch(True, world.clock.wall(), "root"))
+
+    world.submit(0, comment=comment)
+    world.run("100m")
+    world.hooks["notify"] = step_in
+    world.run("1h")
+    assert (world.cancelled, world.signals) == ([], [])
+    assert (world.ledger.intended_actions(), world.ledger.health().failing) == ([], [])
+    assert "is due to be" in world.notified[-1][1]
+
+
+def test_a_protection_that_the_evaluator_never_saw_in_force_still_brings_a_new_warning(world):
+    world.submit(0)
+    world.run("115m")
+    world.protect("1", *FOR_A_WHILE)
+    world.advance(600)
+    assert "warned anew" in world.protect("1", "--lift")
+    world.restart()
+    world.run("3h")
+    (_, (warned, _)), ((cancelled, _),) = world.mailed("warn"), world.cancelled
+    assert cancelled >= warned + 60
+
+
+def test_the_array_of_a_user_who_has_just_been_protected_is_not_held(world):
+    world.reload(IDLE_RULE | {"hold_array_after": 1})
+    world.submit(0, jobid="7_1", array="7")
+    world.hooks["cancelled"] = lambda: world.protect("--user=ana", *FOR_A_WHILE)
+    world.run("125m")
+    assert (len(world.cancelled), world.held) == (1, [])
+
+
+def test_it_says_so_while_the_evaluator_is_of_a_release_that_ignores_protections(world):
+    world.submit(0)
+    world.run("1m")
+    as_released = {"cluster": "lab", "scheduler": "slurm", "mode": "enforce", "interval": 60, "at": world.clock.wall()}
+    with world.ledger.transaction():
+        world.ledger.set_mark("status", as_released)
+    with pytest.raises(JobwardenError, match="ignores protections"):
+        world.protect("1", *FOR_A_WHILE)
+    world.restart()
+    world.run("170m")
+    assert world.mails == []
 
 
 def test_it_is_listed_and_lifted_while_the_evaluator_is_down_and_both_reach_the_audit_trail(world):

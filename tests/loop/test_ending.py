@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.needs import need_program
 from tests.support.site import RULE, LsfSite, SlurmSite
 from tests.support.site.base import ALL_CLEAR
 
@@ -45,7 +46,7 @@ def test_jobs_that_trap_their_signal_have_saved_before_they_are_cancelled():
         assert "jobwarden:signal=USR9" in site.mails(misspelt)[0].text
         output = (work / "silent.out").read_text()
         assert f"job {silent} may be cancelled from" in output
-        assert f"job {silent} is being cancelled. The site's rule applies when" in output
+        assert f"job {silent} is due to be cancelled now. The site's rule applies when" in output
 
 
 def test_requeue_hold_keeps_the_job_for_its_owner_and_cancels_what_cannot_be_requeued():
@@ -64,6 +65,24 @@ def test_requeue_hold_keeps_the_job_for_its_owner_and_cancels_what_cannot_be_req
         assert (squeue(site, busy, "%T"), squeue(site, fixed, "%T")) == ("RUNNING", "CANCELLED")
         site.lab.run("scontrol", "release", idle, user="ana")
         assert squeue(site, idle, "%Q") != "0"
+
+
+def test_a_task_that_cannot_be_requeued_is_cancelled_alone():
+    with SlurmSite() as site:
+        array = site.submit("ana", *ONE_GPU, "--array=1-2", "--no-requeue")
+        busy, idle = site.follow(f"{array}_1", "ana", 90), site.follow(f"{array}_2", "ana", 0)
+        site.start(rules=[HOLDING])
+        site.wait_for(idle, "cancel")
+        assert squeue(site, busy, "%T") == "RUNNING"
+
+
+def test_the_owner_hears_of_a_hold_although_scontrol_reported_a_failure():
+    with SlurmSite() as site:
+        job = site.submit("ana", load=0)
+        site.before_scontrol("requeuehold", f'{{ {need_program("scontrol")} "$@"; exit 1; }}')
+        site.start(rules=[HOLDING])
+        site.until(lambda: site.mails(job, "held"), "the notice")
+        site.until(lambda: squeue(site, job, "%T %Q") == "PENDING 0", "the hold")
 
 
 def test_requeue_hold_does_not_revive_a_job_that_its_owner_has_just_cancelled():

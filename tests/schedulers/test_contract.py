@@ -135,6 +135,18 @@ def test_cancels_one_task_of_an_array_which_keeps_its_key(site):
     assert listed(site)[sibling].state is State.RUNNING
 
 
+def test_tells_whether_one_task_is_back_in_the_queue_and_held(site):
+    _, (sibling, task) = site.start_array()
+    other, job = site.scheduler.lookup(sibling), site.scheduler.lookup(task)
+    assert not site.scheduler.is_held(job)
+    site.scheduler.requeue_hold(job)
+    assert site.scheduler.is_held(job)
+    until(lambda: site.scheduler.lookup(task) is None)
+    assert [site.scheduler.is_held(each) for each in (job, other, replace(job, jobid="999999"))] == [True, False, False]
+    site.withdraw(task)
+    until(lambda: not site.scheduler.is_held(job))
+
+
 def test_acts_on_no_id_but_that_of_one_job(site):
     array, tasks = site.start_array()
     job = site.scheduler.lookup(tasks[1])
@@ -172,8 +184,9 @@ def test_cancels_only_the_same_run_plainly_running_and_unprotected(site):
 
 def test_does_not_cancel_a_job_that_changed_after_it_was_judged(site):
     job = site.scheduler.lookup(site.start())
-    changes = {"last_suspend": 1.0, "nodes": (Allocation("node1", 1, ("3",)),)}
-    for field, value in (dict.fromkeys(("account", "partition", "qos", "reservation"), "other") | changes).items():
+    names = "account", "partition", "qos", "reservation", "name"
+    changes = {"last_suspend": 1.0, "nodes": (Allocation("node1", 1, ("3",)),), "time_limit": 7 * 3600.0}
+    for field, value in (dict.fromkeys(names, "other") | changes).items():
         with pytest.raises(SchedulerError, match="changed after it was judged"):
             site.scheduler.cancel(replace(job, **{field: value}), "idle")
     site.scheduler.set_comment(job, "jobwarden:idle-ok=2h")

@@ -203,6 +203,11 @@ class World:
         fake.change(state=State.REQUEUED)
         fake.held = True
         self.requeued.append((self.minute, job.jobid))
+        self._call("requeued")
+
+    def is_held(self, job):
+        self._call("is_held")
+        return any(fake.held and not fake.job.live for fake in self.jobs if fake.job.jobid == job.jobid)
 
     def signal(self, job, name, *, script_only, within):
         self._call("signal")

@@ -79,6 +79,11 @@ def _target(kind: Literal["job", "user", "account"], name: str) -> Target:
 def _protect(state_dir: Path, protection: Protection, as_json: bool) -> None:
     with edit_protections(state_dir, protection.at) as protections:
         protections.append(protection)
+    if _evaluator_ignores_protections(state_dir):
+        raise JobwardenError(
+            "nothing is spared yet: the evaluator last ran an earlier release, which ignores protections. This one is"
+            " saved, and holds once the evaluator is restarted. Until then, use `jobwarden pause`"
+        )
     _show([protection], as_json)
     if (jobs := _live_jobs(state_dir)) is None:
         click.echo(f"There is no ledger to read in {state_dir}: is this the evaluator's host and its file?", err=True)
@@ -107,6 +112,16 @@ def _show(protections: list[Protection], as_json: bool) -> None:
         click.echo(msgspec.json.encode(each) if as_json else printable(f"By {each.by}: {each}", 1000))
     if not (protections or as_json):
         click.echo("Nothing is protected.")
+
+
+def _evaluator_ignores_protections(state_dir: Path) -> bool:
+    """After an upgrade the daemon keeps its release until it restarts."""
+    try:
+        with read_ledger(state_dir) as ledger:
+            status = ledger.status()
+    except LedgerError:
+        return False
+    return status is not None and bool(status.at) and not status.reads_protections
 
 
 def _live_jobs(state_dir: Path) -> list[Job] | None:

@@ -120,6 +120,9 @@ class DemoCluster:
     def requeue_hold(self, job: Job, within: float = 120) -> None:
         raise NotRequeueableError("the demo's scheduler has no queue")
 
+    def is_held(self, job: Job) -> bool:
+        return False
+
     def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
         raise SchedulerError("the demo's scheduler sends no signals")
 

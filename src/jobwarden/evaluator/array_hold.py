@@ -1,4 +1,4 @@
-"""Holds an array's pending tasks once enough of its tasks have been cancelled."""
+"""Holds an array's pending tasks once enough of its tasks have been ended."""
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from jobwarden.schedulers.base import Scheduler, SchedulerError
 def count_toward_hold(
     cancel: Action, job: Job, context: CycleContext, scheduler: Scheduler, action_log: ActionLog
 ) -> None:
-    """`cancel` is the cancellation of `job`, which the scheduler has confirmed."""
+    """`cancel` is the cancellation, requeue or signal that has ended `job`."""
     rule = context.policy.rules.get(cancel.verdict.rule) if cancel.verdict else None
     if not (job.array and rule and rule.hold_array_after and context.policy.modes[rule.name] == "enforce"):
         return
@@ -25,7 +25,7 @@ def count_toward_hold(
     if count < rule.hold_array_after or context.paused or context.cluster.hold:
         return
     del cancels[job.array]
-    detail = f"{count} tasks of array {job.array} were cancelled"
+    detail = f"{count} tasks of array {job.array} were stopped"
     hold = replace(
         cancel, id=0, at=action_log.time.wall(), kind=Kind.HOLD_ARRAY, outcome=Outcome.INTENDED, detail=detail
     )

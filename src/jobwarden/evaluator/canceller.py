@@ -14,6 +14,7 @@ from jobwarden.evaluator.runs import LiveRun
 from jobwarden.evaluator.tell_jobs import tell_jobs
 from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.evaluator.wiring import Wiring
+from jobwarden.ledger.queries import actions_on
 from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job, State
@@ -55,6 +56,16 @@ class Canceller:
                 self._action_log.note(action)
         if intents:
             self._action_log.commit()
+
+    def count_signalled(self, ended: Iterable[LiveRun]) -> None:
+        """A task that exits on its signal is never cancelled, and still counts toward the hold on its array."""
+        ledger = self._action_log.ledger
+        for run in ended:
+            if run.job.array and run.policy_state.signals and run.was_pushed_out and (record := ledger.run(run.id)):
+                last = [each for each in actions_on(ledger, [record]) if each.kind in (Kind.SIGNAL, *ENDINGS)][-1:]
+                if last and last[0].kind is Kind.SIGNAL:
+                    self._count_toward_hold(last[0], run.job)
+                    self._action_log.commit()
 
     def cancel_due(self, runs: Iterable[LiveRun]) -> None:
         """One job that cannot be checked or cancelled holds up no other."""
@@ -102,10 +113,25 @@ class Canceller:
             return
         rule, taken_at = context.policy.rules[due[0].rule], asked - max(reading.age for reading in readings)
         act_by = max(taken_at + OLDEST_FOR_CANCELLING, context.now + LEAST_TIME_TO_ACT)
-        if request := run.signal_due(rule):
-            self._signal(run, rule, due[0], request, context, act_by)
+        request = run.signal_due(rule, context)
+        action = self._next_action(run, rule, due[0], signal=request is not None)
+        if not run.policy_state.rule_states[rule.name].attempts:
+            tell_jobs([(job, action)], self._wiring, self._action_log.time)  # afterwards the job may be gone
+            if self._admin_stepped_in(job):
+                return
+        if request:
+            self._signal(run, rule, action, request, context, act_by)
         else:
-            self._end(run, rule, due[0], context, act_by)
+            self._end(run, rule, action, context, act_by)
+
+    def _next_action(self, run: LiveRun, rule: Rule, verdict: Verdict, *, signal: bool) -> Action:
+        if not signal and run.id in self._open:
+            return self._open[run.id]
+        action = self._action_log.action_on(run, rule, verdict, Outcome.INTENDED)
+        # A job that requeues itself would undo a cancellation, but not a hold.
+        holds = rule.action == "requeue_hold" or run.policy_state.came_back
+        action.kind = Kind.SIGNAL if signal else Kind.REQUEUE_HOLD if holds else Kind.CANCEL
+        return action
 
     def _read_again(self, job: Job) -> list[Reading]:
         found = self._wiring.telemetry.read([held.node for held in job.nodes], self._context.policy.signals)
@@ -122,12 +148,10 @@ class Canceller:
         return paused or may_be_protected(job, state_dir, self._action_log.time.wall())
 
     def _signal(
-        self, run: LiveRun, rule: Rule, verdict: Verdict, request: SignalRequest, context: CycleContext, act_by: float
+        self, run: LiveRun, rule: Rule, action: Action, request: SignalRequest, context: CycleContext, act_by: float
     ) -> None:
         """A signal that failed may have arrived, so the job gets its time either way, and then the signal again."""
         action_log, time = self._action_log, self._action_log.time
-        action = action_log.action_on(run, rule, verdict, Outcome.INTENDED)
-        action.kind = Kind.SIGNAL
         _start_saving(run, request, time)
         self._intend(run, rule, action, context)
         try:
@@ -140,17 +164,15 @@ class Canceller:
             action.outcome, action.detail = Outcome.FAILED, str(error)
             action_log.health.failed("scheduler", error)
         _start_saving(run, request, time)
-        action.verdict = replace(verdict, deadline=time.wall() + request.wait)
+        saved_by = time.wall() + request.wait
+        deadline = rule.cancel_hours.first_from(saved_by) if rule.cancel_hours else saved_by
+        action.verdict = action.verdict and replace(action.verdict, deadline=deadline)
         run.judge(self._now())
         action_log.note(action, mail=action.outcome is Outcome.DONE, post=True)
         action_log.commit([run])
 
-    def _end(self, run: LiveRun, rule: Rule, verdict: Verdict, context: CycleContext, act_by: float) -> None:
+    def _end(self, run: LiveRun, rule: Rule, action: Action, context: CycleContext, act_by: float) -> None:
         action_log, state = self._action_log, run.policy_state
-        if (action := self._open.get(run.id)) is None:
-            action = action_log.action_on(run, rule, verdict, Outcome.INTENDED)
-            # A job that requeues itself would undo a cancellation, but not a hold.
-            action.kind = Kind.REQUEUE_HOLD if rule.action == "requeue_hold" or state.came_back else Kind.CANCEL
         state.pushed_until = action_log.time.wall() + LONGEST_DYING if action.kind is Kind.CANCEL else 0
         self._intend(run, rule, action, context)
         try:
@@ -169,8 +191,8 @@ class Canceller:
             return
         if job and job.key == run.job.key:
             self._settle(action, job, wanted=True)
-        elif action.kind is Kind.REQUEUE_HOLD and action.request == "accepted":
-            self._settle(action, replace(run.job, state=State.REQUEUED), wanted=True)
+        elif action.kind is Kind.REQUEUE_HOLD:
+            self._settle(action, replace(run.job, state=State.ENDED), wanted=True)
         else:
             # A cancelled run stays listed for a while. One that is gone at once was requeued, or never hit.
             action.outcome, action.detail = Outcome.UNKNOWN, "the scheduler no longer shows this run"
@@ -178,12 +200,9 @@ class Canceller:
         action_log.commit()
 
     def _intend(self, run: LiveRun, rule: Rule, action: Action, context: CycleContext) -> None:
-        first_try = not run.policy_state.rule_states[rule.name].attempts
         run.try_cancelling(rule, context)
         self._action_log.note(action)
         self._action_log.commit([run])
-        if first_try:  # afterwards the job may be gone
-            tell_jobs([(run.job, action)], self._wiring, self._action_log.time)
 
     def _ask_to_end(self, job: Job, rule: Rule, action: Action, act_by: float) -> None:
         action_log, scheduler = self._action_log, self._wiring.scheduler
@@ -201,7 +220,15 @@ class Canceller:
     def _settle(self, action: Action, job: Job, *, wanted: bool) -> None:
         """An ending is `wanted` for as long as the job's warning stands."""
         accepted, overdue = action.request == "accepted", self._action_log.time.wall() - action.at > LONGEST_DYING
-        if action.kind is Kind.REQUEUE_HOLD and accepted and job.state in (State.ENDED, State.REQUEUED):
+        held = False
+        if action.kind is Kind.REQUEUE_HOLD and job.state in (State.ENDED, State.REQUEUED):
+            try:
+                held = accepted or self._wiring.scheduler.is_held(job)  # a crash or a timeout can lose the answer
+            except SchedulerError as error:
+                self._action_log.health.failed("scheduler", error)
+                if not overdue:
+                    return
+        if held:
             action.outcome, action.detail = Outcome.DONE, "the job is back in the queue, and held"
         elif action.kind is Kind.CANCEL and (
             job.state is State.CANCELLED or (accepted and job.state in (State.ENDED, State.FAILED))
@@ -217,6 +244,10 @@ class Canceller:
             return
         self._action_log.note(action, mail=action.outcome is Outcome.DONE, post=True)
         if action.outcome is Outcome.DONE:
+            self._count_toward_hold(action, job)
+
+    def _count_toward_hold(self, action: Action, job: Job) -> None:
+        if job.array and not self._admin_stepped_in(job):
             count_toward_hold(action, job, self._context, self._wiring.scheduler, self._action_log)
 
 

@@ -96,11 +96,12 @@ class Enforcer:
             paused_until=switch.until if switch.stops(wall) else None,
             protections=tuple(each for each in protections or () if each.in_force(wall)),
         )
+        signalled = [run for run in self._runs.live.values() if run.policy_state.signals]
         sightings, extensions = self._runs.update(queue.jobs, readings, context)
         for run, extension in extensions:
             action_log.note_extension(run, extension, context.policy)
         if protections is not None:
-            self._note_protections(protections)
+            self._note_protections(protections, wall)
         interrupted = self._rebooted or switch != self._switch
         resumed = self._judge(switch, context)
         stopped = action_log.cluster.stopped if interrupted else None
@@ -111,6 +112,7 @@ class Enforcer:
         runs = self._runs.live.values()
         canceller = Canceller(context, switch, wiring, action_log)
         canceller.settle_intents()
+        canceller.count_signalled(run for run in signalled if not run.job.live)
         canceller.cancel_due(runs)
         warn_owners(runs, context, wiring, action_log)
         jobs = {run.id: run.job for run in runs}
@@ -153,15 +155,18 @@ class Enforcer:
         self._health.worked("protections")
         return protections
 
-    def _note_protections(self, protections: tuple[Protection, ...]) -> None:
+    def _note_protections(self, protections: tuple[Protection, ...], wall: float) -> None:
         noted, names = self._action_log.cluster.noted_protections, set()
         for name, protection, action in events(protections):
             names.add(name)
             if name in noted:
                 continue
-            runs = [run for run in self._runs.live.values() if protection.kind == "job" and protection.covers(run.job)]
-            if runs:
+            runs = [run for run in self._runs.live.values() if protection.covers(run.job)]
+            if runs and protection.kind == "job":
                 action.user, action.run_id = runs[0].job.user, None if runs[1:] else runs[0].id
+            if action.kind is Kind.PROTECT and not protection.in_force(wall):  # it came and went between two cycles
+                for run in runs:
+                    run.lapse_warnings()
             self._action_log.note(action, post=True)
         self._action_log.cluster.noted_protections = names
 
@@ -212,6 +217,7 @@ class Enforcer:
             rules={name: describe_test(rule) for name, rule in context.policy.rules.items()},
             pause=self._pause(context),
             hold=hold.reason if hold else None,
+            reads_protections=True,
         )
         with self._action_log.transaction():
             # Counted here, since a recorder that is stuck cannot say so.

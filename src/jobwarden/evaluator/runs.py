@@ -35,6 +35,11 @@ class LiveRun(JudgedRun):
         self.checked = NEVER  # when the canceller last took it up
         self.hurried = NEVER  # when the recorder was last asked for it
 
+    @property
+    def was_pushed_out(self) -> bool:
+        """True if it was last seen running no later than our signal or cancellation could have ended it."""
+        return 0 < self.judged <= self.policy_state.pushed_until
+
     def may_be_mailed_soon(self, context: CycleContext) -> bool:
         """True while it is in breach, or could be within MAIL_NOTICE cycles."""
         notice = MAIL_NOTICE * context.policy.interval
@@ -145,7 +150,7 @@ class LiveRuns:
             number = job.restarts or (same_job[-1].number + 1 if same_job else 0)
             run = LiveRun(RunRecord(self._ledger.new_run_id(), number, job, Usage(step=0), RunPolicyState()))
             self._new.add(run.id)
-            run.policy_state.came_back = bool(number and earlier) and _was_pushed_out(earlier[-1])
+            run.policy_state.came_back = bool(number and earlier) and earlier[-1].was_pushed_out
             if number and earlier and earlier[-1].job.state is State.ENDED:
                 self._end(earlier[-1], replace(earlier[-1].job, state=State.REQUEUED))
         self._changed[run.id] = run
@@ -165,11 +170,6 @@ class LiveRuns:
         for run, gpus in shared:
             most = {(node, index): count for node, index, count in run.progress.sharers}
             run.progress.sharers = tuple((*gpu, max(counts[gpu], most.get(gpu, 0))) for gpu in gpus)
-
-
-def _was_pushed_out(run: LiveRun) -> bool:
-    """True if it was last seen running no later than our signal or cancellation could have ended it."""
-    return 0 < run.judged <= run.policy_state.pushed_until
 
 
 def _completed(job: Job, known: Job) -> Job:

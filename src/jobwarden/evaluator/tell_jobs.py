@@ -32,8 +32,9 @@ def tell_jobs(news: Iterable[tuple[Job, Action]], wiring: Wiring, time: TickCloc
 def _text(job: Job, action: Action, wiring: Wiring) -> str:
     verdict, email = action.verdict, wiring.config.email
     if action.kind is not Kind.WARN:
-        doing = {Kind.SIGNAL: "being sent the signal that it asked for", Kind.REQUEUE_HOLD: "being stopped"}
-        news = f"is {doing.get(action.kind, 'being cancelled')}"
+        # It is written first, and the scheduler or an admin may still spare the job.
+        done = {Kind.SIGNAL: "sent the signal that it asked for", Kind.REQUEUE_HOLD: "stopped"}
+        news = f"is due to be {done.get(action.kind, 'cancelled')} now"
     elif verdict and verdict.deadline is not None:
         news = f"may be cancelled from {format_time(verdict.deadline, email.zone if email else None)}"
     else:

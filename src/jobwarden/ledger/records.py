@@ -78,6 +78,7 @@ class EvaluatorStatus(Struct, frozen=True):
     rules: dict[str, str] = {}  # what each forbids, in plain words
     pause: str | None = None  # who paused, why and until when
     hold: str | None = None
+    reads_protections: bool = False  # an earlier release does not
 
 
 class EvaluatorHealth(Struct, frozen=True):

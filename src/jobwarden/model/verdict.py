@@ -52,7 +52,7 @@ class Measurement(Struct, frozen=True, gc=False):
 
 
 class Delay(Struct, frozen=True, gc=False):
-    """What a pause or `cancel_hours` has to do with a deadline. `extend` needs it to work out the next one."""
+    """What a pause, the time to save or `cancel_hours` does to a deadline. `extend` works out the next one with it."""
 
     seconds: float  # by which they have put it off
     hours: str | None

@@ -24,7 +24,8 @@ def deadline_of(
 ) -> tuple[float, Delay | None]:
     """In Unix seconds. A hold, or a pause with no end, counts as ending now."""
     left = idle_time_left(rule, warning)
-    deadline = plain = context.wall + max(extended + left, state.saving_until - context.now)
+    plain = context.wall + extended + left
+    deadline = max(plain, context.wall + state.saving_until - context.now)
     if context.paused and context.paused_until:
         deadline = max(deadline, context.paused_until + left)
     if rule.cancel_hours:

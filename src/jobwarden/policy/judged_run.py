@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from jobwarden.model.job import Job
 from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Rule
-from jobwarden.model.units import DAY
+from jobwarden.model.units import DAY, MINUTE
 from jobwarden.model.verdict import Step, Verdict
 from jobwarden.policy.conditions import array_key, limit_key
 from jobwarden.policy.context import CycleContext
@@ -16,6 +16,8 @@ from jobwarden.policy.overlap import without_overlap
 from jobwarden.policy.parts import Doubt
 from jobwarden.policy.signal_request import SignalRequest, signal_request
 from jobwarden.policy.state import NEVER, ActiveWarning, RuleState, RunPolicyState
+
+MOST_SIGNALS = 3  # after one warning, so that a job whose end is put off again and again does end
 
 
 class JudgedRun:
@@ -50,6 +52,10 @@ class JudgedRun:
         kept = replace(verdict, step=None, obstacle=doubt.obstacle, reason=reason, exclusion=doubt.exclusion)
         self.verdicts = [kept if each is verdict else each for each in self.verdicts]
 
+    def lapse_warnings(self) -> None:
+        states = self.policy_state.rule_states
+        states |= {rule: each.without_warning(lapsed=True) for rule, each in states.items() if each.warning}
+
     def try_warning(self, rule: Rule, context: CycleContext) -> int:
         """Counts an attempt and returns its number. Call it before mailing, so that a crash delays the retry too."""
         rule_state = self._rule_state(rule, context)
@@ -67,6 +73,8 @@ class JudgedRun:
     def warned(self, rule: Rule, verdict: Verdict, accepted: float, context: CycleContext) -> None:
         """The mail server took the warning, or its reminder, at the tick `accepted`."""
         rule_state = self._rule_state(rule, context)
+        if verdict.deadline is not None and not verdict.rehearsal:
+            self.policy_state.signals = 0  # the mail promises one
         if verdict.warned and rule_state.warning:
             in_breach = (rule.cancel_after or 0) - (rule.remind_before or 0)
             warning = replace(rule_state.warning, reminded=True, in_breach=in_breach, counted_to=accepted)
@@ -82,8 +90,6 @@ class JudgedRun:
             warn_from=accepted + _backoff(2 * rule.over, rule_state.warnings, DAY),
             no_deadline=verdict.deadline is None,
         )
-        if verdict.deadline is not None and not verdict.rehearsal:
-            self.policy_state.signalled = False  # it may have worked since it saved
         if self.job.array:
             context.pace(rule).array_warnings[array_key(rule, self.job)] = accepted + (rule.cancel_after or rule.over)
 
@@ -96,14 +102,17 @@ class JudgedRun:
         context.pace(rule).cancels[limit_key(self.job)] = context.now
         self.policy_state.rehearsed_cancel |= context.policy.rehearses(rule)
 
-    def signal_due(self, rule: Rule) -> SignalRequest | None:
-        """The signal that the job must get before it is ended."""
+    def signal_due(self, rule: Rule, context: CycleContext) -> SignalRequest | None:
+        """The signal that the job must get before it is ended. One from long ago is repeated: it may have worked on."""
         state = self.policy_state
-        return None if state.signalled or state.came_back else signal_request(rule, self.job)
+        # Saving can count as waking up, which spares the job for a quarter of the window.
+        lately = context.now - state.saving_until <= rule.over / 4 + max(3 * context.policy.interval, 10 * MINUTE)
+        saved = state.signals >= MOST_SIGNALS or (state.signals and lately)
+        return None if saved or state.came_back else signal_request(rule, self.job)
 
     def signalled(self, rule: Rule, context: CycleContext) -> None:
         """The scheduler took the signal, so the attempt that `try_cancelling` counted has succeeded."""
-        self.policy_state.signalled = True
+        self.policy_state.signals += 1
         self.policy_state.rule_states[rule.name] = replace(
             self._rule_state(rule, context), attempts=0, cancel_from=NEVER
         )

@@ -48,6 +48,9 @@ class Scheduler(Protocol):
     def requeue_hold(self, job: Job, within: float = 120) -> None:
         """As `cancel`, but the job returns to the queue, held. Raises NotRequeueableError for one that cannot."""
 
+    def is_held(self, job: Job) -> bool:
+        """Whether the job of this run is back in the queue, and held."""
+
     def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
         """Sends a signal such as USR1. That can end the job, so it refuses whenever `cancel` would."""
 

@@ -21,6 +21,8 @@ _JUDGED_ON = {
     "partition": "partition",
     "qos": "QOS",
     "reservation": "reservation",
+    "name": "name",
+    "time_limit": "time limit",
 }
 
 

@@ -67,6 +67,10 @@ class Lsf:
         self._confirm(job, within)
         self._client.run("brequeue", "-H", job.jobid)
 
+    def is_held(self, job: Job) -> bool:
+        rows = read_facts(self._bjobs(Facts, (_one_job(job.jobid),)))
+        return any(facts and (facts.stat, facts.user) == ("PSUSP", job.user) for facts in rows)
+
     def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
         """LSF has no way to signal the script alone."""
         self._confirm(job, within)

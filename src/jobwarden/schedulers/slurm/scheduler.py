@@ -30,6 +30,8 @@ _SINFO = ("sinfo", "--all", "--local", "--noheader", "--Node")
 _NUMBER = r"[1-9][0-9]{0,9}"
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
 _NEVER_REQUEUED = ("Requested operation is presently disabled", "Only batch jobs are accepted or processed")
+_UNKNOWN_JOB = "Invalid job id specified"
+_HELD = "0 (?:PENDING|COMPLETING|REQUEUED|REQUEUE_HOLD)"  # priority and state
 # A sign after a state means not responding, or off or on the way to or from it.
 _UP = re.compile(r"(?!down|future|unknown|inval|power)[a-z_]+[+$@^!-]?")
 
@@ -84,6 +86,15 @@ class Slurm:
             if any(words in str(error) for words in _NEVER_REQUEUED):
                 raise NotRequeueableError("it is interactive, or has --no-requeue") from error
             raise
+
+    def is_held(self, job: Job) -> bool:
+        try:
+            rows = self._client.text(*_SQUEUE, "--array", "--noheader", f"--jobs={_one_job(job.jobid)}", "-o%i %Q %T")
+        except SchedulerError as error:
+            if _UNKNOWN_JOB in str(error):
+                return False
+            raise
+        return any(re.fullmatch(rf"{re.escape(job.jobid)} {_HELD}", row) for row in rows.splitlines())
 
     def signal(self, job: Job, name: str, *, script_only: bool, within: float = 120) -> None:
         version, _ = self._confirm(job, within)
@@ -176,7 +187,7 @@ class Slurm:
         try:
             return self._list(f"--jobs={number}")
         except SchedulerError as error:
-            if "Invalid job id specified" in str(error):
+            if _UNKNOWN_JOB in str(error):
                 return SqueueListing()
             raise
 
