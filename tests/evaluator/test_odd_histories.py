@@ -233,3 +233,14 @@ def test_an_absurd_clock_in_a_first_reading_stops_nothing(make_world):
     job.clock = 60.0
     world.run("10m")
     assert len(world.mailed("warn")) == 1
+
+
+def test_a_job_that_comes_back_is_known_after_the_clock_was_set_back(make_world):
+    world = make_world()
+    job = world.submit(0)
+    world.run("5m")
+    world.clock.wall_time -= 86400
+    job.requeue(world.clock.wall())
+    world.hooks["cancelled"] = lambda: job.change(state=State.RUNNING) or job.requeue(world.clock.wall())
+    world.run("5h")
+    assert (len(world.cancelled), len(world.requeued)) == (1, 1)

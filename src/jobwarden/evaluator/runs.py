@@ -146,6 +146,8 @@ class LiveRuns:
             if not job.live and run.job.state not in (State.ENDED, State.REQUEUED):
                 return None
         else:
+            if job.restarts:  # the run before this one goes last, also if the clock was set back before it began
+                earlier.sort(key=lambda run: run.number + 1 == job.restarts)
             same_job = [run for run in earlier if job.submitted is not None and run.job.submitted == job.submitted]
             number = job.restarts or (same_job[-1].number + 1 if same_job else 0)
             run = LiveRun(RunRecord(self._ledger.new_run_id(), number, job, Usage(step=0), RunPolicyState()))
