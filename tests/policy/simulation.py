@@ -370,9 +370,17 @@ class Cluster(World):
 
     def lookup(self, jobid):
         self.pass_time(self.lookup_time if self.scripted else 0)
-        if self.scripted and self.rng.random() < 0.04:  # at the last moment
-            self.protect(self.jobs[int(jobid) - 1].job)
+        self.perhaps_protect(self.jobs[int(jobid) - 1].job)
         return super().lookup(jobid)
+
+    def notify(self, job, text):
+        self.perhaps_protect(job)
+        super().notify(job, text)
+
+    def perhaps_protect(self, job):
+        """In the middle of a cycle, which can be the last moment."""
+        if self.scripted and self.rng.random() < 0.03:
+            self.protect(job)
 
     def mail_owner(self, notices):
         try:
