@@ -40,6 +40,22 @@ def test_a_wait_for_io_counts_in_every_round_and_over_a_restart(node, notebook):
     assert node.wait(31).value(Signal.IO_BLOCKED, jobid=1) == node.wait(5).value(Signal.IO_BLOCKED, jobid=1)
 
 
+def test_a_wait_that_adds_nothing_to_the_load_counts_too(node, notebook):
+    set_process(node, notebook, state="I")  # as in Lustre's client
+    before = node.wait(30).value(Signal.IO_BLOCKED, jobid=1)
+    assert node.wait(5).value(Signal.IO_BLOCKED, jobid=1) == before + 5
+
+
+def test_time_in_which_the_agent_was_down_is_not_taken_for_idle(node, notebook):
+    for total in (600, 1200):
+        node.clock.advance(600)
+        node.start()
+        assert node.wait(3).value(Signal.OUTSIDE_CPU, jobid=1) == total
+    node.clock.advance(5)
+    node.start()
+    assert node.wait(3).value(Signal.OUTSIDE_CPU, jobid=1) == 1200
+
+
 def test_a_job_with_gpus_has_neither_series(node, notebook):
     page = node.wait()
     assert [page.value(signal, jobid=2) for signal in (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]

@@ -103,6 +103,9 @@ def test_job_ids(rule_with, written, covered, others):
         ("names: ['sys/dashboard/*']", {"name": "my sys/dashboard/"}, NEITHER),
         ("names: ['run[1]*', a.c]", {"name": "run[1] b"}, BOTH),
         ("names: ['run[1]*', a.c]", {"name": "abc"}, NEITHER),
+        ("names: [serve]", {"name": "serve[4]", "jobid": "123[4]", "array": "123"}, BOTH),  # as LSF names an element
+        ("names: ['serve[4]']", {"name": "serve[4]", "jobid": "123[4]", "array": "123"}, BOTH),
+        ("names: [serve]", {"name": "serve[4]", "jobid": "123_4", "array": "123"}, NEITHER),
         ("names: ['*a*a*a*a*a*a*a*a*b']", {"name": "a" * 1000}, NEITHER),
         ("max_time_limit: 8h", {"time_limit": 8 * 3600}, BOTH),
         ("max_time_limit: 8h", {"time_limit": 8 * 3600 + 60}, NEITHER),

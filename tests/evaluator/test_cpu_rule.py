@@ -4,6 +4,7 @@ import pytest
 
 from jobwarden.model.readings import Mapping
 from jobwarden.model.verdict import Obstacle, Status
+from jobwarden.report.status import build_status, render_status
 from tests.evaluator.test_replay import replay
 from tests.support.world import IDLE_RULE
 
@@ -65,6 +66,20 @@ def test_a_node_that_gives_no_reading_when_it_is_read_again_spares_it(world):
         world.run("1m")
         assert (world.cancelled, world.verdict(job).obstacle) == ([], Obstacle.STALE)
         job.silent_nodes.clear()
+
+
+@pytest.mark.parametrize("reason", ["unobserved", "no_readings", "cancel_failed", "owner_unreachable"])
+def test_status_shows_a_job_with_no_gpu_that_cannot_be_enforced(world, reason):
+    job = submit(world)
+    submit(world, cpu_load=1.0)
+    job.io_wait = None if reason == "unobserved" else 0.0  # an agent of an earlier release
+    job.silent_nodes |= {"node1"} if reason == "no_readings" else set()
+    world.down |= {"cancel_failed": {"cancel"}, "owner_unreachable": {"mail"}}.get(reason, set())
+    world.run("130m")
+    status = build_status(world.ledger.status(), world.ledger.health(), world.clock.wall())
+    assert [(each.reason, each.gpus, each.examples) for each in status.excluded] == [(reason, 0, ["1"])]
+    assert f"{reason}: 1 job with no GPU" in render_status(status)
+    assert status.allocated_gpus == 0
 
 
 def test_cpus_that_it_did_not_ask_for_do_not_count_against_it(world):

@@ -9,6 +9,8 @@ from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.model.verdict import Obstacle
 from jobwarden.model.weekly_hours import WeeklyHours
 from jobwarden.policy.deadline import extended_deadline
+from jobwarden.report.explain import build_explanation, render_explanation
+from jobwarden.report.extension import forecast
 from tests.support.world import IDLE_RULE
 
 REMINDING = IDLE_RULE | {"remind_before": "15m"}
@@ -82,6 +84,27 @@ def test_a_pause_with_an_end_is_in_the_deadline_and_brings_a_new_reminder(make_w
     assert (world.verdict(job).obstacle, world.verdict(job).deadline) == (Obstacle.PAUSED, now + 3 * 3600)
     world.run("3h")
     assert (world.mailed("warn")[2:], cancelled_at(world)) == ([(275, ["1"])], [now + 3 * 3600])
+
+
+def test_a_deadline_that_rests_on_a_pause_says_that_the_pause_may_end_early(make_world):
+    world = make_world(IDLE_RULE | {"max_extension": "4h"})
+    job = world.submit(0)
+
+    def shown():
+        now = world.clock.wall()
+        explanation = build_explanation(world.ledger.run(1), [], world.ledger.status(), now)
+        texts = render_explanation(explanation), " ".join(forecast(explanation, job.job, 600, now))
+        return ["sooner if the pause ends early" in " ".join(text.split()) for text in texts]
+
+    world.run("70m")
+    assert shown() == [False, False]
+    write_switch(world.state_dir, PauseSwitch(True, world.clock.wall(), "root", until=world.clock.wall() + 86400))
+    world.run("10m")
+    promised, said = world.verdict(job).deadline, shown()
+    write_switch(world.state_dir, PauseSwitch(False, world.clock.wall(), "root"))
+    world.run("70m")
+    assert cancelled_at(world)[0] < promised
+    assert said == [True, True]
 
 
 def test_a_job_that_is_due_on_friday_night_is_told_monday(make_world, zone):

@@ -53,6 +53,22 @@ def test_only_a_job_that_asks_is_signalled_and_it_gets_its_time(make_world):
     assert "signal USR1, and 5m to save" in world.mails[0][3][1].notes[0]
 
 
+@pytest.mark.parametrize(
+    ("scheduler", "token", "words"),
+    [
+        ("slurm", "USR1", "Only what srun has started gets it"),
+        ("slurm", "B:USR1", "Only the batch script gets it"),
+        ("lsf", "B:USR1", "Every process of the job gets it"),
+    ],
+)
+def test_the_warning_says_which_processes_get_the_signal(make_world, scheduler, token, words):
+    world = make_world()
+    world.kind = scheduler
+    world.submit(0, comment=f"jobwarden:signal={token}")
+    world.run("61m")
+    assert words in world.mails[0][3][0].notes[0]
+
+
 @pytest.mark.parametrize(("most", "wait"), [("2m", 2), ("0s", 0)])
 def test_the_rule_caps_the_wait(make_world, most, wait):
     world = make_world(IDLE_RULE | {"max_signal_wait": most})

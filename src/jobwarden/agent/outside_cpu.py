@@ -28,14 +28,12 @@ class OutsideCpu:
         self._proc, self._jobs = proc_root, jobs
         self._settled: dict[_Identity, _Outsider | None] = {}  # None for a process in a job
         self._used: dict[tuple[str, float], float] = {}  # CPU seconds at the last look, by directory and start
-        self._totals: dict[NodeRun, float] = {}
         self._looked: float | None = None
 
     def seconds(self, runs: Collection[NodeRun], now: float) -> dict[NodeRun, float]:
         """Each run's total so far. A run is left out if that is unknown."""
         uids = {run: run.state.grant.uid for run in runs if run.state.grant and run.holds_no_gpu}
-        self._totals = {run: self._totals.get(run, 0.0) for run, uid in uids.items() if uid is not None}
-        if not self._totals:
+        if not (known := [run for run, uid in uids.items() if uid is not None]):
             return {}
         try:
             outsiders = self._outsiders(now)
@@ -46,15 +44,15 @@ class OutsideCpu:
         for path, process in outsiders.items():
             suspects = [
                 run
-                for run in self._totals
+                for run in known
                 if process.uid == uids[run] or (process.in_container and process.started >= run.state.born)
             ]
             if suspects and (state := _state(path)):
                 used, waiting = state
                 self._used[path, process.started] = used
                 for run in suspects:
-                    self._totals[run] += max(used - before.get((path, process.started), 0), elapsed * waiting)
-        return dict(self._totals)
+                    run.state.outside_cpu += max(used - before.get((path, process.started), 0), elapsed * waiting)
+        return {run: run.state.outside_cpu for run in known}
 
     def _outsiders(self, now: float) -> dict[str, _Outsider]:
         """The processes that are in no job, by directory."""

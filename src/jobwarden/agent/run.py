@@ -15,6 +15,7 @@ from jobwarden.schedulers.node import Grant
 log = logging.getLogger(__name__)
 
 _LONGEST_WAIT_FOR_PROOF = 30  # before the admin is told
+_LONGEST_UNSEEN = 30  # as long as between two looks at a job's threads
 _AN_INSTANT = 0.01  # a reading is folded only if its clock has moved
 
 
@@ -44,6 +45,8 @@ class NodeRun:
 
     def advance(self, gpus: NodeGpus, now: float, since_last_round: float) -> None:
         state = self.state
+        if self.holds_no_gpu and now - state.seen > _LONGEST_UNSEEN:
+            state.outside_cpu += now - state.seen  # nobody saw whether it waited for I/O or worked outside
         state.seen = now
         self._cpu = self.probe.cpu_seconds() if self.probe else None
         state.used.update(gpus.used_by.get(self.jobid, ()))

@@ -44,6 +44,7 @@ class RunState(Struct, kw_only=True, omit_defaults=True):
     used: set[str] = set()  # every GPU on which a process of the run was seen
     unowned_work: dict[str, float] = {}  # by another GPU's UUID, when it last did work that may have been the run's
     untouched: bool = False  # the run has never had a process here
+    outside_cpu: float = 0.0  # seconds of work that may be the run's, and that its cgroup does not show
     published: Values = {}  # its counters as last served
 
 

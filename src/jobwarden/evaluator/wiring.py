@@ -10,6 +10,7 @@ from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import ENDINGS, Action, Kind
 from jobwarden.model.job import Job, State
+from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.notify.base import Notice, Notifier
 from jobwarden.report.build import report_on
 from jobwarden.report.ending import ending_notes
@@ -50,4 +51,4 @@ class Wiring(Struct, frozen=True, kw_only=True):
         if action.kind is not Kind.WARN or action.verdict is None or action.verdict.deadline is None:
             return []
         rule = next(rule for rule in self.config.rules if rule.name == action.verdict.rule)
-        return ending_notes(rule, job, came_back=record.policy_state.came_back)
+        return ending_notes(rule, job, SCHEDULERS[self.scheduler.kind], came_back=record.policy_state.came_back)

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from jobwarden.model.text import counted
+
 
 class Exclusion(StrEnum):
     """Why a job would not be cancelled however long it sat idle. If several apply, the first listed is shown."""
@@ -40,7 +42,7 @@ ADVICE = {
     Exclusion.STRAY_PROCESS: "The job ran on a GPU outside its allocation. Have the scheduler confine devices.",
     Exclusion.UNPROVEN_MAPPING: "It is not proven which GPUs the job holds. Run `jobwarden doctor` on the node.",
     Exclusion.UNTRUSTED_MIG: "A MIG slice with a process counts as idle only with `trusted_hardware: [mig]`.",
-    Exclusion.UNOBSERVED: "A GPU's activity is unknown, or was for too long. Run `jobwarden doctor` on the node.",
+    Exclusion.UNOBSERVED: "The job's activity is unknown, or was for too long. Run `jobwarden doctor` on the node.",
     Exclusion.SUSPENDED: "The job is suspended or ending, or was resumed less than a window ago.",
     Exclusion.PROTECTED: "Cancelling its id would touch more than this job, so it is only warned.",
     Exclusion.EXCLUSIVE: "The job asked for no GPU and holds them through `--exclusive`, so it is only warned.",
@@ -59,6 +61,12 @@ class Excluded(Struct, frozen=True):
     jobs: int
     examples: list[str]  # job ids
     nodes: list[str]  # those of the examples
+    without_gpus: bool = False  # none of the jobs holds one
+
+    @property
+    def extent(self) -> str:
+        jobs = counted(self.jobs, "job")
+        return f"{jobs} with no GPU" if self.without_gpus else f"{counted(self.gpus, 'GPU')} of {jobs}"
 
 
 class Coverage(Struct, frozen=True):

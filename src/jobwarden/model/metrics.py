@@ -157,7 +157,9 @@ METRICS: dict[Signal, Metric] = {
         "io_blocked_seconds_total", "policy", "Of a job with no GPU: time in which any thread waited for I/O."
     ),
     Signal.OUTSIDE_CPU: _job(
-        "outside_cpu_seconds_total", "policy", "Of a job with no GPU: CPU time outside all jobs that may be its own."
+        "outside_cpu_seconds_total",
+        "policy",
+        "Of a job with no GPU: CPU time outside all jobs that may be its own, and the agent's outages.",
     ),
     Signal.GPU_INFO: _gpu("info", "policy", "A GPU that the job holds; always 1.", "index", "model", "shared"),
     Signal.GPU_BUSY: _gpu("busy_seconds_total", "policy", "Observed time in which the whole device was busy."),

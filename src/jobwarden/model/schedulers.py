@@ -31,6 +31,7 @@ class SchedulerFacts(NamedTuple):
     task_variables: tuple[str, str] = ("", "")  # an array's id and a task's number, where a raw id can name an array
     clusters_variable: str = ""  # sends a user's commands to other clusters
     release: str = ""  # with an id, releases a held job or an array's held tasks
+    signals_steps: bool = False  # a signal reaches either the steps or the script, and not every process
     has_reservations: bool = False  # whether `Job.reservation` is filled in
     tells_default_memory: bool = False  # whether `Job.default_memory` is
 
@@ -45,6 +46,7 @@ SCHEDULERS = {
         state_command=("squeue", "--noheader", "--format=%T", "--jobs"),
         clusters_variable="SLURM_CLUSTERS",
         release="scontrol release",
+        signals_steps=True,
         has_reservations=True,
         tells_default_memory=True,
         directives=Directives(

@@ -57,6 +57,7 @@ class Delay(Struct, frozen=True, gc=False):
     seconds: float  # by which they have put it off
     hours: str | None
     utc_offset: float  # of the evaluator's zone, in seconds
+    paused: bool = False  # it counts on a pause that an admin can end early
 
 
 class Verdict(Struct, frozen=True, kw_only=True, gc=False):
@@ -75,3 +76,8 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     extended_until: float | None = None
     extension_left: float | None = None  # seconds that the owner may still add; None if the rule allows none
     exclusion: str | None = None  # an Exclusion: why this rule would not cancel the job however long it sat idle
+
+    @property
+    def deadline_caveat(self) -> str:
+        """What must follow the deadline wherever it is shown."""
+        return " (sooner if the pause ends early)" if self.delay and self.delay.paused else ""

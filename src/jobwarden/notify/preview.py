@@ -35,14 +35,14 @@ _HOLD = "12 jobs of 5 of the 6 owners who were recently at work went quiet toget
 def preview(policy: Policy, composer: Composer, scheduler: SchedulerFacts, now: float) -> Iterator[tuple[str, Letter]]:
     """Each mail with a line that says what it is."""
     for rule in policy.rules.values():
-        for what, notice in _notices(rule, policy.cancels(rule), now):
+        for what, notice in _notices(rule, policy.cancels(rule), scheduler, now):
             jobs = [job_view(notice, composer.zone, scheduler)]
             yield f"{rule.name}: {what}", composer.write(notice.action.kind, user=_JOB.user, jobs=jobs)
     yield "a hold, to the admins", composer.write(Kind.HOLD, detail=_HOLD, at=now)
     yield "the end of a hold, to the admins", composer.write(Kind.HOLD_END, detail="an admin resumed", at=now)
 
 
-def _notices(rule: Rule, cancels: bool, now: float) -> Iterator[tuple[str, Notice]]:
+def _notices(rule: Rule, cancels: bool, scheduler: SchedulerFacts, now: float) -> Iterator[tuple[str, Notice]]:
     def notice(kind: Kind, deadline: float | None = None, *, warned: bool = True) -> Notice:
         use = 1.0 if kind is Kind.ALL_CLEAR else 0.0
         verdict = Verdict(
@@ -60,7 +60,7 @@ def _notices(rule: Rule, cancels: bool, now: float) -> Iterator[tuple[str, Notic
             at=now, kind=kind, outcome=Outcome.DONE, verdict=verdict, rule=rule.as_json(), rule_text=describe_test(rule)
         )
         job = replace(_JOB, jobid="1234_5", array="1234") if kind is Kind.HOLD_ARRAY else _JOB
-        return Notice(job, action, notes=ending_notes(rule, job, came_back=False) if deadline else [])
+        return Notice(job, action, notes=ending_notes(rule, job, scheduler, came_back=False) if deadline else [])
 
     deadline = now + rule.cancel_after if cancels and rule.cancel_after else None
     if deadline and rule.cancel_hours:

@@ -11,14 +11,18 @@ from jobwarden.policy.judged_run import JudgedRun
 MOST_EXAMPLES = 10
 
 _RANK = {exclusion.value: rank for rank, exclusion in enumerate(Exclusion)}
+_AS_INTENDED = (None, Exclusion.JUST_STARTED, Exclusion.EXEMPT, Exclusion.NOT_COVERED)
 
 
 def coverage_of(runs: Collection[JudgedRun], policy: Policy) -> Coverage:
-    """A shared GPU counts once, and is enforceable only if all of its jobs are."""
+    """A shared GPU counts once, and is enforceable only if all of its jobs are. Jobs with no GPU only show faults."""
     jobs: dict[str | None, list[Job]] = defaultdict(list)
+    cancels_on_cpus = any(not policy.rules[name].on_gpus for name in policy.cancelling_rules)
     for run in runs:
-        if run.job.gpu_count or run.job.unlisted_gpus:
+        if run.job.holds_gpus:
             jobs[_exclusion(run, policy)].append(run.job)
+        elif cancels_on_cpus and (exclusion := _exclusion(run, policy)) not in _AS_INTENDED:
+            jobs[exclusion].append(run.job)
     counted: set[tuple[str, str]] = set()
     excluded = []
     for reason in Exclusion:
@@ -27,7 +31,8 @@ def coverage_of(runs: Collection[JudgedRun], policy: Policy) -> Coverage:
             counted |= gpus
             nodes = sorted({held.node for job in examples for held in job.nodes})[:MOST_EXAMPLES]
             jobids = [job.jobid for job in examples]
-            excluded.append(Excluded(reason, ADVICE[reason], len(gpus), len(jobs[reason]), jobids, nodes))
+            no_gpus = not any(job.holds_gpus for job in jobs[reason])
+            excluded.append(Excluded(reason, ADVICE[reason], len(gpus), len(jobs[reason]), jobids, nodes, no_gpus))
     enforceable = len(_gpus(jobs[None]) - counted)
     return Coverage(len(counted) + enforceable, enforceable, sorted(excluded, key=lambda each: -each.gpus))
 
@@ -43,4 +48,4 @@ def _exclusion(run: JudgedRun, policy: Policy) -> str | None:
 def _gpus(jobs: list[Job]) -> set[tuple[str, str]]:
     """A job whose GPUs the scheduler does not name holds at least one."""
     named = {(held.node, index) for job in jobs for held in job.nodes for index in held.gpus}
-    return named | {("", job.jobid) for job in jobs if not job.gpu_count}
+    return named | {("", job.jobid) for job in jobs if job.unlisted_gpus and not job.gpu_count}

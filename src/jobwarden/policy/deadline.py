@@ -26,13 +26,14 @@ def deadline_of(
     left = idle_time_left(rule, warning)
     plain = context.wall + extended + left
     deadline = max(plain, context.wall + state.saving_until - context.now)
-    if context.paused and context.paused_until:
-        deadline = max(deadline, context.paused_until + left)
+    after_pause = context.paused_until + left if context.paused and context.paused_until else 0
+    deadline, paused = max(deadline, after_pause), after_pause > deadline
     if rule.cancel_hours:
         deadline = rule.cancel_hours.first_from(deadline)
     elif deadline == plain:
         return deadline, None
-    return deadline, Delay(deadline - plain, rule.cancel_hours and "".join(rule.cancel_hours), utc_offset(deadline))
+    hours = rule.cancel_hours and "".join(rule.cancel_hours)
+    return deadline, Delay(deadline - plain, hours, utc_offset(deadline), paused)
 
 
 def extended_deadline(verdict: Verdict, asked: float, wall: float) -> float | None:

@@ -145,6 +145,7 @@ def _weigh_beside_cpu(
     for part in parts:
         if part.outside and not under(rule, part.outside.bounds(rule.over).low):
             reason = f"{cpus}, but a process on {part.node} that is in no job did work that may be this job's"
+            reason += ", or the agent there was down"
             return Evidence(Status.UNKNOWN, reason, use, measurements)
     return None
 

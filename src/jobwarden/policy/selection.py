@@ -51,6 +51,8 @@ def fits(selector: Selector, job: Job, models: Models | None = None) -> bool:
     """GPUs of an unknown model do not keep a job out; `decide` does not judge it until they are known."""
     enough = any if selector.loose else all
     for key, listed in selector.name_sets.items():
+        if key == "names" and _array_name(job) in listed:
+            continue
         names = models_of(job, models) if key == "gpu_models" else names_of(job, key)
         if names is not None and not (enough(name in listed for name in names) and (names or key == "nodes")):
             return False
@@ -61,6 +63,12 @@ def fits(selector: Selector, job: Job, models: Models | None = None) -> bool:
     if selector.jobs and not _id_is_listed(selector, job):
         return False
     return selector.interactive in (None, job.interactive) or (selector.loose and job.interactive is None)
+
+
+def _array_name(job: Job) -> str:
+    """LSF calls the element 7302[4] of the array `serve` `serve[4]`."""
+    _, bracket, index = job.jobid.partition("[")
+    return job.name.removesuffix(bracket + index)
 
 
 def _gpu_count_fits(selector: Selector, job: Job) -> bool:

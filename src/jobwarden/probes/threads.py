@@ -57,8 +57,8 @@ class ThreadWatch:
 
     @property
     def waits_for_io(self) -> bool:
-        """Whether any thread did at the last sample."""
-        return any(thread.state == b"D" for thread in self._threads.values())
+        """Whether any thread did at the last sample. State I is D without the load; Lustre's client waits in it."""
+        return any(thread.state in (b"D", b"I") for thread in self._threads.values())
 
     def sample(self, pids: Iterable[int], now: float) -> Values:
         """Counters so far and gauges of this moment. `now` is monotonic seconds."""

@@ -170,7 +170,8 @@ def verdict_facts(verdict: Verdict, explanation: Explanation) -> Iterator[tuple[
         yield "Kept", f"{_OBSTACLES.get(verdict.obstacle, 'a condition fails')} ({verdict.obstacle})"
     if verdict.deadline:
         would = "would be" if verdict.rehearsal else "is"
-        yield "Deadline", f"{format_time(verdict.deadline)}; it {would} cancelled no sooner, and only if still idle"
+        when = f" then{verdict.deadline_caveat}" if verdict.deadline_caveat else " no sooner"
+        yield "Deadline", f"{format_time(verdict.deadline)}; it {would} cancelled{when}, and only if still idle"
     if verdict.extended_until:
         yield "Extended", f"until {format_time(verdict.extended_until)}"
     if verdict.extension_left is not None:

@@ -43,9 +43,10 @@ def forecast(explanation: Explanation, job: Job, seconds: float, now: float) -> 
             cause = f"no rule allows an extension for job {job.jobid}"
         else:
             cause = f"job {job.jobid} has used all the extension that the rules allow"
-        deadlines = [verdict.deadline for verdict in covering if verdict.deadline and not verdict.rehearsal]
+        deadlines = [(each.deadline, each.deadline_caveat) for each in covering if each.deadline and not each.rehearsal]
         if deadlines and not unseen:
-            cause += f"; its deadline stays {format_time(min(deadlines))}"
+            deadline, caveat = min(deadlines)
+            cause += f"; its deadline stays {format_time(deadline)}{caveat}"
         raise JobwardenError(cause)
     # The nearest deadline comes first, since it is the one that matters.
     covering.sort(key=lambda verdict: extended_deadline(verdict, seconds + unseen, now) or float("inf"))
@@ -65,7 +66,7 @@ def _under_rule(verdict: Verdict, seconds: float, unseen: float, now: float) -> 
     else:
         yield f"{rule}: extended by {format_duration(granted)}; {format_duration(left - granted)} of its cap is left."
     if (deadline := extended_deadline(verdict, seconds + unseen, now)) and not verdict.rehearsal:
-        yield f"  {'New deadline' if granted else 'Deadline'}: {format_time(deadline)}"
+        yield f"  {'New deadline' if granted else 'Deadline'}: {format_time(deadline)}{verdict.deadline_caveat}"
     elif granted:
         until = max(verdict.extended_until or now, now) + min(seconds + unseen, cap)
         yield f"  No deadline is set, and no warning comes before {format_time(until)}"

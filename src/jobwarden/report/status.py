@@ -76,7 +76,7 @@ def _lines(status: ClusterStatus) -> Iterator[str]:
         yield from ["", *wrap(note)]
     for each in status.excluded:
         yield ""
-        yield from wrap(f"{each.reason}: {counted(each.gpus, 'GPU')} of {counted(each.jobs, 'job')}")
+        yield from wrap(f"{each.reason}: {each.extent}")
         yield from wrap(each.advice, "  ")
         if each.examples:
             lead = "Such as" if each.jobs > len(each.examples) else "Jobs" if each.jobs > 1 else "Job"

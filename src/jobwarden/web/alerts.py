@@ -11,7 +11,7 @@ from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.job import Job
 from jobwarden.model.report import GpuReport, Phase, Report
 from jobwarden.model.rule import Rule
-from jobwarden.model.schedulers import SCHEDULERS
+from jobwarden.model.schedulers import SCHEDULERS, SchedulerFacts
 from jobwarden.model.units import shown_zone
 from jobwarden.model.verdict import Status, Verdict
 from jobwarden.notify.base import Notice
@@ -54,7 +54,9 @@ def alerts_of(record: RunRecord, report: Report, explanation: Explanation, rules
     warned.sort(key=lambda verdict: verdict.deadline or float("inf"))
     alerts = [_alert(job, report, explanation, verdict, None) for verdict in warned]
     # A job that came back is ended in another way, which the explanation's notes give.
-    return alerts if record.policy_state.came_back else [_with_ending_notes(alert, job, rules) for alert in alerts]
+    if record.policy_state.came_back:
+        return alerts
+    return [_with_ending_notes(alert, job, rules, _scheduler(explanation)) for alert in alerts]
 
 
 def exemption_of(explanation: Explanation) -> str | None:
@@ -93,8 +95,7 @@ def _alert(job: Job, report: Report, explanation: Explanation, verdict: Verdict,
     accused = [each for each in told.evidence if each.gpu and each.gpu in (verdict.accused or told.accused)]
     uuids = tuple(each.gpu for each in accused if each.gpu)
     worded = replace(told, accused=uuids, deadline=None, extension_left=verdict.extension_left)
-    scheduler = SCHEDULERS.get(explanation.scheduler) or SCHEDULERS["slurm"]
-    mail = job_view(Notice(job, replace(action, verdict=worded)), shown_zone(), scheduler)
+    mail = job_view(Notice(job, replace(action, verdict=worded)), shown_zone(), _scheduler(explanation))
     if len(accused) > MOST_GPUS_LISTED:
         gpus = named_gpus(report, [GpuReport(node=m.node, gpu=m.gpu, index=m.index or "?") for m in accused])
     else:
@@ -102,10 +103,14 @@ def _alert(job: Job, report: Report, explanation: Explanation, verdict: Verdict,
     return Alert(verdict, mail, mails, gpus, _stall(report, uuids), (action.rule or {}).get("over"), signal, ending)
 
 
-def _with_ending_notes(alert: Alert, job: Job, rules: Sequence[Rule]) -> Alert:
+def _scheduler(explanation: Explanation) -> SchedulerFacts:
+    return SCHEDULERS.get(explanation.scheduler) or SCHEDULERS["slurm"]
+
+
+def _with_ending_notes(alert: Alert, job: Job, rules: Sequence[Rule], scheduler: SchedulerFacts) -> Alert:
     rule = next((each for each in rules if each.name == alert.verdict.rule), None)
     return (
-        alert._replace(ending_notes=ending_notes(rule, job, came_back=False))
+        alert._replace(ending_notes=ending_notes(rule, job, scheduler, came_back=False))
         if rule and alert.verdict.deadline
         else alert
     )
