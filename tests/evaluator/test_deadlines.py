@@ -11,6 +11,7 @@ from jobwarden.model.weekly_hours import WeeklyHours
 from jobwarden.policy.deadline import extended_deadline
 from jobwarden.report.explain import build_explanation, render_explanation
 from jobwarden.report.extension import forecast
+from jobwarden.web.released import as_first_released
 from tests.support.world import IDLE_RULE
 
 REMINDING = IDLE_RULE | {"remind_before": "15m"}
@@ -105,6 +106,19 @@ def test_a_deadline_that_rests_on_a_pause_says_that_the_pause_may_end_early(make
     world.run("70m")
     assert cancelled_at(world)[0] < promised
     assert said == [True, True]
+
+
+def test_the_first_releases_extend_promises_no_more_than_holds(make_world, zone):
+    world = make_world(IDLE_RULE | OFFICE, interval="5m")
+    world.clock.wall_time = at("2027-01-14 16:30")
+    job = world.submit(0)
+    world.run("70m")
+    explanation = build_explanation(world.ledger.run(1), [], world.ledger.status(), world.clock.wall())
+    (verdict,) = as_first_released(explanation).verdicts
+    promised = verdict.deadline + 7200  # as that client works it out
+    job.change(comment="jobwarden:idle-ok=2h")
+    world.run("16h")
+    assert promised <= cancelled_at(world)[0]
 
 
 def test_a_job_that_is_due_on_friday_night_is_told_monday(make_world, zone):

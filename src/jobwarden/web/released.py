@@ -28,6 +28,9 @@ def as_first_released(explanation: Explanation) -> Explanation:
 
 
 def _verdict(verdict: Verdict) -> Verdict:
+    # Such a client adds an extension to the deadline, delay and all, and cannot say that a pause may end early.
+    if verdict.deadline and verdict.delay and (verdict.extension_left or verdict.delay.paused):
+        verdict = replace(verdict, deadline=verdict.deadline - verdict.delay.seconds, delay=None)
     step, obstacle = verdict.step, verdict.obstacle
     return replace(
         verdict, step=step if step in _STEPS else None, obstacle=obstacle if obstacle in _OBSTACLES else None
