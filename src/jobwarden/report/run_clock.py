@@ -9,7 +9,7 @@ from jobwarden.model.progress import Suspension
 Span = tuple[float, float]  # from and to
 
 
-class _Running(NamedTuple):
+class _RunningSpan(NamedTuple):
     start: float  # in run time
     end: float
     shift: float  # clock time minus run time
@@ -21,13 +21,13 @@ class RunClock:
         last_seen = job.ended or record.judged
         if not known and job.last_suspend is not None:  # the first release kept only the time of the last one
             known = (Suspension(job.started, job.last_suspend, job.elapsed - max(last_seen - job.last_suspend, 0)),)
-        self._running: list[_Running] = []
+        self._running: list[_RunningSpan] = []
         age, shift = 0.0, job.started
         for each in known:
             if each.until is not None:
-                self._running.append(_Running(age, age := min(max(each.elapsed, age), job.elapsed), shift))
+                self._running.append(_RunningSpan(age, age := min(max(each.elapsed, age), job.elapsed), shift))
                 shift = max(each.until - age, shift)
-        self._running.append(_Running(age, job.elapsed, shift))
+        self._running.append(_RunningSpan(age, job.elapsed, shift))
 
         self.end = job.elapsed + shift
         spans = [(one.end + one.shift, then.start + then.shift) for one, then in pairwise(self._running)]
