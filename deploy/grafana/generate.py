@@ -134,7 +134,7 @@ def enforcement():
         stat("Since the last cycle", f"time() - {q.evaluator(own.LAST_CYCLE)}", "s"),
         stat("Agents", f"count({agents})"),
         chart("Verdicts", {"{{rule}}: {{status}}": q.evaluator(own.VERDICTS)}),
-        table("Actions", f"round({q.evaluator(own.ACTIONS, increase=True)})", "Count", about="In the time range."),
+        table("Actions", f"round({q.evaluator(own.ACTIONS, increase=True)}) > 0", "Count", about="In the time range."),
         chart("GPUs that the scheduler allocated", gpus, about=own.UNOBSERVED_GPUS.help),
         chart("Cycle time", cycle, "s"),
         chart("The evaluator's sources", {"{{source}}": q.evaluator(own.SOURCE_UP)}, "bool", own.SOURCE_UP.help),

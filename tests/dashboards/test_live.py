@@ -129,7 +129,7 @@ def expected(ana, ben, observed):
         "enforcement/Since the last cycle": {"": Between(0, 20)},
         "enforcement/Agents": {"": 2},
         "enforcement/Verdicts": {"idle breach": 1, "idle clear": 1, "idle unknown": 0, "idle exempt": 0},
-        "enforcement/Actions": {"warn done": 1, "warn failed": 0, "cancel done": 0, "cancel failed": 0},
+        "enforcement/Actions": {"warn done": 1},
         "enforcement/GPUs that the scheduler allocated/Allocated": {"": 3},
         "enforcement/GPUs that the scheduler allocated/Unobserved": {"": 0},
         "enforcement/Cycle time/Cycle": {"": Between(0.0001, 20)},

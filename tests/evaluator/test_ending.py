@@ -9,6 +9,7 @@ from jobwarden.model.job import State
 from jobwarden.model.rule import Rule
 from jobwarden.policy.deadline import extended_deadline
 from jobwarden.policy.signal_request import signal_request, unreadable_signal
+from jobwarden.report.explain import build_explanation
 from jobwarden.schedulers.base import SchedulerError
 from tests.support.world import IDLE_RULE, Crash, fake_job
 
@@ -289,3 +290,26 @@ def test_a_site_can_keep_its_jobs_output_free_of_messages(make_world):
     world.submit(0)
     world.run("125m")
     assert (len(world.cancelled), world.notified) == (1, [])
+
+
+@pytest.mark.parametrize("exits", [True, False])
+def test_explain_says_so_when_a_job_ended_after_its_signal(make_world, exits):
+    world = make_world()
+    fake = world.submit(0, comment=ASKS)
+    if exits:
+        world.hooks["signal"] = lambda: fake.change(state=State.COMPLETED, ended=world.clock.wall() + 20)
+    world.run("3h")
+    (record,) = world.ledger.all_runs()
+    notes = build_explanation(record, world.ledger.all_actions(), world.ledger.status(), world.clock.wall()).notes
+    assert notes == ["jobwarden sent the signal that the job asked for, and the job ended 20s later."] * exits
+
+
+@pytest.mark.parametrize("kind", ["signal", "requeue_hold"])
+def test_the_first_action_of_a_kind_is_a_rise_in_its_counter(make_world, kind):
+    world = make_world(HOLDING)
+    world.submit(0, comment=ASKS)
+    series = f'actions_total{{cluster="lab",kind="{kind}",outcome="done"}}'
+    world.run("1m")
+    assert f"{series} 0.0" in world.health.render().decode()
+    world.run("3h")
+    assert f"{series} 1.0" in world.health.render().decode()

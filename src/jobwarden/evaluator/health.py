@@ -39,11 +39,11 @@ class Health:
             "accounting",
             "protections",
         )
-        outcomes = (Outcome.DONE, Outcome.FAILED)
+        outcomes = (Outcome.DONE, Outcome.FAILED)  # counters start at 0, or `increase` would miss the first action
         self._samples: dict[EvaluatorMetric, Samples] = {metric: {} for metric in metrics.EVALUATOR_METRICS} | {
             metrics.CYCLES: {(): 0},
             metrics.ERRORS: {(source,): 0 for source in sources},
-            metrics.ACTIONS: {(kind, outcome): 0 for kind in (Kind.WARN, Kind.CANCEL) for outcome in outcomes},
+            metrics.ACTIONS: {(kind, outcome): 0 for kind in Kind for outcome in outcomes},
         }
         self._lock = threading.RLock()  # the cycle and the recorder both write
         self._registry = CollectorRegistry()

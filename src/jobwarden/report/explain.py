@@ -88,6 +88,7 @@ def build_explanation(record: RunRecord, actions: list[Action], status: Evaluato
         rules = rules | ({acted_on.rule: cancel.rule_text} if cancel.rule_text else {})
     notes = [*status_notes(status, now), *owner_notes(job)] if job.live and not cancel else []
     notes += [CAME_BACK] if job.live and not cancel and record.policy_state.came_back else []
+    notes += _ended_after_signal(record, actions)
     return Explanation(
         cluster=status.cluster,
         scheduler=status.scheduler,
@@ -117,6 +118,14 @@ def _cancellation(record: RunRecord, actions: list[Action]) -> Action | None:
         if action.kind in ENDINGS and action.run_id == record.id and (under_way or action.outcome is Outcome.DONE):
             return action
     return None
+
+
+def _ended_after_signal(record: RunRecord, actions: list[Action]) -> list[str]:
+    done = [action for action in actions if action.run_id == record.id and action.outcome is Outcome.DONE]
+    if record.job.live or not record.job.ended or not done or done[-1].kind is not Kind.SIGNAL:
+        return []
+    later = format_duration(max(record.job.ended - done[-1].at, 0))
+    return [f"jobwarden sent the signal that the job asked for, and the job ended {later} later."]
 
 
 def owner_notes(job: Job) -> list[str]:
