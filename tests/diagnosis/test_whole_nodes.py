@@ -31,3 +31,10 @@ def test_advice_to_hold_less_names_exclusive(name):
     assert "Leave out `--exclusive`" in told(1)
     assert "ask for fewer" not in told(1)
     assert "--exclusive" not in told(0)
+
+
+def test_a_job_whose_other_node_uses_every_gpu_is_not_told_to_ask_for_fewer():
+    report = report_of(Node(gpus=[Gpu(), idle_gpu()]), Node(gpus=[Gpu(), Gpu()]))
+    (told,) = (finding.advice for finding in report.findings if finding.id == "some-gpus-idle")
+    assert "each node starts all of its processes" in told
+    assert "--gres" not in told

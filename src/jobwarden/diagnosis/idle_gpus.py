@@ -81,7 +81,9 @@ def some_gpus_idle(subject: Subject) -> FindingText | None:
     if not idle:
         return None
     fewer = subject.directives.gpus.format(each=len(kept), indexes=",".join(gpu.index for gpu in kept))
-    if not report.unasked_gpus:
+    if not report.unasked_gpus and len(kept) >= held:
+        fewer = "Other nodes use more of theirs, so check that each node starts all of its processes."
+    elif not report.unasked_gpus:
         fewer = f"Or ask for fewer: {fewer}."
     elif subject.asked_gpus == len(kept) * len(subject.working_nodes):
         fewer = whole_nodes(subject)
