@@ -14,7 +14,16 @@ ROOT = Path(__file__).resolve().parents[2]
 CONSTRAINTS = ROOT / "constraints.txt"
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 NEWEST_GLIBC = 28  # RHEL 8's, so that every wheel loads there and on anything later
-SHARED = ("configs", "docs", "systemd", "deploy/ansible", "deploy/grafana", "deploy/prometheus", "deploy/slurm")
+SHARED = (
+    "configs",
+    "docs",
+    "systemd",
+    "deploy/ansible",
+    "deploy/grafana",
+    "deploy/nginx",
+    "deploy/prometheus",
+    "deploy/slurm",
+)
 
 
 def pip(*arguments):

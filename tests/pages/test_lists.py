@@ -133,10 +133,12 @@ def test_an_accounts_page_is_whole_only_for_its_coordinator(site, visit):
         follow(page, "#by-user >> text=ben")
         assert column(page, "#worst") == ["2"]
         assert "shows you only your own jobs and those of the account physics" in page.inner_text("#scope")
-        assert page.goto(f"{site.front}/account/bio").status == 404
+        anothers, none = (page.request.get(f"{site.front}/account/{name}").text() for name in ("bio", "geo"))
+        assert anothers.replace("bio", "geo") == none
     with visit(f"{site.front}/account/physics", "ana") as page:
         assert (column(page, "#worst"), page.inner_text("#scope")) == (["1"], "This site shows you only your own jobs.")
-        assert page.goto(f"{site.front}/user/ben").status == 404
+        assert [page.goto(f"{site.front}/user/{name}").status for name in ("ben", "nobody")] == [403, 403]
+        assert [page.goto(f"{site.front}/search?q={name}").status for name in ("ben", "bio")] == [404, 404]
 
 
 def test_jobs_are_filtered_sorted_paged_and_downloaded_by_the_address(site, visit):

@@ -1,6 +1,7 @@
 """From a real warning mail on real Slurm, through nginx, to its page."""
 
 import re
+import signal
 
 import pytest
 
@@ -41,7 +42,7 @@ def test_a_warnings_link_opens_a_page_that_agrees_with_it_and_the_command_signs_
             assert (column(page, "#worst"), page.goto(f"{web['url']}/job/{idle}").status) == ([busy], 404)
 
         site.evaluator.configure(web={"url": "http://127.0.0.1:9822"})
-        site.evaluator.reload()
+        site.evaluator.process.send_signal(signal.SIGHUP)
         for user, jobs in (("ana", [idle]), (None, [idle, busy])):
             printed = site.until(
                 lambda user=user: re.search(r".*:9822/.*", site.cli("link", user=user).stdout), "a link"

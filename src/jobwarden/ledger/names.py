@@ -10,10 +10,11 @@ NameKind = Literal["user", "account"]
 NAME_KINDS: tuple[NameKind, ...] = get_args(NameKind)
 
 
-def has_runs(ledger: Reader, kind: NameKind, name: str, scope: Scope | None) -> bool:
+def has_runs(ledger: Reader, kind: NameKind, name: str, scope: Scope | None = None, since: float = 0) -> bool:
+    """With a scope, this can read each of the name's runs from `since` on."""
     visible, values = fitting(scope, {}, indexed=False)
-    select = f"SELECT 1 FROM runs WHERE {kind} = :name AND {visible} ORDER BY ended DESC LIMIT 1"
-    return ledger.db.execute(select, values | {"name": name}).fetchone() is not None
+    select = f"SELECT 1 FROM runs WHERE {kind} = :name AND ended >= :since AND {visible} LIMIT 1"
+    return ledger.db.execute(select, values | {"name": name, "since": since}).fetchone() is not None
 
 
 def names_containing(

@@ -18,7 +18,7 @@ from jobwarden.web.rendering import root
 
 LONGEST_QUERY = 100
 MOST_NAMES = 50  # of each kind
-NAMES_WITHIN = 30 * DAY  # a part of a name is looked for in the jobs of this time
+NAMES_WITHIN = 30 * DAY  # only an admin's search for a whole name looks further back
 
 
 def search_page(ledger: Reader) -> ResponseReturnValue:
@@ -29,7 +29,7 @@ def search_page(ledger: Reader) -> ResponseReturnValue:
     if jobid and jobs_named(ledger, jobid):
         return redirect(root() + job_path(jobid, None), 303)
     scope, since = viewer().scope, time.time() - NAMES_WITHIN
-    found = [(kind, wanted) for kind in NAME_KINDS if has_runs(ledger, kind, wanted, scope)]
+    found = [(kind, wanted) for kind in NAME_KINDS if has_runs(ledger, kind, wanted, scope, since if scope else 0)]
     if len(found) == 1:
         return redirect(root() + name_path(*found[0]), 303)
     found = found or [
@@ -40,6 +40,6 @@ def search_page(ledger: Reader) -> ResponseReturnValue:
     if jobid:
         raise no_such_job(jobid)
     raise NotFound(
-        f"'{printable(wanted, 64)}' is no job id, and no user or account whose jobs you may see. A job id looks"
-        " like 123, 123_4, 123+1 or 7302[4]"
+        f"'{printable(wanted, 64)}' is no job id, and no user or account with recent jobs that you may see. A job"
+        " id looks like 123, 123_4, 123+1 or 7302[4]"
     )

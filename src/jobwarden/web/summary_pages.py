@@ -38,11 +38,8 @@ def overview_page(ledger: Reader) -> str:
 
 
 def name_page(ledger: Reader, kind: NameKind, name: str) -> str:
-    scope = viewer().scope
-    own = scope is not None and name in ({scope.user} if kind == "user" else scope.accounts)
-    if not (own or has_runs(ledger, kind, name, scope)):
-        among = f" among {scope}" if scope else ""
-        raise NotFound(f"no job of the {kind} {printable(name, 64)} is on record{among}")
+    if viewer().sees_all and not has_runs(ledger, kind, name):  # others are not told which names exist
+        raise NotFound(f"no job of the {kind} {printable(name, 64)} is on record")
     wanted = replace(filter_asked_for(Filter), **{"user": None, "account": None, kind: name})
     shared = _summary(ledger, wanted, ("account" if kind == "user" else "user",), JOBS_EXAMINED)
     status = evaluator_status(ledger)
