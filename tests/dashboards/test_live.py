@@ -36,7 +36,7 @@ EVALUATOR = {
     "rules": [{"name": "idle", "metric": "gpu_utilization", "below": "10%", "over": "10s"}],
 }
 NVML_UNKNOWN_ERROR = 999
-SOURCES = ("scheduler", "telemetry", "ledger", "mail", "config", "recorder", "accounting")
+SOURCES = ("scheduler", "telemetry", "ledger", "mail", "config", "recorder", "accounting", "protections")
 
 
 class Between:
@@ -134,7 +134,7 @@ def expected(ana, ben, observed):
         "enforcement/GPUs that the scheduler allocated/Unobserved": {"": 0},
         "enforcement/Cycle time/Cycle": {"": Between(0.0001, 20)},
         "enforcement/Cycle time/Interval": {"": 1},
-        "enforcement/The evaluator's sources": dict.fromkeys(SOURCES, 1),
+        "enforcement/The evaluator's sources": dict.fromkeys([*SOURCES, "sole_evaluator"], 1),
         "enforcement/Errors": dict.fromkeys([*SOURCES, "webhook"], 0),
         "enforcement/Agents gone": {},
         "enforcement/Failing sources": {},
