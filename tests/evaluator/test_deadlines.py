@@ -171,3 +171,47 @@ def test_days_and_nights(hours, start, first):
 def test_other_text_is_no_span_of_hours(text):
     with pytest.raises(ValueError, match="is not a span of hours"):
         WeeklyHours.parse(text)
+
+
+def told_deadlines(world):
+    return [
+        notice.action.verdict.deadline
+        for _, kind, _, notices in world.mails
+        for notice in notices
+        if kind in ("warn", "signal")
+    ]
+
+
+def test_the_hourly_limit_brings_no_second_warning_with_a_later_deadline(make_world):
+    world = make_world(IDLE_RULE, IDLE_RULE | {"name": "other", "below": "5%"}, limits={"cancels_per_hour": 1})
+    world.submit(0)
+    world.run("30m")
+    world.submit(0)
+    world.run("3h")
+    assert world.cancelled == [(120, "1"), (180, "2")]
+    assert world.mailed("warn") == [(60, ["1"]), (90, ["2"])]
+
+
+@pytest.mark.parametrize("minutes", [130, 350])
+def test_no_mail_promises_more_time_than_an_earlier_warning_leaves(make_world, minutes):
+    patient = REMINDING | {"name": "patient", "cancel_after": "4h"}
+    world = make_world(IDLE_RULE | {"cancel_only_if_waiting": True}, patient)
+    world.submit(0)
+    world.run(f"{minutes}m")
+    world.waiting = frozenset({"gpu"})
+    world.run("2m")
+    last = world.ledger.all_actions()[-1]
+    assert last.kind == "cancel"
+    assert max(told_deadlines(world)) <= last.at
+    notes = [" ".join(notices[0].notes) for _, kind, _, notices in world.mails if kind == "warn"]
+    assert [IDLE_RULE["name"] in each for each in notes] == [False, True] + [True] * (minutes > 345)
+
+
+def test_the_mail_of_a_signal_promises_no_more_time_than_another_rule_leaves(make_world, zone):
+    zone("UTC")
+    always = IDLE_RULE | {"name": "always", "over": "30m", "cancel_after": "100m"}
+    world = make_world(IDLE_RULE | {"cancel_hours": "08:00-10:03"}, always)  # the clock starts at 08:00
+    world.submit(0, comment="jobwarden:signal=USR1@5m")
+    world.run("140m")
+    assert (len(world.signals), len(world.cancelled)) == (1, 1)
+    assert max(told_deadlines(world)) <= world.ledger.all_actions()[-1].at

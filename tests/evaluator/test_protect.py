@@ -7,7 +7,9 @@ from click.testing import CliRunner
 
 from jobwarden.cli import protect as command
 from jobwarden.evaluator.pause import PauseSwitch, write_switch
+from jobwarden.evaluator.protections import edit_protections
 from jobwarden.model.errors import JobwardenError
+from jobwarden.policy.protections import Protection
 from tests.support.world import IDLE_RULE
 
 
@@ -190,3 +192,15 @@ def test_an_extension_is_recorded_with_who_asked_and_what_was_granted(world):
         ("root", "root, as the job's comment says, asked for 8h; granted: 20s under idle"),
         ("ana", "the owner asked for 8h; granted: 0s under idle"),
     ]
+
+
+def test_a_job_under_two_warnings_hears_once_that_it_is_protected(make_world):
+    mild = {"name": "mild", "metric": "gpu_utilization", "below": "50%", "over": "30m"}
+    world = make_world(mild, IDLE_RULE)
+    world.submit(0)
+    world.run("70m")
+    now = world.clock.wall()
+    with edit_protections(world.state_dir, now) as protections:
+        protections.append(Protection(kind="job", name="1", at=now, until=now + 3600, by="kim", reason="a ticket"))
+    world.run("5m")
+    assert [jobs for _, jobs in world.mailed("all_clear")] == [["1"]]

@@ -26,6 +26,7 @@ from jobwarden.model.verdict import Obstacle, Step, Verdict
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import OLDEST_FOR_CANCELLING
 from jobwarden.policy.history import readings_of
+from jobwarden.policy.overlap import with_earliest_deadline
 from jobwarden.policy.parts import Doubt
 from jobwarden.policy.signal_request import SignalRequest
 from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
@@ -166,8 +167,9 @@ class Canceller:
         _start_saving(run, request, time)
         saved_by = time.wall() + request.wait
         deadline = rule.cancel_hours.first_from(saved_by) if rule.cancel_hours else saved_by
-        action.verdict = action.verdict and replace(action.verdict, deadline=deadline)
         run.judge(self._now())
+        if action.verdict:
+            action.verdict = with_earliest_deadline(replace(action.verdict, deadline=deadline), run.verdicts)
         action_log.note(action, mail=action.outcome is Outcome.DONE, post=True)
         action_log.commit([run])
 

@@ -12,6 +12,7 @@ from jobwarden.model.action import ENDINGS, Action, Kind
 from jobwarden.model.job import Job, State
 from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.notify.base import Notice, Notifier
+from jobwarden.policy.overlap import other_deadlines
 from jobwarden.report.build import report_on
 from jobwarden.report.ending import ending_notes
 from jobwarden.schedulers.base import Scheduler
@@ -51,4 +52,8 @@ class Wiring(Struct, frozen=True, kw_only=True):
         if action.kind is not Kind.WARN or action.verdict is None or action.verdict.deadline is None:
             return []
         rule = next(rule for rule in self.config.rules if rule.name == action.verdict.rule)
-        return ending_notes(rule, job, SCHEDULERS[self.scheduler.kind], came_back=record.policy_state.came_back)
+        notes = ending_notes(rule, job, SCHEDULERS[self.scheduler.kind], came_back=record.policy_state.came_back)
+        return notes + [
+            f"The warning under the rule {other.rule} stands too, so the job must meet both rules to keep running."
+            for other in other_deadlines(action.verdict, record.verdicts)
+        ]

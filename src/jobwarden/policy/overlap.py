@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from jobwarden.model.rule import Rule
 from jobwarden.model.verdict import Obstacle, Status, Step, Verdict
 
-_ON_ITS_WAY = (None, Obstacle.DEADLINE, Obstacle.HOURS, Obstacle.RETRY)
+_ON_ITS_WAY = (None, Obstacle.DEADLINE, Obstacle.HOURS, Obstacle.LIMIT, Obstacle.RETRY)
 
 
 def without_overlap(verdict: Verdict, verdicts: list[Verdict], rules: Mapping[str, Rule]) -> Verdict:
@@ -21,6 +21,20 @@ def without_overlap(verdict: Verdict, verdicts: list[Verdict], rules: Mapping[st
             if verdict.warned:
                 return replace(withheld, obstacle=Obstacle.DEADLINE)
             return replace(withheld, obstacle=Obstacle.NOT_WARNED, deadline=None, delay=None)
+    return with_earliest_deadline(verdict, verdicts)
+
+
+def other_deadlines(verdict: Verdict, verdicts: list[Verdict]) -> list[Verdict]:
+    """The verdicts of the other rules that have warned the owner, and may still end the job."""
+    warned = (each for each in verdicts if each.warned and each.deadline is not None)
+    return [each for each in warned if each.rule != verdict.rule and each.rehearsal == verdict.rehearsal]
+
+
+def with_earliest_deadline(verdict: Verdict, verdicts: list[Verdict]) -> Verdict:
+    """An owner goes by the latest mail, so it must not promise more time than an earlier one has left."""
+    for other in other_deadlines(verdict, verdicts):
+        if verdict.deadline and other.deadline and other.deadline < verdict.deadline:
+            verdict = replace(verdict, deadline=other.deadline, delay=other.delay)
     return verdict
 
 

@@ -107,7 +107,10 @@ class Outbox:
         if batch[0].is_copy and not (wiring.config.email and wiring.config.email.copy_cancellations):
             return None
         records = ((self._ledger.run(action.run_id or 0), action) for action in actions)
-        notices = [wiring.notice(run.job, action, run) for run, action in records if run and _still_true(action, run)]
+        news = [(run, action) for run, action in records if run and _still_true(action, run)]
+        if batch[0].kind == Kind.ALL_CLEAR:  # each job once, however many of its warnings have ended
+            news = list({run.id: (run, action) for run, action in news}.values())
+        notices = [wiring.notice(run.job, action, run) for run, action in news]
         send = wiring.notifier.mail_copy if batch[0].is_copy else wiring.notifier.mail_owner
         return partial(send, notices) if notices else None
 
