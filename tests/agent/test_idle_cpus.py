@@ -1,7 +1,9 @@
 """What the agent adds for a job with no GPU, so that idle CPUs are not taken for an idle job."""
 
+import contextlib
 import os
 import shutil
+import socket
 
 import pytest
 
@@ -94,3 +96,39 @@ def test_both_are_unknown_where_proc_hides_processes(node, notebook):
     shutil.rmtree(node.dir / f"proc/{notebook}/task")
     page = node.wait(31)
     assert [page.value(signal, jobid=1) for signal in (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]
+
+
+@contextlib.contextmanager
+def connection(uid, host):
+    """A real one, whose first end belongs to that user."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        server = socket.create_server((host, 0), family=family)
+    except OSError:
+        pytest.skip(f"this machine has no {host}")
+    with server, socket.create_connection(server.getsockname()[:2], timeout=5) as own, server.accept()[0] as other:
+        os.fchown(own.fileno(), uid, -1)
+        yield own, other
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a socket to another user")
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+@pytest.mark.parametrize("download", [True, False])
+@pytest.mark.parametrize(("uid", "size", "counted"), [(UID, 30_000, 2), (UID, 3_000, 0), (UID + 1, 30_000, 0)])
+def test_a_slow_transfer_is_not_idle_but_a_heartbeat_is(node, notebook, host, download, uid, size, counted):
+    with connection(uid, host) as (own, other):
+        sender, receiver = (other, own) if download else (own, other)
+        for total in (counted, 2 * counted):
+            sender.sendall(bytes(size))
+            with receiver.makefile("rb") as received:
+                received.read(size)
+            receiver.sendall(b"k")  # carries the acknowledgement
+            sender.recv(1)
+            assert node.wait(2).value(Signal.OUTSIDE_CPU, jobid=1) == pytest.approx(total, abs=counted / 2)
+        before = node.wait().value(Signal.OUTSIDE_CPU, jobid=1)
+        assert node.wait(20).value(Signal.OUTSIDE_CPU, jobid=1) == before
+
+
+def test_it_is_unknown_where_the_kernel_does_not_list_sockets(node, notebook, monkeypatch):
+    monkeypatch.setattr("jobwarden.probes.sockets._BY_FAMILY", 99)
+    assert node.wait().value(Signal.OUTSIDE_CPU, jobid=1) is None

@@ -30,6 +30,18 @@ import os
 os.mkfifo("never")
 os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "never", os.O_RDONLY, 0)])
 """
+# 200 kB a second, over a connection of its own.
+COPIES = """
+import os, pwd, socket, time
+if os.getuid() == 0:  # LSF's stand-in does not run a job as its owner
+    os.setuid(pwd.getpwnam("daemon").pw_uid)
+server = socket.create_server(("127.0.0.1", 0))
+sender, receiver = socket.create_connection(server.getsockname()), server.accept()[0]
+while True:
+    sender.sendall(bytes(20000))
+    receiver.recv(65536)
+    time.sleep(0.1)
+"""
 
 
 @pytest.fixture(params=["slurm", "lsf"])
@@ -141,6 +153,15 @@ def test_idle_cpus_cancel_only_a_job_that_holds_no_gpu_and_waits_for_nothing(sit
     assert "waited for I/O" in site.verdict(waiting)["reason"]
     assert (site.verdict(with_gpu)["obstacle"], site.verdict(with_gpu)["deadline"]) == ("protected", None)
     assert site.mails(idle)[-1].subject.endswith("cancelled: idle CPUs")
+
+
+def test_a_slow_copy_over_a_socket_is_not_cancelled_for_idle_cpus(site):
+    copying = submit(site, runs=[sys.executable, "-Sc", COPIES])
+    site.start(rules=[RULE | {"metric": "cpu_utilization", "below": "3%"}])
+    site.until(lambda: "moved data" in str(site.explain(copying).get("verdicts")), "the transfer to be seen")
+    site.outwait_deadline()
+
+    site.audit(untouched=[copying])
 
 
 def test_a_full_gpu_the_day_of_the_week_and_a_short_time_to_save(site):

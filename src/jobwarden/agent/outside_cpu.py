@@ -1,15 +1,21 @@
-"""CPU time that belongs to no job. It may still be a job's: ssh and Docker's daemon run programs outside the cgroup."""
+"""Work that may be a job's, and that its cgroup's CPU time does not show.
+
+ssh and Docker's daemon run programs outside the cgroup, and a download sleeps on its socket like any idle program.
+"""
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
 from jobwarden.agent.jobs import JobSource
 from jobwarden.agent.run import NodeRun
 from jobwarden.probes import proc
+from jobwarden.probes.sockets import tcp_bytes
 
 _SETTLED = 60  # seconds after which a process is taken to keep its user and its cgroup
+_TRANSFER = 10_000  # bytes a second; heartbeats are meant to stay below
 _CONTAINER = re.compile(rb"docker|containerd|libpod|kubepods|/lxc|/machine\.slice")
 
 _Identity = tuple[str, int]  # a directory under /proc and its inode, since pids are reused
@@ -28,6 +34,7 @@ class OutsideCpu:
         self._proc, self._jobs = proc_root, jobs
         self._settled: dict[_Identity, _Outsider | None] = {}  # None for a process in a job
         self._used: dict[tuple[str, float], float] = {}  # CPU seconds at the last look, by directory and start
+        self._moved: dict[tuple[int, int], int] = {}  # bytes at the last look, by uid and socket
         self._looked: float | None = None
 
     def seconds(self, runs: Collection[NodeRun], now: float) -> dict[NodeRun, float]:
@@ -37,7 +44,8 @@ class OutsideCpu:
             return {}
         try:
             outsiders = self._outsiders(now)
-        except OSError:  # /proc hides other users' processes
+            traffic = self._traffic(set(uids.values()))
+        except OSError:  # /proc hides other users' processes, or the kernel does not list sockets
             return {}
         elapsed, self._looked = now - (self._looked or now), now
         before, self._used = self._used, {}
@@ -52,7 +60,18 @@ class OutsideCpu:
                 self._used[path, process.started] = used
                 for run in suspects:
                     run.state.outside_cpu += max(used - before.get((path, process.started), 0), elapsed * waiting)
+        for run in known:
+            if traffic[uids[run]] >= _TRANSFER * elapsed:
+                run.state.outside_cpu += elapsed
         return {run: run.state.outside_cpu for run in known}
+
+    def _traffic(self, uids: Collection[int | None]) -> Counter[int | None]:
+        """The bytes that each user has moved since the last look. Only root could learn which process has a socket."""
+        before, self._moved = self._moved, tcp_bytes(uids)
+        traffic: Counter[int | None] = Counter()
+        for (uid, cookie), moved in self._moved.items():
+            traffic[uid] += moved - before.get((uid, cookie), 0)
+        return traffic
 
     def _outsiders(self, now: float) -> dict[str, _Outsider]:
         """The processes that are in no job, by directory."""

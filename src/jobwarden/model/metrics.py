@@ -159,7 +159,7 @@ METRICS: dict[Signal, Metric] = {
     Signal.OUTSIDE_CPU: _job(
         "outside_cpu_seconds_total",
         "policy",
-        "Of a job with no GPU: CPU time outside all jobs that may be its own, and the agent's outages.",
+        "Of a job with no GPU: CPU time outside all jobs that may be its own, owner's transfers and agent outages.",
     ),
     Signal.GPU_INFO: _gpu("info", "policy", "A GPU that the job holds; always 1.", "index", "model", "shared"),
     Signal.GPU_BUSY: _gpu("busy_seconds_total", "policy", "Observed time in which the whole device was busy."),

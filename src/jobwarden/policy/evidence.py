@@ -112,7 +112,7 @@ def doubt_present(
             reason = f"use in the last {label} was up to {format_percent(min(high, 1))}"
             return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {reason}")
         if not under(rule, _beside_cpu(parts, highest)):
-            reason = f"it may have waited for I/O, or worked outside its cgroup, in the last {label}"
+            reason = f"it may have waited for I/O, moved data, or worked outside its cgroup, in the last {label}"
             return Doubt(Obstacle.WOKE_UP, reason)
     return None
 
@@ -145,7 +145,7 @@ def _weigh_beside_cpu(
     for part in parts:
         if part.outside and not under(rule, part.outside.bounds(rule.over).low):
             reason = f"{cpus}, but a process on {part.node} that is in no job did work that may be this job's"
-            reason += ", or the agent there was down"
+            reason += ", or its owner moved data over the network there, or the agent there was down"
             return Evidence(Status.UNKNOWN, reason, use, measurements)
     return None
 
