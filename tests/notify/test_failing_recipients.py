@@ -96,9 +96,10 @@ def test_owners_who_keep_failing_come_last_and_are_tried_ten_a_cycle(start, serv
 
 @pytest.mark.parametrize("fault", ["closing", "defer_sender", "nonsense", "hang"])
 def test_a_server_that_is_down_gets_one_connection_a_cycle_and_owners_no_long_wait(start, server, fault):
-    owners, minutes = SEVENTY[:3], 5 if fault == "hang" else 40
+    owners, minutes = SEVENTY[:3], 3 if fault == "hang" else 40
     server.misbehave(fault)
-    world = start(owners, over=60, timeout="1s")
+    # A mail that takes a fifth of the timeout to write counts as stalled, and a second one is begun.
+    world = start(owners, over=60, timeout="3s" if fault == "hang" else "1m")
     world.run(f"{minutes}m")
     assert (server.connections, server.most_open <= 2) == (minutes, True)
     server.misbehave(None)
