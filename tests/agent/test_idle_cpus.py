@@ -33,19 +33,19 @@ def notebook(node):
 
 
 def test_a_wait_for_io_counts_in_every_round_and_over_a_restart(node, notebook):
-    assert node.wait().value(Signal.IO_BLOCKED, jobid=1) == 0
+    assert node.wait().value(Signal.BLOCKED, jobid=1) == 0
     set_process(node, notebook, state="D")
-    before = node.wait(30).value(Signal.IO_BLOCKED, jobid=1)
-    assert [node.wait().value(Signal.IO_BLOCKED, jobid=1) - before for _ in range(3)] == [1, 2, 3]
-    assert node.start().value(Signal.IO_BLOCKED, jobid=1) >= before + 3
+    before = node.wait(30).value(Signal.BLOCKED, jobid=1)
+    assert [node.wait().value(Signal.BLOCKED, jobid=1) - before for _ in range(3)] == [1, 2, 3]
+    assert node.start().value(Signal.BLOCKED, jobid=1) >= before + 3
     set_process(node, notebook, state="S")
-    assert node.wait(31).value(Signal.IO_BLOCKED, jobid=1) == node.wait(5).value(Signal.IO_BLOCKED, jobid=1)
+    assert node.wait(31).value(Signal.BLOCKED, jobid=1) == node.wait(5).value(Signal.BLOCKED, jobid=1)
 
 
 def test_a_wait_that_adds_nothing_to_the_load_counts_too(node, notebook):
     set_process(node, notebook, state="I")  # as in Lustre's client
-    before = node.wait(30).value(Signal.IO_BLOCKED, jobid=1)
-    assert node.wait(5).value(Signal.IO_BLOCKED, jobid=1) == before + 5
+    before = node.wait(30).value(Signal.BLOCKED, jobid=1)
+    assert node.wait(5).value(Signal.BLOCKED, jobid=1) == before + 5
 
 
 def test_time_in_which_the_agent_was_down_is_not_taken_for_idle(node, notebook):
@@ -60,7 +60,7 @@ def test_time_in_which_the_agent_was_down_is_not_taken_for_idle(node, notebook):
 
 def test_a_job_with_gpus_has_neither_series(node, notebook):
     page = node.wait()
-    assert [page.value(signal, jobid=2) for signal in (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]
+    assert [page.value(signal, jobid=2) for signal in (Signal.BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_both_are_unknown_where_proc_hides_processes(node, notebook):
     shutil.rmtree(node.dir / "proc/1")
     shutil.rmtree(node.dir / f"proc/{notebook}/task")
     page = node.wait(31)
-    assert [page.value(signal, jobid=1) for signal in (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]
+    assert [page.value(signal, jobid=1) for signal in (Signal.BLOCKED, Signal.OUTSIDE_CPU)] == [None, None]
 
 
 @contextlib.contextmanager
@@ -132,3 +132,19 @@ def test_a_slow_transfer_is_not_idle_but_a_heartbeat_is(node, notebook, host, do
 def test_it_is_unknown_where_the_kernel_does_not_list_sockets(node, notebook, monkeypatch):
     monkeypatch.setattr("jobwarden.probes.sockets._BY_FAMILY", 99)
     assert node.wait().value(Signal.OUTSIDE_CPU, jobid=1) is None
+
+
+@pytest.mark.parametrize(
+    ("state", "ran", "queued", "counted"), [("R", 0.005, 0.995, 5), ("R", 0.9, 0.1, 0), ("S", 0.001, 0.03, 0)]
+)
+def test_a_thread_that_is_starved_of_cpu_is_not_idle(node, notebook, state, ran, queued, counted):
+    set_process(node, notebook, state=state)
+    for minutes in (1, 2):
+        times = (int((2 + share * 60 * minutes) * 1e9) for share in (ran, queued))
+        node.write(f"proc/{notebook}/task/{notebook}/schedstat", "{} {} 9\n".format(*times))
+        before = node.wait(30).value(Signal.BLOCKED, jobid=1)
+    node.write(
+        f"proc/{notebook}/task/{notebook}/schedstat",
+        f"{int((2 + ran * 180) * 1e9)} {int((2 + queued * 180) * 1e9)} 9\n",
+    )
+    assert node.wait(5).value(Signal.BLOCKED, jobid=1) == before + counted

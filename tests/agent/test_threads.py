@@ -19,6 +19,7 @@ def test_real_workers_pinned_to_one_cpu_queue_for_it():
         until(lambda: watch.sample(pids, time.monotonic())[Signal.RUNNABLE_THREADS] == 3)
         waited = watch.sample(pids, time.monotonic())
         assert waited[Signal.AFFINITY] == 1
+        assert watch.is_blocked
     finally:
         for worker in workers:
             worker.kill()
@@ -26,6 +27,7 @@ def test_real_workers_pinned_to_one_cpu_queue_for_it():
     after = watch.sample(pids, time.monotonic())
     assert after[Signal.RUN_QUEUE_WAIT] == waited[Signal.RUN_QUEUE_WAIT]
     assert Signal.RUNNABLE_THREADS not in after
+    assert not watch.is_blocked
 
 
 def test_io_wait_and_the_jobs_share_of_steal(tmp_path):

@@ -34,7 +34,7 @@ def test_a_forgotten_notebook_is_cancelled_and_a_job_with_a_gpu_only_warned(worl
 @pytest.mark.parametrize(
     ("change", "status", "reason"),
     [
-        ({"io_wait": 0.5}, Status.CLEAR, "it waited for I/O on node1 50% of the time"),
+        ({"io_wait": 0.5}, Status.CLEAR, "it waited for I/O or a CPU on node1 50% of the time"),
         ({"outside_load": 1.0}, Status.UNKNOWN, "is in no job did work"),
         ({"io_wait": None}, Status.UNKNOWN, "does not tell whether the job waits for I/O"),
         ({"mapping": Mapping.STRAY}, Status.UNKNOWN, "ran on a GPU outside its allocation"),

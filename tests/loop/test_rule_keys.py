@@ -16,14 +16,7 @@ pytestmark = pytest.mark.cluster
 
 NOTEBOOK = "sys/dashboard/sys/jupyter"
 SLEEPS = ["sleep", "3600"]
-WORKS = """
-import time
-while True:
-    end = time.process_time() + 0.1
-    while time.process_time() < end:
-        pass
-    time.sleep(0.4)
-"""
+WORKS = "while True: pass"  # on a busy machine it is starved, which spares it too
 # The parent of a child that hangs before its exec is in state D, like a reader of a dead file system.
 WAITS = """
 import os

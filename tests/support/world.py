@@ -70,7 +70,7 @@ class FakeJob:
     def readings(self):
         values = {Signal.CPU: self.cpu, Signal.CPUS: 4, Signal.MEMORY: self.memory, Signal.MEMORY_LIMIT: 16 * GIB}
         if not self.loads and None not in (self.io_wait, self.outside_load):
-            values |= {Signal.IO_BLOCKED: self.blocked, Signal.OUTSIDE_CPU: self.outside}
+            values |= {Signal.BLOCKED: self.blocked, Signal.OUTSIDE_CPU: self.outside}
         return [
             Reading(
                 held.node,

@@ -54,7 +54,7 @@ class CgroupJob:
             return dict(self._last)
         values = self._cgroup.usage() | self._walked
         if self._is_blocked is not None:
-            values[Signal.IO_BLOCKED] = self._blocked
+            values[Signal.BLOCKED] = self._blocked
         if self._kills is not None:
             values[Signal.OOM_KILLS] = max(values.get(Signal.OOM_KILLS, 0), self._kills)
         self._last |= values
@@ -90,7 +90,7 @@ class CgroupJob:
         own = [pid for pid, helper in self._helpers.items() if not helper]
         self._cgroup.files.look_again()
         self._walked = self._cgroup.limits() | self._threads.sample(own, now) | {Signal.PROCESSES: len(own)}
-        self._is_blocked = self._threads.waits_for_io if self._threads.thread_count or not own else None
+        self._is_blocked = self._threads.is_blocked if self._threads.thread_count or not own else None
         if self._walked.get(Signal.CPUS, 0) >= (os.cpu_count() or 0):
             self._walked.pop(Signal.CPUS, None)  # a cpuset of the whole node says nothing of the allocation
         self.count_oom_kills()

@@ -124,9 +124,9 @@ class NodeRun:
         elif self._is_empty():
             values = {Signal.PROCESSES: 0, Signal.MEMORY: 0}
             if self.state.untouched:
-                values[Signal.CPU] = values[Signal.IO_BLOCKED] = 0
+                values[Signal.CPU] = values[Signal.BLOCKED] = 0
         if not self.holds_no_gpu:
-            values.pop(Signal.IO_BLOCKED, None)
+            values.pop(Signal.BLOCKED, None)
         if self.state.grant and self.state.grant.cpus:
             values[Signal.CPUS] = self.state.grant.cpus
         return values
@@ -135,7 +135,7 @@ class NodeRun:
         """After a restart the sums lack the threads and steps that have ended, which the state makes up for."""
         values, published = dict(read), self.state.published
         if self._carried is None:
-            sums = (*SUMMED, Signal.OOM_KILLS, Signal.IO_BLOCKED)
+            sums = (*SUMMED, Signal.OOM_KILLS, Signal.BLOCKED)
             self._carried = {signal: max(published.get(signal, 0) - read.get(signal, 0), 0) for signal in sums}
         for signal, carried in self._carried.items():
             if signal in values:

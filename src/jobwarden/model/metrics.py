@@ -47,7 +47,7 @@ class Signal(StrEnum):
     IO_WRITTEN = "written"
     IO_WAIT = "iowait"
     IO_PRESSURE = "io_psi"
-    IO_BLOCKED = "blocked"
+    BLOCKED = "blocked"
     OUTSIDE_CPU = "outside"
 
     GPU_INFO = "gpu_info"
@@ -153,8 +153,10 @@ METRICS: dict[Signal, Metric] = {
     Signal.IO_WRITTEN: _job("io_written_bytes_total", "dashboard", "Bytes written to block devices."),
     Signal.IO_WAIT: _job("io_wait_seconds_total", "report", "Uninterruptible sleep, summed over threads."),
     Signal.IO_PRESSURE: _job("io_pressure_seconds_total", "report", "Time in which a task waited for I/O."),
-    Signal.IO_BLOCKED: _job(
-        "io_blocked_seconds_total", "policy", "Of a job with no GPU: time in which any thread waited for I/O."
+    Signal.BLOCKED: _job(
+        "blocked_seconds_total",
+        "policy",
+        "Of a job with no GPU: time in which any thread waited for I/O or was starved of CPU.",
     ),
     Signal.OUTSIDE_CPU: _job(
         "outside_cpu_seconds_total",

@@ -82,7 +82,7 @@ _ROWS = (
 RULE_METRICS = {row.name: row for row in _ROWS}
 PER_GPU = frozenset(row.name for row in _ROWS if METRICS[row.used].scope == "gpu")  # the others are per node
 CANCELLING = (GPU_UTILIZATION.name, CPU_UTILIZATION.name)  # the others can only warn
-BESIDE_CPU = (Signal.IO_BLOCKED, Signal.OUTSIDE_CPU)  # seconds that must be low too, before idle CPUs cancel a job
+BESIDE_CPU = (Signal.BLOCKED, Signal.OUTSIDE_CPU)  # seconds that must be low too, before idle CPUs cancel a job
 
 if TYPE_CHECKING:
     RuleMetricName = str

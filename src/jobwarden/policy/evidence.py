@@ -112,7 +112,9 @@ def doubt_present(
             reason = f"use in the last {label} was up to {format_percent(min(high, 1))}"
             return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {reason}")
         if not under(rule, _beside_cpu(parts, highest)):
-            reason = f"it may have waited for I/O, moved data, or worked outside its cgroup, in the last {label}"
+            reason = (
+                f"it may have waited for I/O or a CPU, moved data, or worked outside its cgroup, in the last {label}"
+            )
             return Doubt(Obstacle.WOKE_UP, reason)
     return None
 
@@ -140,7 +142,8 @@ def _weigh_beside_cpu(
     cpus = f"use was {format_percent(use)} over {rule.over}"
     for part in parts:
         if part.blocked and not under(rule, waited := part.blocked.bounds(rule.over).low):
-            reason = f"{cpus}, but it waited for I/O on {part.node} {format_percent(min(waited, 1))} of the time"
+            share = format_percent(min(waited, 1))
+            reason = f"{cpus}, but it waited for I/O or a CPU on {part.node} {share} of the time"
             return Evidence(Status.CLEAR, reason, use, measurements)
     for part in parts:
         if part.outside and not under(rule, part.outside.bounds(rule.over).low):

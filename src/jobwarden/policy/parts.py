@@ -27,7 +27,7 @@ class Part(Struct, frozen=True, gc=False):
     untrusted: bool = False  # a MIG slice that counts as idle only while it has no process
     # These are set only where idle CPUs may cancel the job.
     scale: float = 1.0  # the CPUs that it holds for each that it asked for
-    blocked: Track | None = None  # time in which a thread waited for I/O
+    blocked: Track | None = None  # time in which a thread waited for I/O, or was starved of CPU
     outside: Track | None = None  # CPU time outside all jobs that may be this job's
 
 

@@ -48,6 +48,7 @@ class ThreadWatch:
         self._threads: dict[int, _Thread] = {}
         self._totals: Values = {}
         self._sampled: float | None = None
+        self._starved = False
         self._node_times = (0, 0)
         self._affinity_jiffies: tuple[set[int], int] = (set(), 0)
 
@@ -56,14 +57,16 @@ class ThreadWatch:
         return len(self._threads)
 
     @property
-    def waits_for_io(self) -> bool:
-        """Whether any thread did at the last sample. State I is D without the load; Lustre's client waits in it."""
-        return any(thread.state in (b"D", b"I") for thread in self._threads.values())
+    def is_blocked(self) -> bool:
+        """Whether any thread waited for I/O, or was starved of CPU, at the last sample."""
+        # State I is D without the load; Lustre's client waits in it.
+        return self._starved or any(thread.state in (b"D", b"I") for thread in self._threads.values())
 
     def sample(self, pids: Iterable[int], now: float) -> Values:
         """Counters so far and gauges of this moment. `now` is monotonic seconds."""
         before, self._threads = self._threads, self._read_threads(pids)
         elapsed, self._sampled = now - (self._sampled or now), now
+        self._starved = any(_is_starved(thread, before.get(tid, _UNBORN)) for tid, thread in self._threads.items())
         if not self._threads:
             return dict(self._totals)
         states = [thread.state for thread in self._threads.values()]
@@ -159,6 +162,11 @@ class ThreadWatch:
         jiffies = sum(int(field) for start in starts for field in stat[start : start + 80].split()[1:4])
         (old_cpus, old_jiffies), self._affinity_jiffies = self._affinity_jiffies, (cpus, jiffies)
         self._add(Signal.AFFINITY_BUSY, max(jiffies - old_jiffies, 0) / JIFFIES_PER_SECOND if cpus == old_cpus else 0)
+
+
+def _is_starved(thread: _Thread, old: _Thread) -> bool:
+    """It wants a CPU, and has queued for at least as long as it has run. The kernel counts a wait only at its end."""
+    return thread.state == b"R" and thread.queued - old.queued >= thread.ran - old.ran
 
 
 def _affinity(tids: Iterable[int]) -> set[int]:
