@@ -167,6 +167,24 @@ def test_a_job_is_not_cancelled_while_its_signal_cannot_be_sent(make_world):
     assert world.cancelled == [(world.signals[0][0] + 5, "1")]
 
 
+@pytest.mark.parametrize("error", [SchedulerError, Crash])
+def test_a_repeated_signal_that_does_not_go_out_is_tried_again_before_the_job_is_ended(make_world, error):
+    def fail():
+        raise error
+
+    world = make_world(IDLE_RULE | {"gpus": "any", "max_extension": "8h"})
+    job = world.submit(0, 1, comment=ASKS)
+    world.run("123m")
+    job.change(comment=f"{ASKS} jobwarden:idle-ok=4h")
+    world.hooks["signal"] = fail
+    with contextlib.suppress(Crash):
+        world.run("243m")
+    world.restart()
+    world.run("30m")
+    assert "signal" not in world.hooks
+    assert world.cancelled == [(world.signals[-1][0] + 5, "1")]
+
+
 def test_a_crash_around_the_signal_repeats_it(make_world):
     def crash():
         raise Crash

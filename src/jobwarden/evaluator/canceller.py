@@ -154,6 +154,7 @@ class Canceller:
         """A signal that failed may have arrived, so the job gets its time either way, and then the signal again."""
         action_log, time = self._action_log, self._action_log.time
         _start_saving(run, request, time)
+        run.policy_state.signal_owed = True
         self._intend(run, rule, action, context)
         try:
             within = act_by - time.tick()

@@ -107,12 +107,13 @@ class JudgedRun:
         state = self.policy_state
         # Saving can count as waking up, which spares the job for a quarter of the window.
         lately = context.now - state.saving_until <= rule.over / 4 + max(3 * context.policy.interval, 10 * MINUTE)
-        saved = state.signals >= MOST_SIGNALS or (state.signals and lately)
+        saved = state.signals >= MOST_SIGNALS or (state.signals and lately and not state.signal_owed)
         return None if saved or state.came_back else signal_request(rule, self.job)
 
     def signalled(self, rule: Rule, context: CycleContext) -> None:
         """The scheduler took the signal, so the attempt that `try_cancelling` counted has succeeded."""
         self.policy_state.signals += 1
+        self.policy_state.signal_owed = False
         self.policy_state.rule_states[rule.name] = replace(
             self._rule_state(rule, context), attempts=0, cancel_from=NEVER
         )

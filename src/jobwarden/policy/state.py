@@ -74,6 +74,7 @@ class RunPolicyState(Struct, omit_defaults=True):
     rehearsed_cancel: bool = False
     origin: float | None = None  # the tick minus the job's run time, which a suspension moves
     signals: int = 0  # how often it got the signal that it asked for, since its last warning or reminder
+    signal_owed: bool = False  # the last try at that signal failed or was interrupted
     saving_until: float = NEVER  # it is left alone until this tick, since it got its signal or may have
     pushed_until: float = 0.0  # Unix seconds; a run that ends before then was ended by our signal or cancellation
     came_back: bool = False  # it was requeued from such a run, and so is held instead, with no signal
