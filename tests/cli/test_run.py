@@ -202,7 +202,8 @@ def test_the_report_tells_how_the_command_ended(run, script, ending, told):
 @pytest.mark.parametrize("script", ['exec "$@"', '"$@"; sleep 1', '("$@" &) | cat'], ids=["last", "child", "orphan"])
 def test_a_spike_of_memory_between_two_samples_is_the_peak(run, script):
     spike = python("import time; time.sleep(3); b'x' * (200 << 20)")
-    assert 200 * MIB < run("sh", "-c", script, "sh", *spike)[1]["memory_bytes"] < 250 * MIB
+    ballast = b"x" * (300 << 20)  # the kernel hands the mark of a large caller down to `run`
+    assert 200 * MIB < run("sh", "-c", script, "sh", *spike)[1]["memory_bytes"] < 250 * MIB < len(ballast)
 
 
 def test_a_small_command_is_not_charged_with_our_own_memory(run):

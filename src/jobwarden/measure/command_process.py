@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import os
-import resource
 import signal
 import time
 from collections.abc import Collection, Sequence
@@ -11,6 +10,7 @@ from collections.abc import Collection, Sequence
 import psutil
 
 from jobwarden.model.errors import JobwardenError
+from jobwarden.probes.process_tree import high_water_mark
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
@@ -47,7 +47,8 @@ class CommandProcess:
         except OSError as error:
             raise CannotStart(argv[0], error) from error
         # The kernel starts the command's high-water mark at ours, so only a higher one is its own.
-        self._inherited_kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _MARK_ERROR
+        # Our `ru_maxrss` will not do, since it holds the mark of whatever started us.
+        self._inherited_kibibytes = high_water_mark(os.getpid()) // 1024 + _MARK_ERROR
 
     def wait(self, seconds: float, strangers: Collection[int]) -> None:
         """Passes signals on until the time is up or the command ends. `strangers` are our other children."""

@@ -31,7 +31,7 @@ class ProcessTree:
         processes = [process for process in self._processes() if process.pid not in skip]
         self.pids = [process.pid for process in processes]
         values = {Signal.CPU: self._cpu_seconds(processes, reaped), Signal.PROCESSES: len(processes)}
-        self.largest = max([self.largest, *map(_high_water_mark, self.pids)])
+        self.largest = max([self.largest, *map(high_water_mark, self.pids)])
         if (started := time.monotonic()) >= self._memory_due and (memory := sum(map(_memory, processes))):
             values[Signal.MEMORY] = memory
             self._memory_due = started + (time.monotonic() - started) / _MEMORY_BUDGET
@@ -60,7 +60,7 @@ class ProcessTree:
         return self._cpu
 
 
-def _high_water_mark(pid: int) -> int:
+def high_water_mark(pid: int) -> int:
     kibibytes = read_text(f"/proc/{pid}/status").partition("\nVmHWM:")[2].split(None, 1)
     return int(kibibytes[0]) * 1024 if kibibytes else 0
 
