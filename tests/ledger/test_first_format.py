@@ -172,7 +172,7 @@ def test_the_first_releases_runs_get_their_gpu_models(world):
 
 
 def test_the_first_releases_actions_name_no_actor_that_was_not_recorded(world):
-    rows = list_actions(world.ledger, ActionSelection(period=Period(0, 2e9)), 10, oldest_first=True).rows
+    rows = list_actions(world.ledger, ActionSelection(period=Period(0, 2e9)), 10, ascending=True).rows
     assert [(row.kind, row.actor, row.rule) for row in rows] == [
         ("resume", "root", None),
         ("warn", "jobwarden", "idle"),

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from datetime import datetime
+from urllib.parse import urljoin
 from zoneinfo import ZoneInfo
 
 from playwright.sync_api import sync_playwright
@@ -39,7 +40,9 @@ def visiting(browser, url, user=None, screen="desktop", colours="light"):
         page.goto(url)
         yield page
         documents = {request.url.partition("#")[0] for request in asked if request.is_navigation_request()}
-        assert not [each.text for each in complaints if each.location["url"].partition("#")[0] not in documents]
+        if any("/api/" in document for document in documents):  # JSON names no icon, so the browser guesses
+            documents.add(urljoin(url, "/favicon.ico"))
+        assert not [each.location for each in complaints if each.location["url"].partition("#")[0] not in documents]
         assert not [each.text for each in complaints if not each.text.startswith("Failed to load resource")]
         assert all(request.url.startswith("http://127.0.0.1:") for request in asked)
 

@@ -11,7 +11,7 @@ from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.job import Job
 from jobwarden.model.report import GpuReport, Phase, Report
 from jobwarden.model.rule import Rule
-from jobwarden.model.schedulers import SCHEDULERS, SchedulerFacts
+from jobwarden.model.schedulers import DEFAULT_SCHEDULER, SCHEDULERS, SchedulerFacts
 from jobwarden.model.units import shown_zone
 from jobwarden.model.verdict import Status, Verdict
 from jobwarden.notify.base import Notice
@@ -104,7 +104,7 @@ def _alert(job: Job, report: Report, explanation: Explanation, verdict: Verdict,
 
 
 def _scheduler(explanation: Explanation) -> SchedulerFacts:
-    return SCHEDULERS.get(explanation.scheduler) or SCHEDULERS["slurm"]
+    return SCHEDULERS.get(explanation.scheduler) or SCHEDULERS[DEFAULT_SCHEDULER]
 
 
 def _with_ending_notes(alert: Alert, job: Job, rules: Sequence[Rule], scheduler: SchedulerFacts) -> Alert:
