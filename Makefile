@@ -51,7 +51,7 @@ $(ANSIBLE)/.ready: deploy/ansible/requirements.txt
 
 # Run as root for the agent's, which starts Slurm. One that fails does not stop the others.
 bench: $(READY)
-	@failed=0; for name in agent evaluator scrape ledger usage pages; do \
+	@failed=0; for name in agent evaluator scrape ledger usage pages assess; do \
 		echo "== $$name"; $(BIN)/python benchmarks/$$name.py || failed=1; \
 	done; exit $$failed
 

@@ -5,7 +5,7 @@ import sys
 from jobwarden.system.signals import catch_reloads
 
 COMMANDS = (
-    *("demo", "report", "jobs", "suggest", "explain", "why", "extend", "run", "actions", "usage", "link"),
+    *("demo", "assess", "report", "jobs", "suggest", "explain", "why", "extend", "run", "actions", "usage", "link"),
     *("agent", "evaluator", "pause", "resume", "protect", "gpus", "status", "check", "doctor", "replay", "digest"),
 )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from jobwarden.cli.rule_checks import require_usable, rule_warnings
+from jobwarden.cli.rule_checks import config_warnings, require_own_series, require_usable
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.either import load_either
 from jobwarden.config.evaluator import EvaluatorConfig
@@ -32,6 +32,7 @@ def command(path: Path, previewing: bool) -> None:
     if isinstance(config, AgentConfig):
         click.echo(f"{path} is a valid agent config.")
         return
+    require_own_series(config)
     require_usable(config.rules, detect_kind(config.scheduler))
     # Building these reads the secrets and templates, and contacts nothing.
     Notifications(config, "")
@@ -42,7 +43,7 @@ def command(path: Path, previewing: bool) -> None:
         click.echo(f"\n{rule.name}")
         for line in describe(rule, policy):
             click.echo(textwrap.fill(printable(line, 2000), 80, initial_indent="  ", subsequent_indent="    "))
-    for note in [*(f"Warning: {text}" for text in rule_warnings(config.rules)), *_notes(config)]:
+    for note in [*(f"Warning: {text}" for text in config_warnings(config)), *_notes(config)]:
         click.echo("\n" + textwrap.fill(note, 80))
     if previewing and config.email:
         composer = Composer(config.email, config.scheduler.cluster or "cluster")

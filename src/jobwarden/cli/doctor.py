@@ -9,7 +9,7 @@ import click
 
 from jobwarden.agent.checks import node_checks
 from jobwarden.cli.options import config_option
-from jobwarden.cli.rule_checks import require_usable
+from jobwarden.cli.rule_checks import require_own_series, require_usable
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.either import load_either
 from jobwarden.config.evaluator import EvaluatorConfig
@@ -70,6 +70,10 @@ def _on_node(config: AgentConfig) -> Iterator[Check]:
 def _central(config: EvaluatorConfig, address: str | None) -> Iterator[Check]:
     notifications = Notifications(config, config.scheduler.cluster or "")
     jobs: list[Job] = []
+    try:
+        require_own_series(config)
+    except UsageError as error:
+        yield Check("exporter", "fail", str(error), "change the file, or the evaluator will not start")
     try:
         scheduler = connect(config.scheduler)
         yield from scheduler.checks(cancelling=config.mode == "enforce")

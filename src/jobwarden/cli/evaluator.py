@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from jobwarden.cli.options import config_option
-from jobwarden.cli.rule_checks import require_usable, rule_warnings
+from jobwarden.cli.rule_checks import config_warnings, require_own_series, require_usable
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import load
 from jobwarden.evaluator.cycle import Enforcer
@@ -118,11 +118,13 @@ class Daemon:
 
 
 def _log_warnings(config: EvaluatorConfig) -> None:
-    for warning in rule_warnings(config.rules):
+    for warning in config_warnings(config):
         log.warning("%s", warning)
 
 
 def _load(path: Path | None) -> EvaluatorConfig:
     if path is None and not os.access(EvaluatorConfig().state_dir, os.W_OK) and os.geteuid() != 0:
         return EvaluatorConfig(state_dir=str(Path.home() / ".local/state/jobwarden"))
-    return load(path, EvaluatorConfig)
+    config = load(path, EvaluatorConfig)
+    require_own_series(config)
+    return config

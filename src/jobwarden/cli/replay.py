@@ -23,7 +23,7 @@ from jobwarden.ledger.reader import read_ledger
 from jobwarden.model.errors import UsageError
 from jobwarden.model.rule import Rule
 from jobwarden.model.settings import Duration, Percent
-from jobwarden.model.text import counted
+from jobwarden.model.text import counted, printable
 from jobwarden.model.units import format_duration, format_time, parse_since
 
 MOST_VARIANTS = 100
@@ -62,7 +62,9 @@ def command(
     with ExitStack() as stack:
         has_ledger = (config.state_path / FILE_NAME).exists()
         ledger = stack.enter_context(read_ledger(config.state_path)) if has_ledger else None
-        past = find_past(config, ledger, since, source, step or config.interval)
+        past = find_past(
+            config, [rule for rules in policies for rule in rules], ledger, since, source, step or config.interval
+        )
         replays = [Replay(rules, past.step, config) for rules in policies]
         resolution = f"{counted(past.count, 'cycle')} at a resolution of {format_duration(past.step)}"
         click.echo(f"From {past.source} since {format_time(past.start)}: {resolution}.", err=as_json)
@@ -70,9 +72,16 @@ def command(
             for cycle in cycles:
                 for replay in replays:
                     replay.play(cycle)
+    if past.traced:
+        for run_id, replay in product(past.traced.tracer.distrusted(), replays):
+            replay.fates.pop(run_id, None)
+        for note in past.traced.caveats():
+            click.echo(printable(note, 2000), err=True)
     if unjudged := [rule.name for rule in config.rules if _judged_none(rule, replays)]:
         why = "The ledger holds only what the rules in force needed; `--source prometheus` may have more."
-        hint = why if past.source == "the ledger" else ""
+        hint = (
+            why if past.source == "the ledger" else "Of another exporter, only GPU use is read." if past.traced else ""
+        )
         click.echo(f"No job could be judged under: {', '.join(unjudged)}. {hint}".strip(), err=True)
     if as_json:
         for line in json_lines(replays, sweep=bool(below or over)):

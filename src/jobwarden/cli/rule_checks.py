@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.model.errors import UsageError
 from jobwarden.model.names import loose_form
 from jobwarden.model.rule import Exemption, Rule
@@ -26,12 +27,33 @@ def require_usable(rules: Sequence[Rule], kind: str | None) -> None:
             )
 
 
+def require_own_series(config: EvaluatorConfig) -> None:
+    if config.mode == "enforce" and (exporter := _other_exporter(config)):
+        raise UsageError(
+            f"`mode: enforce` cannot go with `exporter: {exporter}`, whose series do not prove which GPUs a job holds."
+            " Run jobwarden's agents, and take `telemetry.prometheus.exporter` out"
+        )
+
+
+def config_warnings(config: EvaluatorConfig) -> list[str]:
+    """For `check` and the evaluator's log."""
+    warnings = rule_warnings(config.rules)
+    if exporter := _other_exporter(config):
+        warnings.append(
+            f"`exporter: {exporter}` is for `replay` and `assess`. The evaluator judges only jobs that its agents see."
+        )
+    return warnings
+
+
+def _other_exporter(config: EvaluatorConfig) -> str | None:
+    return config.telemetry.prometheus.other_exporter if config.telemetry.prometheus else None
+
+
 def _open_to_all(exemption: Exemption) -> bool:
     return bool(exemption.names) and not (exemption.max_time_limit or exemption.users or exemption.accounts)
 
 
 def rule_warnings(rules: Sequence[Rule]) -> list[str]:
-    """For `check` and the evaluator's log."""
     addresses = {name for rule in rules for exemption in rule.exempt for name in exemption.users if "@" in name}
     by_name = [
         f"Rule {rule.name} exempts jobs by name with no `max_time_limit`. Owners choose the names of their jobs."

@@ -1,12 +1,14 @@
 """The `telemetry:` section of the evaluator's file."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, field
 
 from jobwarden.model.settings import Duration, Section
+
+Exporter = Literal["jobwarden", "jobstats", "dcgm"]
 
 
 class PrometheusConfig(Section, frozen=True, kw_only=True):
@@ -19,6 +21,10 @@ class PrometheusConfig(Section, frozen=True, kw_only=True):
     timeout: Duration = Duration(45)  # for a whole reply
     lookback: Duration = Duration(120)  # at least two scrape intervals
     ask_agents: bool = True  # for the usage that they fold; the store stands in for one that does not answer
+    # These three are for `replay` and `assess`.
+    exporter: Exporter | None = None  # whose series to read; by default `assess` finds out, and `replay` reads ours
+    node_label: str | None = None  # the label with the scheduler's name of the node
+    labels: dict[str, str] = field(default_factory=dict)  # only series that have these are read
 
     def __post_init__(self) -> None:
         _check_url(self.url, self.ca_file is not None, "http://localhost:9090")
@@ -31,6 +37,13 @@ class PrometheusConfig(Section, frozen=True, kw_only=True):
         for name, value in self.headers.items():
             if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[!-~][ -~]*", value):
                 raise ValueError(f"headers: {name[:40]!r} needs a plain name and a value of one ASCII line")
+        for name in self.labels:
+            if not re.fullmatch(r"[a-zA-Z_]\w*", name, re.ASCII):
+                raise ValueError(f"labels: {name[:40]!r} is not the name of a label")
+
+    @property
+    def other_exporter(self) -> Exporter | None:
+        return None if self.exporter == "jobwarden" else self.exporter
 
 
 class AgentsConfig(Section, frozen=True, kw_only=True):

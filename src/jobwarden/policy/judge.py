@@ -11,8 +11,13 @@ from jobwarden.policy.judged_run import JudgedRun
 
 def judge_all(runs: Collection[JudgedRun], context: CycleContext) -> None:
     """Updates the outage hold, then sets the verdicts of every run."""
-    cluster, now = context.cluster, context.now
     update_hold(runs, context)
+    judge_runs(runs, context)
+
+
+def judge_runs(runs: Collection[JudgedRun], context: CycleContext) -> None:
+    """Sets the verdicts of these runs, under the hold as it stands."""
+    cluster, now = context.cluster, context.now
     if context.paused or (cluster.hold and not cluster.hold.minor):
         cluster.stopped = now
     for pace in (cluster.pace, cluster.rehearsal_pace):

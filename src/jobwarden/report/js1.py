@@ -3,15 +3,40 @@
 import base64
 import gzip
 import json
+import zlib
+
+import msgspec
 
 from jobwarden.model.job import Allocation, Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
-from jobwarden.model.units import MINUTE
+from jobwarden.model.units import MIB, MINUTE
 from jobwarden.model.usage import GpuUsage, NodeUsage, Usage
 from jobwarden.report.totals import allocations, node_cpu_time, node_cpus
 
 Figures = dict[str, float | dict[str, float]]
+_LARGEST = 16 * MIB  # unpacked
+
+
+class _StoredNode(msgspec.Struct):
+    gpu_utilization: dict[str, float] = {}
+
+
+class _StoredSummary(msgspec.Struct):
+    nodes: dict[str, _StoredNode]
+
+
+def gpu_means(comment: str) -> list[float]:
+    """Each GPU's mean use, from 0 to 1, in a stored summary. Empty if there is none that can be read."""
+    if not comment.startswith("JS1:"):
+        return []
+    try:
+        text = zlib.decompressobj(wbits=31).decompress(base64.b64decode(comment[4:]), _LARGEST)
+        summary = msgspec.json.decode(text, type=_StoredSummary)
+    except (ValueError, zlib.error, msgspec.DecodeError, RecursionError):
+        return []
+    means = [percent / 100 for node in summary.nodes.values() for percent in node.gpu_utilization.values()]
+    return means if all(0 <= mean <= 1 for mean in means) else []
 
 
 def js1(job: Job, usage: Usage) -> str:

@@ -1,6 +1,6 @@
 """What the rest of jobwarden asks of a scheduler."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from jobwarden.model.check import Check
 from jobwarden.model.errors import JobwardenError
@@ -13,6 +13,15 @@ class SchedulerError(JobwardenError):
 
 class NotRequeueableError(SchedulerError):
     """The scheduler never requeues this job, and has done nothing to it."""
+
+
+class AccountedRun(NamedTuple):
+    """A run as the scheduler's accounts have it, which do not say which GPUs it held."""
+
+    job: Job
+    gpus: int | None  # None where the site does not account for GPUs, and for a run with none
+    shares_gpus: bool = False
+    admin_comment: str = ""
 
 
 class Scheduler(Protocol):

@@ -2,9 +2,10 @@
 
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from math import ceil
-from typing import NamedTuple
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -34,7 +35,28 @@ class _QueryReply(msgspec.Struct, rename="camel"):
     is_partial: bool = False
 
 
+class _LabelReply(msgspec.Struct):
+    data: list[str] | None
+
+
+class _NumberPairs(msgspec.Struct):
+    metric: dict[str, str]
+    values: list[tuple[float, float]] = []
+
+
+class NumberSeries(NamedTuple):
+    """A series in the form that suits millions of samples."""
+
+    labels: dict[str, str]
+    times: list[float]
+    values: list[float]
+
+
+Decoded = TypeVar("Decoded")
+
 _decode_series = msgspec.json.Decoder(Series).decode
+_decode_numbers = msgspec.json.Decoder(_NumberPairs, strict=False).decode
+_first, _second = itemgetter(0), itemgetter(1)
 
 
 class QueryResult(NamedTuple):
@@ -45,7 +67,8 @@ class QueryResult(NamedTuple):
 
 class QueryApi:
     def __init__(self, config: PrometheusConfig, cluster: str) -> None:
-        self._url = config.url.rstrip("/") + "/api/v1/query"
+        self._api = config.url.rstrip("/") + "/api/v1"
+        self._url = f"{self._api}/query"
         self._cluster = cluster
         self._options = _WHOLE_AND_RAW | {"timeout": f"{config.timeout:f}"}
         self._client = TelemetryClient(
@@ -80,12 +103,28 @@ class QueryApi:
         found = self._ask(self._options | {"query": f"count by (cluster) ({name})"}, "vector")
         return {series.metric.get("cluster", "") for series in found.series}
 
+    def numbers(self, selector: str, start: float, end: float) -> Iterator[NumberSeries]:
+        """The raw samples between two times, of any exporter."""
+        params = self._options | {"query": f"{selector}[{ceil(end - start)}s]", "time": f"{end:.3f}"}
+        for found in self._decode(self._client.ask(self._url, params).body, "matrix", _decode_numbers):
+            if found.values:
+                yield NumberSeries(found.metric, list(map(_first, found.values)), list(map(_second, found.values)))
+
+    def label_values(self, label: str, selector: str, start: float, end: float) -> list[str]:
+        """From the store's index, so it is cheap, and may include series of some hours before or after."""
+        url = f"{self._api}/label/{label}/values"
+        body = self._client.ask(url, {"match[]": selector, "start": f"{start:.3f}", "end": f"{end:.3f}"}).body
+        try:
+            return msgspec.json.decode(body, type=_LabelReply).data or []
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise TelemetryError(f"{url}: not a Prometheus reply: {printable(str(error))}") from error
+
     def _ask(self, params: dict[str, str], result_type: str) -> QueryResult:
         asked = time.monotonic()
         reply = self._client.ask(self._url, params)
-        return QueryResult(self._decode(reply.body, result_type), reply.date, asked)
+        return QueryResult(self._decode(reply.body, result_type, _decode_series), reply.date, asked)
 
-    def _decode(self, body: bytearray, result_type: str) -> Iterator[Series]:
+    def _decode(self, body: bytearray, result_type: str, decode: Callable[[msgspec.Raw], Decoded]) -> Iterator[Decoded]:
         try:
             reply = msgspec.json.decode(body, type=_QueryReply)
             if reply.status != "success":
@@ -94,9 +133,16 @@ class QueryApi:
                 raise TelemetryError(f"{self._url}: a partial answer {printable('; '.join(reply.warnings or ()))}")
             if reply.data is None or reply.data.result_type != result_type:
                 raise TelemetryError(f"{self._url}: the reply holds no {result_type}")
-            yield from map(_decode_series, reply.data.result)
+            yield from map(decode, reply.data.result)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise TelemetryError(f"{self._url}: not a Prometheus reply: {printable(str(error))}") from error
+
+
+def selector(names: Collection[str], labels: Mapping[str, str], *matchers: str, jobs: Iterable[str] = ()) -> str:
+    """The series with any of these names and all of these labels. `matchers` are PromQL."""
+    equal = (f"{name}={_quoted(value)}" for name, value in labels.items())
+    of_jobs = [f"jobid=~{_any_of(ids)}"] if (ids := set(jobs)) else []
+    return "{" + ",".join([f"__name__=~{_any_of(names)}", *equal, *matchers, *of_jobs]) + "}"
 
 
 def _any_of(values: Collection[str]) -> str:

@@ -14,7 +14,7 @@ from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Status, Step, Verdict
 from jobwarden.policy.context import CycleContext, Policy
 from jobwarden.policy.hold import release
-from jobwarden.policy.judge import judge_all, rehearse
+from jobwarden.policy.judge import judge_all, judge_runs, rehearse
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import ClusterPolicyState, RunPolicyState
@@ -46,7 +46,9 @@ class Fate(Struct, kw_only=True):
 
 
 class Replay:
-    def __init__(self, rules: Iterable[Rule], interval: float, config: EvaluatorConfig) -> None:
+    def __init__(self, rules: Iterable[Rule], interval: float, config: EvaluatorConfig, *, holds: bool = True) -> None:
+        """Without `holds` there is no outage hold, and a cycle may then leave out the runs that cannot be in breach."""
+        self._judge = judge_all if holds else judge_runs
         self.policy = Policy(list(rules), "observe", interval, config.limits.cancels_per_hour, config.trusted_hardware)
         self.fates: dict[int, Fate] = {}
         self.unjudged = set(self.policy.rules)  # the rules under which no run was yet clear or in breach
@@ -81,12 +83,26 @@ class Replay:
             self._cluster.stopped = cycle.stopped
         if cycle.resumed:
             release(context)
-        judge_all(self._runs.values(), context)
+        self._judge(self._runs.values(), context)
         if self.unjudged:
             verdicts = (verdict for run in self._runs.values() for verdict in run.verdicts)
             self.unjudged -= {verdict.rule for verdict in verdicts if verdict.status in (Status.CLEAR, Status.BREACH)}
         for run, verdict in rehearse(self._runs.values(), context):
             self._note(run, verdict, cycle.wall)
+
+    def recall(
+        self, run_id: int, job: Job, earlier: Iterable[tuple[float, list[Reading]]], peaks: dict[str, float]
+    ) -> None:
+        """Prepares a run that the last cycle left out, from a window of readings by tick and each GPU's peak so far."""
+        run = self._runs[run_id] = JudgedRun(run_id, job, self._left.pop(run_id, RunPolicyState()))
+        for tick, readings in earlier:
+            run.history.add(readings, self.policy.windows, tick)
+        run.history.take_gpu_peaks()  # the first reading sums up all that came before it, and looks like a burst
+        run.policy_state.note_peaks(peaks, of_each_gpu=self.policy.follows_each_gpu)
+
+    def accused(self, run_id: int) -> tuple[str, ...]:
+        """The GPUs for which a run was cancelled."""
+        return self._cancelled[run_id].gpus
 
     def _note(self, run: JudgedRun, verdict: Verdict, wall: float) -> None:
         job = run.job
@@ -105,7 +121,7 @@ class _CancelledRun:
     """Follows a run past the point at which it would have been cancelled."""
 
     def __init__(self, fate: Fate, run: JudgedRun, rule: Rule, verdict: Verdict) -> None:
-        self._fate, self._rule, self._gpus, self._elapsed = fate, rule, verdict.accused, run.job.elapsed
+        self._fate, self._rule, self.gpus, self._elapsed = fate, rule, verdict.accused, run.job.elapsed
         self._last: dict[str, tuple[str, float, float]] = {}  # by GPU or node: the epoch, busy and observed seconds
         self._cpus = {node: cpus for (metric, node), cpus in run.history.capacities.items() if metric == rule.metric}
         self._shares(run.history.newest.values())
@@ -132,5 +148,5 @@ class _CancelledRun:
         if cpus := self._cpus.get(reading.node):
             yield reading.node, reading.values.get(Signal.CPU), cpus * reading.clock
         for gpu in reading.gpus:
-            if gpu.gpu in self._gpus:
+            if gpu.gpu in self.gpus:
                 yield gpu.gpu, gpu.values.get(Signal.GPU_BUSY), gpu.values.get(Signal.GPU_OBSERVED)

@@ -6,16 +6,21 @@ from itertools import pairwise
 from statistics import median
 
 import msgspec
+from msgspec.structs import replace
 
 from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.config.telemetry import PrometheusConfig
 from jobwarden.evaluator.replay.past import from_ledger, from_prometheus
 from jobwarden.evaluator.replay.player import PastCycle
+from jobwarden.evaluator.replay.traced_past import MOST_STEPS, TracedPast
 from jobwarden.ledger.reader import Reader
 from jobwarden.model.errors import JobwardenError, UsageError
+from jobwarden.model.period import Period
+from jobwarden.model.rule import Rule
 from jobwarden.schedulers.connect import connect
+from jobwarden.telemetry.exporters import EXPORTERS
 from jobwarden.telemetry.history import history
-
-MOST_STEPS = 1_000_000
+from jobwarden.telemetry.survey import no_history
 
 
 class Past(msgspec.Struct):
@@ -24,15 +29,22 @@ class Past(msgspec.Struct):
     step: float
     count: int
     cycles: Iterator[PastCycle]
+    traced: TracedPast | None = None  # for another exporter's history
 
 
 def find_past(
-    config: EvaluatorConfig, ledger: Reader | None, since: float | None, source: str | None, step: float
+    config: EvaluatorConfig,
+    rules: list[Rule],
+    ledger: Reader | None,
+    since: float | None,
+    source: str | None,
+    step: float,
 ) -> Past:
     prometheus, now = config.telemetry.prometheus, time.time()
     kept = ledger.cycles() if ledger else []
     if source is None:
-        source = "prometheus" if prometheus and (not kept or (since or now) < kept[0][2]) else "ledger"
+        in_ledger = kept and (since or now) >= kept[0][2]
+        source = "prometheus" if prometheus and (prometheus.other_exporter or not in_ledger) else "ledger"
     if source == "ledger":
         cycles = [cycle for cycle in kept if since is None or cycle[2] >= since]
         if ledger is None or len(cycles) < 2:
@@ -44,8 +56,23 @@ def find_past(
     start = since or now - config.retention.readings
     if not 0 < (count := int((now - start) / step) + 1) <= MOST_STEPS:
         raise UsageError(f"--since must be in the past, and at most {MOST_STEPS:,} times --step ago")
+    period = Period(start, now)
+    if prometheus.other_exporter:
+        traced = TracedPast(config, prometheus, rules, period, step)
+        title = EXPORTERS[traced.exporter].title
+        return Past(title, traced.tracer.period.since, step, len(traced.steps), traced.cycles(), traced)
     status = ledger.status() if ledger else None
     cluster = config.scheduler.cluster or (status.cluster if status else connect(config.scheduler).cluster())
-    return Past(
-        "Prometheus", start, step, count, from_prometheus(history(prometheus, cluster, start, now, step), ledger)
-    )
+    played = from_prometheus(history(prometheus, cluster, start, now, step), ledger)
+    ours = replace(prometheus, labels={"cluster": cluster})
+    return Past("Prometheus", start, step, count, _with_a_job(played, ours, period))
+
+
+def _with_a_job(cycles: Iterator[PastCycle], store: PrometheusConfig, period: Period) -> Iterator[PastCycle]:
+    """Raises at the end if no cycle had one, since no data is not the same as no waste."""
+    found = False
+    for cycle in cycles:
+        found |= bool(cycle.runs)
+        yield cycle
+    if not found:
+        raise no_history(store, period, "jobwarden")

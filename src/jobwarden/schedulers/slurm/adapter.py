@@ -3,9 +3,11 @@
 import re
 
 from jobwarden.schedulers.adapter import Adapter
+from jobwarden.schedulers.base import AccountedRun
 from jobwarden.schedulers.commands import CommandRunner
 from jobwarden.schedulers.slurm.inside import INSIDE
 from jobwarden.schedulers.slurm.node import SlurmNode
+from jobwarden.schedulers.slurm.sacct import runs_during
 from jobwarden.schedulers.slurm.scheduler import Slurm
 
 _PASSED = ("SLURM_CONF", "SLURM_CONF_SERVER", "KRB5CCNAME")
@@ -35,4 +37,15 @@ def _sub_accounts(timeout: float) -> list[tuple[str, str]]:
     return re.findall(r"^([^|\n]+)\|([^|\n]+)$", rows, re.MULTILINE)
 
 
-ADAPTER = Adapter(scheduler=Slurm, node=SlurmNode, inside=INSIDE, known_names=_known_names, sub_accounts=_sub_accounts)
+def _runs_during(timeout: float, since: float, until: float, with_steps: bool) -> list[AccountedRun]:
+    return runs_during(CommandRunner(timeout, _PASSED, {"SLURM_TIME_FORMAT": "%s"}), since, until, with_steps)
+
+
+ADAPTER = Adapter(
+    scheduler=Slurm,
+    node=SlurmNode,
+    inside=INSIDE,
+    known_names=_known_names,
+    sub_accounts=_sub_accounts,
+    runs_during=_runs_during,
+)

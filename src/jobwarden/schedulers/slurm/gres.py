@@ -43,6 +43,11 @@ def whole_gpus(tres: str) -> int:
 
 
 @lru_cache(maxsize=4096)
+def shares_gpus(tres: str) -> bool:
+    return any(kind != "gpu" for kind, _, _ in _gpu_entries(tres))
+
+
+@lru_cache(maxsize=4096)
 def gpu_total(tres: str) -> int | None:
     """Slurm gives this only where the site accounts for GPUs."""
     match = re.search(r"(?:^|,)gres/gpu=([0-9]{1,9})(?:,|$)", tres)

@@ -1,8 +1,9 @@
-"""Ended runs, from Slurm's accounting database."""
+"""Past runs, from Slurm's accounting database."""
 
 import logging
 import re
 import secrets
+from collections.abc import Iterator, Sequence
 from sys import intern
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.job import LIVE_STATES, Allocation, Job, State
 from jobwarden.model.text import counted, printable
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.base import AccountedRun, SchedulerError
 from jobwarden.schedulers.commands import CommandRunner, failure
 from jobwarden.schedulers.slurm import gres
 from jobwarden.schedulers.slurm.jobs import STATES, exit_code_and_signal, fewer_cpus_asked, owner_name
@@ -70,6 +71,26 @@ def ended_runs(client: CommandRunner, since: float, until: float) -> list[Job]:
     return sorted(runs.values(), key=lambda job: job.started)
 
 
+def runs_during(client: CommandRunner, since: float, until: float, with_steps: bool) -> list[AccountedRun]:
+    """Also those that have not ended. Only a run's steps tell that it is a batch job, and they cost slurmdbd more."""
+    filters = () if with_steps else ("--allocations",)
+    rows, comments, live = [], {}, set()
+    for *values, comment in _query(client, (*SacctRow._fields, "admincomment"), since, until, *filters):
+        row = SacctRow(*values)
+        comments[row.jobidraw, row.start] = comment
+        if not row.end.isdecimal():  # `_job` reads only ended runs
+            live.add((row.jobidraw, row.start))
+            row = row._replace(state="COMPLETED", end=row.start)
+        rows.append(row._replace(state="COMPLETED") if row.state == "RESIZING" else row)
+    runs = []
+    for row, job in _jobs(rows):
+        key = row.jobidraw, row.start
+        job = replace(job, state=State.RUNNING, ended=None, exit_code=None) if key in live else job
+        gpus = gres.gpu_total(row.alloctres) or gres.whole_gpus(row.alloctres) or None
+        runs.append(AccountedRun(job, gpus, gres.shares_gpus(row.alloctres), comments[key]))
+    return runs
+
+
 def duration(text: str) -> float | None:
     """The seconds in [DAYS-][HOURS:]MINUTES:SECONDS."""
     if not (match := _DURATION.fullmatch(text)):
@@ -79,12 +100,19 @@ def duration(text: str) -> float | None:
 
 
 def _ask(client: CommandRunner, since: float, until: float, *filters: str) -> list[Job]:
+    states = f"--state={','.join(_ENDINGS)}"  # with these, the span selects by the time of the end
+    rows = [SacctRow(*values) for values in _query(client, SacctRow._fields, since, until, states, *filters)]
+    return [job for _, job in _jobs(rows) if job.ended and job.ended <= until]  # sacct widens a span of one second
+
+
+def _query(
+    client: CommandRunner, fields: Sequence[str], since: float, until: float, *filters: str
+) -> Iterator[list[str]]:
     delimiter = secrets.token_hex(12)  # names and comments may hold any fixed one, and newlines
     reply = client.run(
         *("sacct", "--local", "--allusers", "--duplicates", "--noheader", "--noconvert", "--parsable"),
         f"--delimiter={delimiter}",
-        f"--format={','.join(SacctRow._fields)}",
-        f"--state={','.join(_ENDINGS)}",  # with these, the span selects by the time of the end
+        f"--format={','.join(fields)}",
         f"--starttime=uts{max(int(since), 1_000_000)}",  # sacct takes no smaller Unix time
         f"--endtime=uts{int(until)}",
         *filters,
@@ -95,14 +123,13 @@ def _ask(client: CommandRunner, since: float, until: float, *filters: str) -> li
     if reply.returncode or (not reply.stdout and b"error:" in reply.stderr):  # it exits 0 after a refused query
         raise failure(reply)
     *values, rest = reply.stdout.decode(errors="replace").split(delimiter)
-    width = len(SacctRow._fields)
+    width = len(fields)
     if rest.strip() or len(values) % width:
         raise failure(reply, "its rows lack the columns asked for")
-    rows = [SacctRow(values[at].lstrip("\n"), *values[at + 1 : at + width]) for at in range(0, len(values), width)]
-    return [job for job in _jobs(rows) if job.ended and job.ended <= until]  # sacct widens a span of one second
+    return ([values[at].lstrip("\n"), *values[at + 1 : at + width]] for at in range(0, len(values), width))
 
 
-def _jobs(rows: list[SacctRow]) -> list[Job]:
+def _jobs(rows: list[SacctRow]) -> list[tuple[SacctRow, Job]]:
     runs: list[tuple[SacctRow, list[SacctRow]]] = []
     for row in rows:  # steps follow their run
         if "." not in row.jobidraw:
@@ -114,7 +141,7 @@ def _jobs(rows: list[SacctRow]) -> list[Job]:
         try:
             # If a run's end reaches slurmdbd before its start, it has no partition and is root's for a while.
             if run.partition and run.start.isdecimal() and run.nodelist not in ("", "None assigned"):
-                jobs.append(_job(run, steps))
+                jobs.append((run, _job(run, steps)))
         except ValueError as error:
             unreadable.append(printable(f"job {run.jobid}: {error}"))
     if unreadable:  # raising would keep the caller at this span for ever
