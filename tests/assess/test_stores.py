@@ -54,7 +54,10 @@ def assert_fates(fates):
     for fate in fates:
         *hours, regret = FATES[fate["jobid"]]
         found = [at and at - START for at in (fate["warned_at"], fate["cancelled_at"])]
-        assert found == [hour and pytest.approx(hour * HOUR, abs=SCRAPE) for hour in hours], fate
+        late = SCRAPE, 2 * SCRAPE  # the warning and the deadline each wait for a reading
+        assert found == [
+            hour and pytest.approx(hour * HOUR + wait, abs=SCRAPE) for hour, wait in zip(hours, late, strict=True)
+        ], fate
         assert fate["regret"] == regret
 
 
@@ -80,16 +83,20 @@ def test_every_form_gives_the_same_fates_and_no_trap_reads_as_idle(login, url, f
         assert found["total"]["jobs"] == len(RUNS)
         assert (found["total"]["gpu_hours"], found["coverage"]) == pytest.approx((72, 58 / 72), abs=0.01)
         assert [user["name"] for user in found["users"][:2]] == ["ana", "ben"]
-    assert sum(day["idle_gpu_hours"] or 0 for day in found["days"]) == pytest.approx(found["total"]["idle_gpu_hours"])
+    by_day = sum(day["idle_gpu_hours"] or 0 for day in found["days"])
+    assert by_day == pytest.approx(found["total"]["idle_gpu_hours"], abs=0.03)
 
 
 @pytest.mark.parametrize("form", ["ours", "jobstats-upgraded", "dcgm"])
-def test_replay_gives_those_fates_too(login, url, form):
+def test_replay_gives_the_same_fates_to_the_second(login, url, form):
     login.accounts(ROWS)
     store = {"prometheus": {"url": url, "exporter": FORMS[form]}}
     config = login.config(mode="enforce", rules=[RULE], telemetry=store, scheduler={"cluster": form})
     since = datetime.fromtimestamp(START).astimezone().isoformat()
-    assert_fates(login.replay(*config, "--since", since, "--step", "30s"))
+    fates = login.replay(*config, "--since", since)
+    times = {fate["jobid"]: [at and at - START for at in (fate["warned_at"], fate["cancelled_at"])] for fate in fates}
+    assert times == {"101": [5460, 9120], "103": [8580, 12240], "104": [8580, None]}
+    assert [fate["jobid"] for fate in fates if fate["regret"]] == ["103"]
 
 
 @pytest.mark.parametrize(

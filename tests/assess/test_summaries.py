@@ -51,8 +51,8 @@ def test_the_range_holds_what_the_policy_does_with_the_timeline(rule):
     for _ in range(15):
         shares = [0.0] * chance.randrange(100, 900)
         for _ in range(chance.randrange(4)):
-            start = chance.randrange(len(shares))
-            shares[start : start + (length := chance.choice([1, 8, 15, 200]))] = [1.0] * length
+            start, length = chance.randrange(len(shares)), chance.choice([1, 8, 15, 200])
+            shares[start : start + length] = [1.0] * length
         span = GpuSpan(GpuLabels("1", "a", "a/0"), [DAY + MINUTE * n for n in range(len(shares) + 1)], shares, MINUTE)
         (run,) = Tracer(period, MINUTE, 200).trace(steps, [span], None)
         trial, bounds = Trial([rule], MINUTE, EvaluatorConfig()), RuleBounds(rule)

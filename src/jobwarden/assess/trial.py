@@ -26,7 +26,7 @@ class Trial:
     def __init__(self, rules: list[Rule], step: float, config: EvaluatorConfig) -> None:
         self._replay = Replay([replace(rule, mode=None) for rule in rules], step, config, holds=False)
         self._rules, self._step = {rule.name: rule for rule in rules}, step
-        self._window = ceil(max(rule.over for rule in rules) / step)
+        self._longest = max(rule.over for rule in rules)
         self._played: set[int] = set()  # the runs of the last step
 
     def play(self, chunk: range, runs: list[RunTrace]) -> None:
@@ -66,7 +66,7 @@ class Trial:
         return fate if fate and fate.cancelled_at else None
 
     def _recall(self, run: RunTrace, step: int) -> None:
-        earlier = range(max(step - self._window, run.first), step)
+        earlier = range(max(step - run.steps_in(self._longest), run.first), step)
         peaks = {name: max(gpu.peaks[: step - run.first]) for name, gpu in run.gpus.items()}
         self._replay.recall(run.id, run.job_at(step), ((n * self._step, run.readings_at(n)) for n in earlier), peaks)
 
@@ -84,17 +84,17 @@ class Trial:
 
 def _suspect_steps(rule: Rule, run: RunTrace, steps: range) -> set[int]:
     """Of these steps and the one before, at least those at which the run is in breach."""
-    window = ceil(rule.over / run.step)
-    first = max(steps.start - 1, run.first + window) - run.first  # as indexes into the run's lists
-    found: list[set[int]] = []
+    window, found = run.steps_in(rule.over), list[set[int]]()
+    first = max(steps.start - 1 - run.first, ceil(rule.over / run.step))  # as indexes into the run's lists
     for gpu in run.gpus.values():
         stop = steps.stop - run.first
         if rule.only_if and rule.gpus != "mean":
             stop = min(next((n for n, peak in enumerate(gpu.peaks) if peak >= rule.below), stop), stop)
         suspect: set[int] = set()
         if first < stop:
-            idle = list(map(sub, gpu.observed[first - window : stop], gpu.busy[first - window : stop]))
-            enough = map(((1 - rule.below) * rule.over).__lt__, map(sub, idle[window:], idle))
+            idle = list(map(sub, gpu.observed[:stop], gpu.busy))
+            in_window = map(sub, idle[first:], (idle[:1] * window + idle)[first:])
+            enough = map(((1 - rule.below) * rule.over).__lt__, in_window)
             suspect = set(compress(range(run.first + first, run.first + stop), enough))
         if rule.gpus == "all" and not suspect:
             return suspect

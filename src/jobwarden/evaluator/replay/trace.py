@@ -1,8 +1,8 @@
 """One past run's GPU use, as running totals at every step. Step n is the Unix time n times the step's length."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from enum import StrEnum
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import ceil, floor
 from operator import mul, sub
 
@@ -43,23 +43,26 @@ class RunTotals(Struct, kw_only=True, gc=False):
 
 
 class GpuTrace:
-    """The lists begin at the step `RunTrace.first`."""
+    """What was known at each step from `RunTrace.first` on, which is what the last scrape before it had told."""
 
     def __init__(self, labels: GpuLabels) -> None:
         self.labels = labels
         self.busy, self.observed = [0.0], [0.0]  # seconds so far
+        self.ages = [0.0]  # of that scrape
         self.peaks = [0.0]  # the highest sample since the step before; the first is that of all earlier time
+        self.total_busy = self.total_observed = 0.0
 
     def fill(self, length: int) -> None:
         """Nothing was observed in the steps that this adds."""
         missing = length - len(self.busy)
-        self.busy += [self.busy[-1]] * missing
-        self.observed += [self.observed[-1]] * missing
+        self.busy += [self.total_busy] * missing
+        self.observed += [self.total_observed] * missing
+        self.ages += [0.0] * missing
         self.peaks += [0.0] * missing
 
     def forget(self, steps: int) -> None:
         self.peaks[: steps + 1] = [max(self.peaks[: steps + 1])]
-        del self.busy[:steps], self.observed[:steps]
+        del self.busy[:steps], self.observed[:steps], self.ages[:steps]
 
 
 class RunTrace:
@@ -68,12 +71,17 @@ class RunTrace:
         self.job = replace(job, state=State.RUNNING, ended=None, last_suspend=None, comment="", unlisted_gpus=False)
         self.gpus: dict[str, GpuTrace] = {}
         self.first = floor(totals.start / step)
+        self._interval = 0.0  # the longest between its scrapes
         self.unseen_age = 0.0  # stands for the time that it ran before the history begins, where that is unknown
 
     def steps(self, chunk: range) -> range:
         """Those of the chunk at which the run was live."""
         first, last = floor(self.totals.start / self.step) + 1, floor(self.totals.end / self.step)
         return range(max(chunk.start, first), min(chunk.stop, last + 1))
+
+    def steps_in(self, window: float) -> int:
+        """How many steps back a window reaches, given that it ends with the last scrape."""
+        return ceil((window + self._interval) / self.step)
 
     def claim(self, labels: GpuLabels) -> None:
         if labels.gpu in self.gpus:
@@ -90,20 +98,31 @@ class RunTrace:
         edges, shares, step, gpu = span.edges, span.shares, self.step, self.gpus[span.labels.gpu]
         if shares is None:
             return
+        self._interval = max(self._interval, span.interval)
         first, last = floor(start / step) + 1, ceil(end / step)
-        times = [start, *(number * step for number in range(first, last)), end]
+        last = max(first, last)  # they can cross by a rounding error
+        walls = [number * step for number in range(first, last + 1)]
         so_far = list(accumulate(map(mul, map(sub, edges[1:], edges), shares), initial=0.0))
-        at = [min(bisect_right(edges, time), len(shares)) - 1 for time in times]
-        busy = [so_far[n] + shares[n] * (time - edges[n]) for n, time in zip(at, times, strict=True)]
-        ends = [bisect_left(edges, time) for time in times[1:]]
-        peaks = [max(shares[n:stop], default=0.0) for n, stop in zip(at, ends, strict=False)]
+        scrapes = [bisect_right(edges, wall) - 1 for wall in walls]
+        at_start, at_end = (min(bisect_right(edges, time), len(shares)) - 1 for time in (start, end))
+        busy_from = so_far[at_start] + shares[at_start] * (start - edges[at_start])
+        busy = so_far[at_end] + shares[at_end] * (end - edges[at_end]) - busy_from
+        # A sample counts toward the peak of the step in which it was scraped.
+        cuts = [at_start, *scrapes[:-1], bisect_right(edges, end) - 1]
+        peaks = [max(shares[since:until], default=0.0) for since, until in pairwise(cuts)]
+
         index = first - self.first
         gpu.fill(index + 1)
-        more_busy, more_observed = gpu.busy[-1] - busy[0], gpu.observed[-1] - start
-        gpu.busy[index:] = [more_busy + seconds for seconds in busy[1:]]
-        gpu.observed[index:] = [more_observed + time for time in times[1:]]
-        gpu.peaks[index:] = [max(gpu.peaks[index], *peaks[:1]), *peaks[1:]]
-        self.totals.busy += busy[-1] - busy[0]
+        more_busy, more_observed = gpu.total_busy - busy_from, gpu.total_observed - start
+        gpu.busy[index:] = [more_busy + so_far[n] for n in scrapes]
+        gpu.observed[index:] = [more_observed + edges[n] for n in scrapes]
+        gpu.ages[index:] = [wall - edges[n] for wall, n in zip(walls, scrapes, strict=True)]
+        gpu.peaks[index:] = [max([gpu.peaks[index], *peaks[:1]]), *peaks[1:]]
+        gpu.total_busy += busy
+        gpu.total_observed += end - start
+        if walls[-1] > end:
+            gpu.busy[-1], gpu.observed[-1], gpu.ages[-1] = gpu.total_busy, gpu.total_observed, 0.0
+        self.totals.busy += busy
         self.totals.observed += end - start
 
     def fill(self, last: int) -> None:
@@ -125,10 +144,11 @@ class RunTrace:
         """As our agents would have given them."""
         index, clock, readings = step - self.first, step * self.step - self.job.started + self.unseen_age, []
         for held in self.job.nodes:
-            gpus = []
+            gpus, age = [], 0.0
             for name in held.gpus:
                 gpu = self.gpus[name]
                 values = {Signal.GPU_BUSY: gpu.busy[index], Signal.GPU_OBSERVED: gpu.observed[index]}
                 gpus.append(GpuReading(name, name, values, gpu.labels.model))
-            readings.append(Reading(held.node, "past", clock, {}, tuple(gpus), Mapping.PROVEN))
+                age = max(age, gpu.ages[index])
+            readings.append(Reading(held.node, "past", clock - age, {}, tuple(gpus), Mapping.PROVEN, age=age))
         return readings

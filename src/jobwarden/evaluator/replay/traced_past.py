@@ -17,7 +17,7 @@ from jobwarden.model.units import HOUR, MINUTE
 from jobwarden.schedulers.past_runs import PastRuns
 from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.exporters import SpanReader
-from jobwarden.telemetry.gpu_spans import GpuSpan
+from jobwarden.telemetry.gpu_spans import LONGEST_INTERVAL, GpuSpan
 from jobwarden.telemetry.survey import find_history, no_history
 
 MOST_STEPS = 1_000_000
@@ -49,8 +49,7 @@ class TracedPast:
         self._accounts = None if self.no_accounts else accounts
         trust_mig = "mig" in config.trusted_hardware
         self._reader = SpanReader(self._store, self.exporter, trust_mig=trust_mig, find_stale=not self._accounts)
-        self.memory = ceil(max(rule.over for rule in rules) / step) + 1  # steps
-        self.tracer = Tracer(period, step, self.memory)
+        self.tracer = Tracer(period, step, ceil((max(rule.over for rule in rules) + LONGEST_INTERVAL) / step) + 1)
         self.steps = range(floor(period.since / step) + 1, ceil(period.until / step) + 1)
 
     def chunks(self) -> Iterator[tuple[range, list[RunTrace]]]:
