@@ -1,5 +1,7 @@
 """Eight hours of made-up jobs, as each exporter would have stored them and as sacct would list them."""
 
+import base64
+import gzip
 import json
 import sys
 import time
@@ -127,6 +129,11 @@ def _jobstats(version, node, number, load, named, holders):
         yield "nvidia_gpu_jobId", gpu | job, jobid
     for run in holders:
         yield "cgroup_cpus", {"jobid": str(run.jobid)}, 4
+
+
+def summary(*percents):
+    nodes = {"a": {"gpu_utilization": {str(number): percent for number, percent in enumerate(percents)}}}
+    return "JS1:" + base64.b64encode(gzip.compress(json.dumps({"nodes": nodes}).encode())).decode()
 
 
 def sacct_row(run, **changes):

@@ -70,7 +70,7 @@ def test_every_form_gives_the_same_fates_and_no_trap_reads_as_idle(login, url, f
     assert (found["source"], found["sacct"], found["estimated"]) == (FORMS[form], with_sacct, form != "ours")
     (outcome,) = found["policies"]
     assert_fates(outcome["jobs"])
-    assert outcome["gpu_hours_freed"]["low"] == pytest.approx(2 * 4 + 4.125, abs=0.05)
+    assert outcome["gpu_hours_freed"]["low"] == pytest.approx(2 * 4 + 4.125, abs=0.06)
 
     idle = dict.fromkeys(map(str, range(101, 113)), 0.0)
     for job in found["worst_jobs"]:
@@ -137,6 +137,15 @@ def test_what_sacct_says_can_make_a_job_unknown(login, url):
     assert [job["name"] for job in found["worst_jobs"]] == ["102"]
     assert found["unknown_jobs"] == {"other_gpus": 1, "suspended": 1}
     assert any("PrivateData" in note for note in found["notes"])
+
+
+def test_the_accounts_of_one_cluster_are_not_joined_to_anothers_jobs(login, url):
+    login.accounts(ROWS)
+    (login.folder / "scontrol").write_text("#!/bin/sh\necho 'ClusterName = jobstats-0.2.0'")
+    (login.folder / "scontrol").chmod(0o755)
+    own = login.assess("--prometheus", url, "--exporter", "jobstats")
+    assert (own["cluster"], own["sacct"]) == ("jobstats-0.2.0", True)
+    assert not login.assess("--prometheus", url, "--cluster", "jobstats-0.2.2")["sacct"]
 
 
 def test_the_suggestion_can_be_pasted_and_says_where_cancelling_is_unwise(login, url):

@@ -1,8 +1,5 @@
 """With no store, from the `JS1:` summaries in sacct."""
 
-import base64
-import gzip
-import json
 import random
 
 import pytest
@@ -16,12 +13,7 @@ from jobwarden.model.errors import JobwardenError
 from jobwarden.model.period import Period
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.telemetry.gpu_spans import GpuLabels, GpuSpan
-from tests.assess.history import RUNS, sacct_row
-
-
-def summary(*percents):
-    nodes = {"a": {"gpu_utilization": {str(number): percent for number, percent in enumerate(percents)}}}
-    return "JS1:" + base64.b64encode(gzip.compress(json.dumps({"nodes": nodes}).encode())).decode()
+from tests.assess.history import RUNS, sacct_row, summary
 
 
 def test_hours_are_figures_and_policies_are_ranges(login):

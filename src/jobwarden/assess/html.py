@@ -28,4 +28,5 @@ def render_html(found: Assessment) -> str:
     ]
     style = (files("jobwarden.web") / "static/style.css").read_text(encoding="utf-8")
     page = templates.get_template("assessment.html")
-    return page.render(found=found, wording=wording, style=style, day_charts=usage_charts(days))
+    day_charts = [chart._replace(title="GPU-hours allocated") for chart in usage_charts(days)]
+    return page.render(found=found, wording=wording, style=style, day_charts=day_charts)

@@ -79,7 +79,7 @@ def _warning(outcome: RuleOutcome) -> dict[str, Any]:
 
 def _why(outcome: RuleOutcome) -> str:
     freed, regret = estimate_text(outcome.gpu_hours_freed, format_hours), estimate_text(outcome.regret)
-    text = f"{outcome.name} would have freed {freed} GPU-hours by cancelling {_jobs(outcome.cancelled)}"
+    text = f"The rule {outcome.name} would have freed {freed} GPU-hours by cancelling {_jobs(outcome.cancelled)}"
     text += f", of which {regret if outcome.regret.high else 'none'} later worked again."
     return text + (" That is too few jobs to be sure." if outcome.cancelled.low < FEW else "")
 

@@ -105,7 +105,7 @@ def all_notes(found: Assessment) -> list[str]:
     return [printable(note, 2000) for note in notes]
 
 
-_HOURS = "Held GPU-h", "Idle GPU-h", "Use"
+_HOURS = "Allocated GPU-h", "Idle GPU-h", "Use"
 
 
 def _hours(row: GpuHours) -> tuple[str, str, str]:

@@ -21,7 +21,7 @@ class PrometheusConfig(Section, frozen=True, kw_only=True):
     timeout: Duration = Duration(45)  # for a whole reply
     lookback: Duration = Duration(120)  # at least two scrape intervals
     ask_agents: bool = True  # for the usage that they fold; the store stands in for one that does not answer
-    # These three are for `replay` and `assess`.
+    # These three are for `assess`, and for `replay` of another exporter's history.
     exporter: Exporter | None = None  # whose series to read; by default `assess` finds out, and `replay` reads ours
     node_label: str | None = None  # the label with the scheduler's name of the node
     labels: dict[str, str] = field(default_factory=dict)  # only series that have these are read

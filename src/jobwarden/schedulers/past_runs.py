@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from math import inf
 
+from msgspec.structs import replace
+
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.period import Period
 from jobwarden.model.rule import Rule
@@ -25,8 +27,9 @@ class PastRuns:
         self._read_to = -inf
 
     def cluster(self) -> str | None:
+        """What the scheduler calls it, whatever the file says."""
         with suppress(SchedulerError):
-            return self._adapter.scheduler(self._config).cluster()
+            return self._adapter.scheduler(replace(self._config, cluster=None)).cluster()
         return None
 
     def why_unusable(self, period: Period) -> str | None:

@@ -26,6 +26,7 @@ class StoredHistory(NamedTuple):
     exporter: Exporter
     config: PrometheusConfig  # with the labels that pick one cluster
     since: float  # there is nothing before
+    clusters: list[str]  # every `cluster` label on this exporter's series
 
 
 def find_history(config: PrometheusConfig, period: Period, cluster: str | None, *, insist: bool) -> StoredHistory:
@@ -43,7 +44,7 @@ def find_history(config: PrometheusConfig, period: Period, cluster: str | None, 
             continue
         wanted = _selector(exporter, own)
         if held := [at for at in starts if api.label_values("__name__", wanted, at, min(at + length, period.until))]:
-            found.append((len(held), StoredHistory(exporter, own, held[0])))
+            found.append((len(held), StoredHistory(exporter, own, held[0], clusters)))
     if found:
         return max(found, key=lambda each: each[0])[1]
     if refusal:

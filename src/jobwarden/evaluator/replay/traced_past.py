@@ -9,7 +9,7 @@ from jobwarden.config.telemetry import PrometheusConfig
 from jobwarden.evaluator.replay.player import PastCycle
 from jobwarden.evaluator.replay.trace import RunTrace
 from jobwarden.evaluator.replay.tracer import Tracer
-from jobwarden.model.errors import JobwardenError
+from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.period import Period
 from jobwarden.model.rule import Rule
 from jobwarden.model.text import counted, listed
@@ -37,14 +37,18 @@ class TracedPast:
         *,
         use_accounts: bool = True,
     ) -> None:
+        if step > HOUR:
+            raise UsageError("--step may be at most 1h")  # a chunk is at least one step
         accounts, named = PastRuns(config.scheduler, rules), config.scheduler.cluster
         own_cluster = accounts.cluster() if use_accounts else None
         found = find_history(store, period, named or own_cluster, insist=bool(named))
         self.exporter, self._store, self.step = found.exporter, found.config, step
-        self.cluster = self._store.labels.get("cluster") or named or own_cluster
+        self.cluster = self._store.labels.get("cluster") or named or own_cluster or next(iter(found.clusters), None)
         period = Period(found.since, period.until)
         self.no_accounts: str | None = "it was not asked"  # why the accounts are not used
-        if use_accounts:
+        if own_cluster in found.clusters and own_cluster != self.cluster:  # ids repeat from one cluster to the next
+            self.no_accounts = f"it answers for the cluster {own_cluster}"
+        elif use_accounts:
             self.no_accounts = accounts.why_unusable(period)
         self._accounts = None if self.no_accounts else accounts
         trust_mig = "mig" in config.trusted_hardware
@@ -94,6 +98,11 @@ class TracedPast:
             )
             if self.exporter != "jobwarden":
                 notes[-1] += " A label that outlives its job cannot always be told from an idle job."
+        if self._accounts and not tracer.accounts_count_gpus:
+            notes.append(
+                "sacct does not count GPUs here, which needs gres/gpu in AccountingStorageTRES."
+                " So jobs and GPUs that are missing from the store are missing from these figures too."
+            )
         if labels := tracer.unaccounted - {totals.jobid for totals in tracer.totals}:
             notes.append(
                 f"Left out, since sacct has no such job at that time: {counted(len(labels), 'job label')}."

@@ -36,6 +36,7 @@ class Tracer:
         self.totals: list[RunTotals] = []  # by run id
         self.shifted: set[str] = set()  # nodes whose job labels seem to be on the wrong GPUs
         self.unaccounted: set[str] = set()  # job labels that fit no run in the accounts
+        self.accounts_count_gpus = False
         self._open: dict[tuple[str, float | str], RunTrace] = {}  # by raw id, and start or count of restarts
         self._accounted: dict[int, AccountedRun] = {}  # by run id
         self._nodes: set[str] = set()  # that the accounts have named
@@ -96,6 +97,7 @@ class Tracer:
             for label in {accounted.job.raw_id, accounted.job.jobid}:
                 by_label[label].append(accounted)
             if accounted.gpus or accounted.shares_gpus:
+                self.accounts_count_gpus = True
                 self._run_of(accounted)
         for span in spans:
             jobid, node = span.labels.jobid, short_host(span.labels.node)
