@@ -5,7 +5,7 @@ Most runs are busy at most steps, and judging them there would take far longer t
 
 from collections import defaultdict
 from itertools import compress
-from math import ceil
+from math import floor
 from operator import sub
 
 from msgspec.structs import replace
@@ -66,7 +66,7 @@ class Trial:
         return fate if fate and fate.cancelled_at else None
 
     def _recall(self, run: RunTrace, step: int) -> None:
-        earlier = range(max(step - run.steps_in(self._longest), run.first), step)
+        earlier = run.steps(range(max(step - run.steps_in(self._longest), run.first), step))
         peaks = {name: max(gpu.peaks[: step - run.first]) for name, gpu in run.gpus.items()}
         self._replay.recall(run.id, run.job_at(step), ((n * self._step, run.readings_at(n)) for n in earlier), peaks)
 
@@ -85,7 +85,8 @@ class Trial:
 def _suspect_steps(rule: Rule, run: RunTrace, steps: range) -> set[int]:
     """Of these steps and the one before, at least those at which the run is in breach."""
     window, found = run.steps_in(rule.over), list[set[int]]()
-    first = max(steps.start - 1 - run.first, ceil(rule.over / run.step))  # as indexes into the run's lists
+    old_enough = floor((run.job.started + rule.grace + rule.over) / run.step)
+    first = max(steps.start - 1, old_enough) - run.first  # as indexes into the run's lists
     for gpu in run.gpus.values():
         stop = steps.stop - run.first
         if rule.only_if and rule.gpus != "mean":
