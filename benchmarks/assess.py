@@ -15,6 +15,9 @@ import time
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import fmean
+
+import psutil
 
 sys.path.insert(1, str(Path(__file__).parents[1]))
 
@@ -103,41 +106,52 @@ def _labels(node, number, job):
     return {"__name__": DUTY_CYCLE, "cluster": "big"} | gpu | ({"jobid": str(job)} if job else {})
 
 
+def timed(server, work, *arguments):
+    """Returns the result, the seconds, and the CPU seconds on both ends, which other work on the machine moves less."""
+
+    def clocks():
+        return time.perf_counter(), sum(os.times()[:4]) + sum(psutil.Process(server.process.pid).cpu_times()[:2])
+
+    before, result, after = clocks(), work(server.url, *arguments), clocks()
+    return result, after[0] - before[0], after[1] - before[1]
+
+
 def fetch(url, gpus, since, until):
     """In queries of the size that `assess` asks for, with its client and its decoder."""
-    api, length, began = QueryApi(PrometheusConfig(url=url), ""), SAMPLES_A_CHUNK // gpus * SCRAPE, time.perf_counter()
+    api, length = QueryApi(PrometheusConfig(url=url), ""), SAMPLES_A_CHUNK // gpus * SCRAPE
     chunks = (api.numbers(DUTY_CYCLE, start, min(start + length, until)) for start in range(since, until, length))
-    samples = sum(len(series.times) for chunk in chunks for series in chunk)
-    return samples, time.perf_counter() - began
+    return sum(len(series.times) for chunk in chunks for series in chunk)
 
 
-def assess(url, folder, since, until, *more):
+def assess(url, folder, since, until, options):
+    """Returns its JSON and its peak memory in MiB."""
     first, last = (datetime.fromtimestamp(at, UTC).isoformat() for at in (since, until))
     argv = [sys.executable, "-m", "jobwarden", "assess", "--prometheus", url, "--since", first, "--until", last]
     with tempfile.TemporaryFile() as output:
-        began = time.perf_counter()
-        process = subprocess.Popen([*argv, "--json", *more], stdout=output, env=os.environ | {"PATH": str(folder)})
+        process = subprocess.Popen([*argv, "--json", *options], stdout=output, env=os.environ | {"PATH": str(folder)})
         peak = 0
-        while process.poll() is None:
+        while process.poll() is None:  # its ru_maxrss would include this process's memory
             status = Path(f"/proc/{process.pid}/status").read_text()
             peak = max(peak, int((status.partition("VmHWM:")[2].split() or [0])[0]))
-            time.sleep(0.05)
-        seconds = time.perf_counter() - began
+            time.sleep(0.1)
         assert process.returncode == 0
         output.seek(0)
-        return json.load(output), seconds, peak / 1024
+        return json.load(output), peak / 1024
 
 
-def measure(url, folder, gpus, rows, since, until, *more):
+def measure(server, folder, gpus, rows, since, until, options=()):
     rows = [row for row in rows if row["end"] > since]
     write_sacct(folder, rows)
-    samples, before = fetch(url, gpus, since, until)
-    found, seconds, peak = assess(url, folder, since, until, *more)
-    fetching = (before + fetch(url, gpus, since, until)[1]) / 2
+    samples, *before = timed(server, fetch, gpus, since, until)
+    (found, peak), seconds, cpu = timed(server, assess, folder, since, until, options)
+    _, *after = timed(server, fetch, gpus, since, until)
+    fetch_seconds, fetch_cpu = map(fmean, zip(before, after, strict=True))
     assert found["total"]["jobs"] == len(rows) and found["coverage"] > 0.99, found["total"]
     assert all(outcome["cancelled"]["low"] for outcome in found["policies"])
-    figures = {"samples": samples, "jobs": len(rows), "fetch_seconds": round(fetching, 1), "seconds": round(seconds, 1)}
-    return figures | {"ratio": round(seconds / fetching, 2), "peak_mib": round(peak)}
+    figures = {"samples": samples, "jobs": len(rows), "peak_mib": peak, "seconds": seconds, "cpu_seconds": cpu}
+    figures |= {"fetch_seconds": fetch_seconds, "fetch_cpu_seconds": fetch_cpu}
+    figures |= {"ratio": seconds / fetch_seconds, "cpu_ratio": cpu / fetch_cpu}
+    return {name: round(figure, 2) for name, figure in figures.items()}
 
 
 def main():
@@ -160,15 +174,13 @@ def main():
             lambda: end - float(server.get("/metrics").decode().split(f"\n{head}")[1].split()[0]) <= 1.5 * DAY,
             timeout=600,
         )
-        tenth = measure(server.url, Path(name), options.gpus, rows, end - (end - start) // 10, end)
-        whole = measure(
-            server.url, Path(name), options.gpus, rows, start, end, *(["--html", options.html] if options.html else [])
-        )
-    growth = round(whole["seconds"] / tenth["seconds"], 1)
-    met = whole["ratio"] <= 5 and whole["peak_mib"] < 1024 and growth <= 12
-    print(
-        json.dumps({"gpus": options.gpus, "days": options.days, **whole, "tenth": tenth, "growth": growth, "met": met})
-    )
+        setting = server, Path(name), options.gpus, rows
+        tenth = measure(*setting, end - (end - start) // 10, end)
+        whole = measure(*setting, start, end, ["--html", options.html] if options.html else [])
+    growth = {"growth": "seconds", "cpu_growth": "cpu_seconds"}
+    figures = {name: round(whole[key] / tenth[key], 1) for name, key in growth.items()}
+    figures["met"] = whole["ratio"] <= 5 and whole["peak_mib"] < 1024 and figures["growth"] <= 12
+    print(json.dumps({"gpus": options.gpus, "days": options.days, **whole, "tenth": tenth, **figures}))
 
 
 if __name__ == "__main__":

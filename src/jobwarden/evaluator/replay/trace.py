@@ -109,7 +109,7 @@ class RunTrace:
         busy = so_far[at_end] + shares[at_end] * (end - edges[at_end]) - busy_from
         # A sample counts toward the peak of the step in which it was scraped.
         cuts = [at_start, *scrapes[:-1], bisect_right(edges, end) - 1]
-        peaks = [max(shares[since:until], default=0.0) for since, until in pairwise(cuts)]
+        peaks = [max(shares[since:until]) if since < until else 0.0 for since, until in pairwise(cuts)]
 
         index = first - self.first
         gpu.fill(index + 1)
