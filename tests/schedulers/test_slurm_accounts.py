@@ -9,6 +9,7 @@ import pytest
 from jobwarden.model.job import Allocation, State
 from jobwarden.model.units import MIB
 from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.slurm.adapter import ADAPTER
 from tests.support.schedulers import adapter
 from tests.support.slurm import SlurmLab
 from tests.support.waiting import until
@@ -120,6 +121,16 @@ def test_a_name_or_comment_cannot_forge_a_row(past):
 def test_a_step_that_ran_out_of_memory_shows_in_a_job_that_completed(past):
     job = past.last("step_oom")
     assert (job.state, job.exit_code, job.oom_killed) == (State.COMPLETED, 0, True)
+
+
+def test_the_history_for_assess_has_every_run_with_its_gpus(past, monkeypatch):
+    monkeypatch.setenv("PATH", past.lab.client_path())
+    found = ADAPTER.runs_during(60, past.runs[0].started - 60, time.time(), False)
+    bounds = [
+        sorted((job.raw_id, job.started, job.ended) for job in jobs) for jobs in ([r.job for r in found], past.runs)
+    ]
+    assert bounds[0] == bounds[1]
+    assert {run.job.jobid: run.gpus for run in found if run.gpus} == {past.ids["cancelled"]: 1}
 
 
 def test_a_span_of_one_second_gives_the_whole_run(past):
