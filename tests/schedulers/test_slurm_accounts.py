@@ -126,10 +126,10 @@ def test_a_step_that_ran_out_of_memory_shows_in_a_job_that_completed(past):
 def test_the_history_for_assess_has_every_run_with_its_gpus(past, monkeypatch):
     monkeypatch.setenv("PATH", past.lab.client_path())
     found = ADAPTER.runs_during(60, past.runs[0].started - 60, time.time(), False)
-    bounds = [
-        sorted((job.raw_id, job.started, job.ended) for job in jobs) for jobs in ([r.job for r in found], past.runs)
-    ]
-    assert bounds[0] == bounds[1]
+    listed = {(run.job.jobid, run.job.started, run.job.ended) for run in found}
+    ended = {(job.jobid, job.started, job.ended) for job in past.runs}
+    assert ended <= listed
+    assert {jobid for jobid, _, _ in listed - ended} <= {past.ids["shrunk"]}  # its time before the resize
     assert {run.job.jobid: run.gpus for run in found if run.gpus} == {past.ids["cancelled"]: 1}
 
 
