@@ -1,6 +1,7 @@
 """Signals, `requeue_hold`, and jobs that come back."""
 
 import contextlib
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from jobwarden.policy.deadline import extended_deadline
 from jobwarden.policy.signal_request import signal_request, unreadable_signal
 from jobwarden.report.explain import build_explanation
 from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.lsf.scheduler import Lsf
 from tests.support.world import IDLE_RULE, Crash, fake_job
 
 ASKS = "jobwarden:signal=B:USR1@300"
@@ -331,3 +333,44 @@ def test_the_first_action_of_a_kind_is_a_rise_in_its_counter(make_world, kind):
     assert f"{series} 0.0" in world.health.render().decode()
     world.run("3h")
     assert f"{series} 1.0" in world.health.render().decode()
+
+
+def confirm_first(world):
+    """Each command that can end a job makes an adapter's last checks."""
+
+    def checked(command, job, *arguments, **options):
+        Lsf._confirm(world, job, 120)
+        command(job, *arguments, **options)
+
+    for name in ("cancel", "requeue_hold", "signal"):
+        setattr(world, name, partial(checked, getattr(world, name)))
+
+
+@pytest.mark.parametrize("lookup_fails", [False, True])
+@pytest.mark.parametrize("action", ["cancel", "requeue_hold"])
+def test_an_end_that_was_never_asked_for_is_not_said_to_be_ours(make_world, action, lookup_fails):
+    def owner_ends_it():
+        job.change(state=State.CANCELLED if action == "cancel" else State.REQUEUED)
+        job.held = action == "requeue_hold"
+        world.down |= {"lookup"} if lookup_fails else set()
+
+    world = make_world(IDLE_RULE | {"action": action, "hold_array_after": 1})
+    job = world.submit(0, jobid="7_1", array="7")
+    confirm_first(world)
+    world.run("100m")
+    world.hooks["notify"] = owner_ends_it
+    world.run("25m")
+    assert (world.actions()[1:], world.mailed(action), world.held) == ([(action, "failed")], [], [])
+
+
+@pytest.mark.parametrize("comment", ["", ASKS])
+def test_a_job_that_was_preempted_before_anything_was_sent_has_not_come_back(make_world, comment):
+    world = make_world()
+    job = world.submit(0, comment=comment)
+    confirm_first(world)
+    world.run("100m")
+    world.hooks["notify"] = lambda: job.requeue(world.clock.wall())
+    world.run("20m")
+    world.restart()
+    world.run("130m")
+    assert (len(world.signals), len(world.cancelled), world.requeued) == (bool(comment), 1, [])

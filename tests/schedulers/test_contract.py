@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobwarden.model.job import Allocation, State
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.base import NotSentError, SchedulerError
 from tests.support.lsf import LsfLab
 from tests.support.schedulers import adapter
 from tests.support.waiting import until
@@ -187,7 +187,7 @@ def test_does_not_cancel_a_job_that_changed_after_it_was_judged(site):
     names = "account", "partition", "qos", "reservation", "name"
     changes = {"last_suspend": 1.0, "nodes": (Allocation("node1", 1, ("3",)),), "time_limit": 7 * 3600.0}
     for field, value in (dict.fromkeys(names, "other") | changes).items():
-        with pytest.raises(SchedulerError, match="changed after it was judged"):
+        with pytest.raises(NotSentError, match="changed after it was judged"):
             site.scheduler.cancel(replace(job, **{field: value}), "idle")
     site.scheduler.set_comment(job, "jobwarden:idle-ok=2h")
     with pytest.raises(SchedulerError, match=f"the comment of job {job.jobid} changed"):

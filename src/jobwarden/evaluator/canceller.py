@@ -29,7 +29,7 @@ from jobwarden.policy.history import readings_of
 from jobwarden.policy.overlap import with_earliest_deadline
 from jobwarden.policy.parts import Doubt
 from jobwarden.policy.signal_request import SignalRequest
-from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
+from jobwarden.schedulers.base import NotRequeueableError, NotSentError, SchedulerError
 from jobwarden.telemetry.base import TelemetryError
 
 log = logging.getLogger(__name__)
@@ -152,9 +152,10 @@ class Canceller:
         self, run: LiveRun, rule: Rule, action: Action, request: SignalRequest, context: CycleContext, act_by: float
     ) -> None:
         """A signal that failed may have arrived, so the job gets its time either way, and then the signal again."""
-        action_log, time = self._action_log, self._action_log.time
+        action_log, time, state = self._action_log, self._action_log.time, run.policy_state
+        before = state.saving_until, state.pushed_until
         _start_saving(run, request, time)
-        run.policy_state.signal_owed = True
+        state.signal_owed = True
         self._intend(run, rule, action, context)
         try:
             within = act_by - time.tick()
@@ -162,6 +163,10 @@ class Canceller:
             run.signalled(rule, context)
             action.outcome = Outcome.DONE
             action.detail = f"{request.name} was sent, and the job has {format_duration(request.wait)} to save"
+        except NotSentError as error:
+            state.saving_until, state.pushed_until = before
+            self._not_sent(run, action, error)
+            return
         except SchedulerError as error:
             action.outcome, action.detail = Outcome.FAILED, str(error)
             action_log.health.failed("scheduler", error)
@@ -176,17 +181,24 @@ class Canceller:
 
     def _end(self, run: LiveRun, rule: Rule, action: Action, context: CycleContext, act_by: float) -> None:
         action_log, state = self._action_log, run.policy_state
+        first_try, pushed_until = not action.id, state.pushed_until
         state.pushed_until = action_log.time.wall() + LONGEST_DYING if action.kind is Kind.CANCEL else 0
         self._intend(run, rule, action, context)
         try:
             self._ask_to_end(run.job, rule, action, act_by)
             action.request, action.detail = "accepted", "the scheduler took the request"
         except SchedulerError as error:
+            if isinstance(error, NotSentError):
+                state.pushed_until = pushed_until
+                if first_try:
+                    action.request = "refused"
+                    self._not_sent(run, action, error)
+                    return
             if action.request is None:
                 action.request, action.detail = "refused", str(error)
             action_log.health.failed("scheduler", error)
         action_log.note(action)
-        action_log.commit()
+        action_log.commit([run])
         try:
             job = self._wiring.scheduler.lookup(run.job.jobid)
         except SchedulerError as error:
@@ -201,6 +213,13 @@ class Canceller:
             action.outcome, action.detail = Outcome.UNKNOWN, "the scheduler no longer shows this run"
             action_log.note(action, post=True)
         action_log.commit()
+
+    def _not_sent(self, run: LiveRun, action: Action, error: NotSentError) -> None:
+        """If the job has ended or is requeued now, someone else did that."""
+        action.outcome, action.detail = Outcome.FAILED, str(error)
+        self._action_log.health.failed("scheduler", error)
+        self._action_log.note(action, post=True)
+        self._action_log.commit([run])
 
     def _intend(self, run: LiveRun, rule: Rule, action: Action, context: CycleContext) -> None:
         run.try_cancelling(rule, context)

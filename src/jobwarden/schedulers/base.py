@@ -15,6 +15,10 @@ class NotRequeueableError(SchedulerError):
     """The scheduler never requeues this job, and has done nothing to it."""
 
 
+class NotSentError(SchedulerError):
+    """A last check failed, so the command that can end the job was not run."""
+
+
 class AccountedRun(NamedTuple):
     """A run as the scheduler's accounts have it, which do not say which GPUs it held."""
 
@@ -51,7 +55,8 @@ class Scheduler(Protocol):
     def cancel(self, job: Job, reason: str, within: float = 120) -> None:
         """Asks for this job alone to end. Only `lookup` tells whether it did.
 
-        Refuses if the job has changed in a way that could spare it, or if finding that out took over `within` seconds.
+        Raises NotSentError if the job has changed in a way that could spare it, or if that could not be found out
+        `within` that many seconds.
         """
 
     def requeue_hold(self, job: Job, within: float = 120) -> None:

@@ -3,12 +3,13 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from subprocess import CompletedProcess
 
 from jobwarden.model.job import Job, State
 from jobwarden.model.text import printable
-from jobwarden.schedulers.base import SchedulerError
+from jobwarden.schedulers.base import NotSentError, SchedulerError
 from jobwarden.system.commands import CommandError, run_command
 
 _ALWAYS_PASSED = ("PATH", "LD_LIBRARY_PATH", "HOME", "TZ")
@@ -53,6 +54,15 @@ def valid_id(jobid: str, pattern: str, examples: str) -> str:
     if not re.fullmatch(pattern, jobid):
         raise SchedulerError(f"{printable(jobid, 40)!r} is not the id of one job, such as {examples}")
     return jobid
+
+
+@contextmanager
+def before_sending() -> Iterator[None]:
+    """A command that fails may have taken effect. A check that fails before it has not."""
+    try:
+        yield
+    except SchedulerError as error:
+        raise NotSentError(str(error)) from error
 
 
 def require_same_run(job: Job, current: Job | None) -> Job:

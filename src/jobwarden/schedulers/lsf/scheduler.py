@@ -14,6 +14,7 @@ from jobwarden.model.text import counted, printable
 from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
 from jobwarden.schedulers.commands import (
     CommandRunner,
+    before_sending,
     require_cancellable,
     require_in_time,
     require_same_run,
@@ -103,6 +104,7 @@ class Lsf:
     def checks(self, *, cancelling: bool) -> list[Check]:
         return lsf_checks(self._client, self.queue, cancelling=cancelling)
 
+    @before_sending()
     def _confirm(self, job: Job, within: float) -> None:
         """The last checks before a command that can end the job."""
         began = time.monotonic()

@@ -13,6 +13,7 @@ from jobwarden.model.units import HOUR
 from jobwarden.schedulers.base import NotRequeueableError, SchedulerError
 from jobwarden.schedulers.commands import (
     CommandRunner,
+    before_sending,
     require_cancellable,
     require_in_time,
     require_same_run,
@@ -156,6 +157,7 @@ class Slurm:
     def checks(self, *, cancelling: bool) -> list[Check]:
         return slurm_checks(self._client, self.queue, cancelling=cancelling)
 
+    @before_sending()
     def _confirm(self, job: Job, within: float) -> tuple[tuple[int, int], str]:
         """The last checks before a command that can end the job. Returns Slurm's version and the job's SLUID."""
         began = time.monotonic()
