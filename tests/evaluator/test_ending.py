@@ -374,3 +374,22 @@ def test_a_job_that_was_preempted_before_anything_was_sent_has_not_come_back(mak
     world.restart()
     world.run("130m")
     assert (len(world.signals), len(world.cancelled), world.requeued) == (bool(comment), 1, [])
+
+
+@pytest.mark.parametrize(
+    ("strict", "words"),
+    [
+        ({}, "That rule cancels the job, and does not hold it."),
+        ({"action": "requeue_hold", "max_signal_wait": "0s"}, "That rule sends no signal."),
+        ({"action": "requeue_hold", "max_signal_wait": "2m"}, "That rule gives only 2m to save."),
+        ({"action": "requeue_hold"}, "both rules to keep running."),
+    ],
+)
+def test_no_warning_promises_a_gentler_end_than_an_earlier_one_leaves(make_world, strict, words):
+    patient = HOLDING | {"name": "patient", "cancel_after": "4h"}
+    world = make_world(IDLE_RULE | {"cancel_only_if_waiting": True} | strict, patient)
+    world.submit(0, comment=ASKS)
+    world.run("130m")
+    notes = " ".join(world.mails[-1][3][0].notes)
+    assert "5m to save" in notes
+    assert notes.endswith(words)

@@ -14,7 +14,7 @@ from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.notify.base import Notice, Notifier
 from jobwarden.policy.overlap import other_deadlines
 from jobwarden.report.build import report_on
-from jobwarden.report.ending import ending_notes
+from jobwarden.report.ending import ending_notes, other_warning_note
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.telemetry.base import Telemetry, UsageSources
 
@@ -51,9 +51,9 @@ class Wiring(Struct, frozen=True, kw_only=True):
     def _ending_notes(self, job: Job, action: Action, record: RunRecord) -> list[str]:
         if action.kind is not Kind.WARN or action.verdict is None or action.verdict.deadline is None:
             return []
-        rule = next(rule for rule in self.config.rules if rule.name == action.verdict.rule)
-        notes = ending_notes(rule, job, SCHEDULERS[self.scheduler.kind], came_back=record.policy_state.came_back)
-        return notes + [
-            f"The warning under the rule {other.rule} stands too, so the job must meet both rules to keep running."
+        rules, came_back = {rule.name: rule for rule in self.config.rules}, record.policy_state.came_back
+        rule = rules[action.verdict.rule]
+        return ending_notes(rule, job, SCHEDULERS[self.scheduler.kind], came_back=came_back) + [
+            other_warning_note(rule, rules[other.rule], job, came_back=came_back)
             for other in other_deadlines(action.verdict, record.verdicts)
         ]

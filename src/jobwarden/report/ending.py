@@ -28,6 +28,21 @@ def ending_notes(rule: Rule, job: Job, scheduler: SchedulerFacts, *, came_back: 
     return notes
 
 
+def other_warning_note(rule: Rule, other: Rule, job: Job, *, came_back: bool) -> str:
+    """For a warning under `rule`, while one under `other` stands. Either may end the job, each in its own way."""
+    notes = [f"The warning under the rule {other.name} stands too, so the job must meet both rules to keep running."]
+    if came_back:
+        return notes[0]
+    promised, given = signal_request(rule, job), signal_request(other, job)
+    if promised and not given:
+        notes.append("That rule sends no signal.")
+    elif promised and given and given.wait < promised.wait:
+        notes.append(f"That rule gives only {format_duration(given.wait)} to save.")
+    if rule.action == "requeue_hold" and other.action != "requeue_hold":
+        notes.append("That rule cancels the job, and does not hold it.")
+    return " ".join(notes)
+
+
 def _who_gets(request: SignalRequest, job: Job, scheduler: SchedulerFacts) -> str:
     """The scheduler reports success even if the signal reaches nothing, or ends a process that does not handle it."""
     if not scheduler.signals_steps:
