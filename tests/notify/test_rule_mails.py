@@ -116,3 +116,12 @@ def test_a_preview_in_warn_mode_has_no_deadline(server, tmp_path):
 def test_a_preview_needs_an_email_section(tmp_path):
     with pytest.raises(UsageError, match="with an `email` section"):
         previewed(tmp_path, rules=[RULE])
+
+
+def test_each_job_in_a_long_warning_is_told_how_it_would_be_ended(start, server):
+    world = start(RULE)
+    for comment in (*3 * ["jobwarden:signal=USR1"], ""):
+        world.submit(0, comment=comment)
+    world.run("11m")
+    listed = re.findall(r"- (\d) at .*?\(GPU-\d-0\)(\. Same as the job above)?", words(server.mails[0]))
+    assert [(jobid, bool(same)) for jobid, same in listed] == [("2", True), ("3", True), ("4", False)]
