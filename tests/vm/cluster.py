@@ -25,7 +25,7 @@ if sys.argv == [""]:
 class Site:
     def __init__(self, guest):
         self.guest = guest
-        self.gpus = FakeGpus(guest.directory / "nvml", minors=MINORS, utilization=90)
+        self.gpus = FakeGpus(guest.directory / "nvml", minors=MINORS, utilization=0)
 
     def prepare(self):
         self.guest.add_packages("ansible-core", "aiosmtpd")

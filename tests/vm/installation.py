@@ -49,9 +49,9 @@ def logged(guest, unit, text):
 def play_the_policy(site):
     """An idle job and an idle task, whose raw id is its array's, beside two that work."""
     guest = site.guest
+    site.leave_idle(*site.states())  # first, since work on a GPU with no job puts off the judging of new jobs
     guest.run("scancel --partition=gpu")
     guest.until('[ -z "$(squeue -h)" ]')
-    site.leave_idle()
     idle, busy, array = site.submit("ana"), site.submit("ben"), site.submit("ben", "--array=1-2")
     idle_task, busy_task = f"{array}_2", f"{array}_1"
     guest.until('[ "$(squeue -h -r -t running | wc -l)" = 4 ]')
