@@ -126,9 +126,12 @@ def test_a_requeued_job_is_not_cancelled_on_the_warning_of_its_earlier_run(momen
         site.lab.run("scontrol", "update", f"JobId={job}", "StartTime=now")
         site.until(lambda: site.explain(job).get("run") == 1, "the second run")
 
-        site.audit(cancelled=[job])
-        first_warning, warning, cancel = (one for one in site.explain(job)["actions"] if one["outcome"] == "done")
-        assert first_warning["run_id"] != warning["run_id"] == cancel["run_id"]
-        assert cancel["at"] - site.explain(job)["started"] >= OVER + CANCEL_AFTER
+        # A requeue during scancel cannot be told from a job that requeues itself when it is cancelled.
+        kind, notice = ("requeue_hold", "held") if moment == "just before scancel" else ("cancel", NOTICE)
+        site.until(lambda: site.mails(job, notice), "the notice")
+        site.audit(cancelled=[job] if kind == "cancel" else [])
+        first_warning, warning, ending = (one for one in site.explain(job)["actions"] if one["outcome"] == "done")
+        assert (ending["kind"], first_warning["run_id"] != warning["run_id"] == ending["run_id"]) == (kind, True)
+        assert ending["at"] - site.explain(job)["started"] >= OVER + CANCEL_AFTER
         first, second = site.cli_json("report", job)
-        assert (first["state"], first["run"], second["run"], len(site.mails(job, NOTICE))) == ("REQUEUED", 0, 1, 1)
+        assert (first["state"], first["run"], second["run"], len(site.mails(job, notice))) == ("REQUEUED", 0, 1, 1)
