@@ -82,11 +82,14 @@ class Trouble(NamedTuple):
 
 
 @contextmanager
-def load(processes):
-    """Busy processes, spread evenly over the CPUs."""
+def load(processes, apart=False):
+    """Busy processes, spread evenly over the CPUs. Unless `apart`, a kernel with autogroup counts them all as one."""
     cpus = islice(cycle(CPUS), processes)
     spinners = [
-        subprocess.Popen(["taskset", "--cpu-list", str(cpu), "sh", "-c", "while :; do :; done"]) for cpu in cpus
+        subprocess.Popen(
+            ["taskset", "--cpu-list", str(cpu), "sh", "-c", "while :; do :; done"], start_new_session=apart
+        )
+        for cpu in cpus
     ]
     try:
         yield
@@ -99,7 +102,7 @@ def load(processes):
 def run(program, python):
     need(len(CPUS) == 2, "two CPUs")
     name, *variant = program.command.split()
-    with tempfile.TemporaryDirectory() as folder, load(program.neighbours):
+    with tempfile.TemporaryDirectory() as folder, load(program.neighbours, apart=True):
         env = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(program.gpus)))
         gpus = FakeGpus(Path(folder, "gpus"), program.gpus, gpm=True) if program.gpus else None
