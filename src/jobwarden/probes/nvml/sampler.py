@@ -6,9 +6,9 @@ from collections.abc import Callable
 import pynvml
 
 from jobwarden.probes.gpus import Device, GpuDrain
+from jobwarden.probes.guard_child import Reply
 from jobwarden.probes.nvml.inventory import find_devices
 from jobwarden.probes.nvml.reader import DeviceReader
-from jobwarden.probes.nvml.reply import NvmlReply
 
 _REFRESH_EVERY = 4.5  # seconds between looks at what changes slowly: every fifth drain, at one a second
 
@@ -21,15 +21,15 @@ class Sampler:
         self._unlisted: list[str] = []
         self._refresh_at = float("-inf")
 
-    def drain(self) -> NvmlReply:
+    def drain(self) -> Reply:
         try:
             if not self._started:
                 pynvml.nvmlInit()
                 self._started = True
-            return NvmlReply(self._read_devices())
+            return Reply(self._read_devices())
         except pynvml.NVMLError as error:
             found = error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
-            return NvmlReply(GpuDrain(problem=f"NVML: {error}"), library_found=found)
+            return Reply(GpuDrain(problem=f"NVML: {error}"), installed=found)
 
     @property
     def needs_polling(self) -> bool:
