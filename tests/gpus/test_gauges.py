@@ -5,6 +5,7 @@ import pytest
 from jobwarden.model.metrics import Signal
 
 THROTTLES = (Signal.GPU_POWER_CAPPED, Signal.GPU_THERMAL_THROTTLED, Signal.GPU_HARDWARE_THROTTLED)
+POWER = (Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED)
 LISTS = [f"nvmlDeviceGet{kind}RunningProcesses" for kind in ("Compute", "Graphics", "MPSCompute")]
 
 
@@ -58,6 +59,44 @@ def test_without_a_counter_energy_comes_from_power_or_is_unknown(make_bench):
     bench.run(10)
     assert bench.totals(0)[Signal.GPU_ENERGY] == pytest.approx(2000, abs=0.1)
     assert Signal.GPU_ENERGY not in bench.totals(1)
+
+
+def test_power_is_counted_as_a_share_of_the_limit_in_force(make_bench):
+    bench = make_bench(power=100)
+    bench.run(10)
+    assert [bench.totals()[signal] for signal in POWER] == pytest.approx([2.5, 10], abs=0.01)
+    bench.gpus.set(0, power_limit=200)
+    bench.run(5)
+    assert bench.totals()[Signal.GPU_POWER_OBSERVED] == pytest.approx(4)
+    bench.run(10)
+    assert [bench.totals()[signal] for signal in POWER] == pytest.approx([5, 10], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"errors": {"nvmlDeviceGetTotalEnergyConsumption": 3}},
+        {"errors": {"nvmlDeviceGetEnforcedPowerLimit": 3}},
+        {"power_limit": 0},
+        {"power": 0},
+    ],
+    ids=["no counter", "no limit", "a limit of 0", "a counter that stands still"],
+)
+def test_the_share_of_the_power_limit_is_unknown(make_bench, fault):
+    bench = make_bench(**{"power": 100} | fault)
+    bench.run(10)
+    assert not bench.totals().keys() & set(POWER)
+
+
+def test_memory_activity_is_counted_and_its_zero_differs_from_missing(make_bench):
+    bench = make_bench(3, utilization=100, memory_activity=0)
+    bench.gpus.set(1, memory_activity=30)
+    bench.gpus.set(2, errors={"buffer2": 3})
+    bench.run(5)
+    bench.run(20)
+    signals = Signal.GPU_MEMORY_BUSY, Signal.GPU_MEMORY_OBSERVED
+    found = [bench.totals(card).get(signal) for card in range(3) for signal in signals]
+    assert found == pytest.approx([0, 20, 6, 20, None, None], abs=0.01)
 
 
 @pytest.mark.parametrize(

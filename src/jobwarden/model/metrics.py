@@ -56,9 +56,13 @@ class Signal(StrEnum):
     GPU_VACANT = "vacant"
     GPU_MEMORY = "vram"
     GPU_MEMORY_TOTAL = "vram_total"
+    GPU_MEMORY_BUSY = "vram_busy"
+    GPU_MEMORY_OBSERVED = "vram_observed"
     GPU_POWER = "power"
     GPU_POWER_LIMIT = "power_limit"
     GPU_ENERGY = "energy"
+    GPU_POWER_USED = "power_used"
+    GPU_POWER_OBSERVED = "power_observed"
     GPU_TEMPERATURE = "temperature"
     GPU_POWER_CAPPED = "capped"
     GPU_THERMAL_THROTTLED = "hot"
@@ -169,9 +173,15 @@ METRICS: dict[Signal, Metric] = {
     Signal.GPU_VACANT: _gpu("vacant_seconds_total", "policy", "Observed time in which a MIG slice had no process."),
     Signal.GPU_MEMORY: _gpu("memory_bytes", "policy", "GPU memory in use; on a shared GPU, the job's own."),
     Signal.GPU_MEMORY_TOTAL: _gpu("memory_capacity_bytes", "report", "Memory of the card or slice."),
+    Signal.GPU_MEMORY_BUSY: _gpu("memory_busy_seconds_total", "report", "Time in which memory was read or written."),
+    Signal.GPU_MEMORY_OBSERVED: _gpu("memory_observed_seconds_total", "report", "Time for which that is known."),
     Signal.GPU_POWER: _gpu("power_watts", "report", "Power that the card draws."),
     Signal.GPU_POWER_LIMIT: _gpu("power_limit_watts", "report", "The card's power limit."),
     Signal.GPU_ENERGY: _gpu("energy_joules_total", "report", "Energy that the card used."),
+    Signal.GPU_POWER_USED: _gpu(
+        "power_used_seconds_total", "dashboard", "Time, weighted by the share of its power limit that the card drew."
+    ),
+    Signal.GPU_POWER_OBSERVED: _gpu("power_observed_seconds_total", "dashboard", "Time for which that is known."),
     Signal.GPU_TEMPERATURE: _gpu("temperature_celsius", "dashboard", "The card's temperature."),
     Signal.GPU_POWER_CAPPED: _gpu("power_capped_seconds_total", "report", "Time slowed by the power limit."),
     Signal.GPU_THERMAL_THROTTLED: _gpu("thermal_throttled_seconds_total", "report", "Time slowed by heat."),

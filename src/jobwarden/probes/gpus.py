@@ -39,6 +39,13 @@ def is_empty(processes: dict[int, int | None] | None, levels: Values) -> bool:
     return processes == {} and levels.get(Signal.GPU_MEMORY, math.inf) <= _EMPTY_MEMORY
 
 
+def power_used(joules: float, seconds: float, limit_watts: float | None) -> Values:
+    """What a `gpu_power` rule reads, from the growth of a card's energy counter. One that stands still says nothing."""
+    if not (joules > 0 and seconds > 0 and limit_watts):
+        return {}
+    return {Signal.GPU_POWER_USED: min(joules / limit_watts, seconds), Signal.GPU_POWER_OBSERVED: seconds}
+
+
 class GpuDrain(Struct, frozen=True):
     samples: tuple[GpuSample, ...] = ()
     problem: str | None = None  # set when devices may be missing from `samples`; a node with no GPU has none

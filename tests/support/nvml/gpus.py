@@ -32,6 +32,7 @@ class Gpu:
     decoder: float = 0
     jpeg: float = 0
     optical_flow: float = 0
+    memory_activity: float | None = None  # follows utilization unless set
     memory: int = 0
     memory_total: int = 80 << 30
     memory_reserved: int = 512 << 20
@@ -68,6 +69,7 @@ class Gpu:
         power = 60 + 3 * busy if self.power is None else self.power
         channels |= {200: self.utilization, 201: self.encoder, 202: self.decoder, 203: power}
         channels |= {204: self.jpeg, 205: self.optical_flow}
+        channels[206] = busy * 0.4 if self.memory_activity is None else self.memory_activity
         for channel, value in channels.items():
             steps = self.history.setdefault(channel, [(0, value)])
             if steps[-1][1] != value:

@@ -85,7 +85,7 @@ static long long newest(const Device *d) { return now() / d->period + 1e-4; }
 int nvmlDeviceGetSamples(Handle handle, int kind, u64 after, int *type, unsigned *count, Sample *out) {
     WITHOUT_MIG;
     int channel = kind == 1 ? UTILIZATION : kind == 3 ? ENCODER : kind == 4 ? DECODER : 0;
-    if (!channel) channel = kind == 8 ? JPEG : kind == 9 ? OPTICAL_FLOW : 0;
+    if (!channel) channel = kind == 8 ? JPEG : kind == 9 ? OPTICAL_FLOW : kind == 2 ? MEMORY_ACTIVITY : 0;
     if (!channel) return NOT_SUPPORTED;
     char name[] = {'b', 'u', 'f', 'f', 'e', 'r', '0' + kind, 0};
     if (fault(d, name)) return fault(d, name);
@@ -103,7 +103,7 @@ int nvmlDeviceGetSamples(Handle handle, int kind, u64 after, int *type, unsigned
 
 int nvmlDeviceGetUtilizationRates(Handle handle, unsigned out[2]) {
     WITHOUT_MIG;
-    out[1] = 0;
+    out[1] = sample(d, MEMORY_ACTIVITY, newest(d));
     GIVE(sample(d, UTILIZATION, newest(d)));
 }
 

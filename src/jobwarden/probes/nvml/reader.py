@@ -4,7 +4,7 @@ import pynvml
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.probes.gpus import NOISE, GpuSample, is_empty
+from jobwarden.probes.gpus import NOISE, GpuSample, is_empty, power_used
 from jobwarden.probes.nvml import gauges
 from jobwarden.probes.nvml.activity import Engine, SampleBuffer, Span, highest, snapshot
 from jobwarden.probes.nvml.calls import if_readable
@@ -20,6 +20,7 @@ class DeviceReader:
     def __init__(self, found: Found) -> None:
         self.found = found
         self._utilization = SampleBuffer(pynvml.NVML_GPU_UTILIZATION_SAMPLES)
+        self._memory_activity = SampleBuffer(pynvml.NVML_MEMORY_UTILIZATION_SAMPLES)
         self._jpeg = Engine(_JPEG_SAMPLES, pynvml.nvmlDeviceGetJpgUtilization)
         self._engines = (
             Engine(pynvml.NVML_ENC_UTILIZATION_SAMPLES, pynvml.nvmlDeviceGetEncoderUtilization),
@@ -39,7 +40,7 @@ class DeviceReader:
 
     def read(self, now: float, refresh: bool) -> GpuSample:
         """Power, heat and processes are read if `refresh`, and otherwise repeated. The first read has no growth."""
-        found = self.found
+        found, limit = self.found, self._power_and_heat.get(Signal.GPU_POWER_LIMIT)
         if refresh:
             self._power_and_heat = gauges.power_and_heat(found)
             self._profiler = self._profiler or Profiler.open(found)
@@ -51,8 +52,11 @@ class DeviceReader:
         growth = gauges.throttled(found.card_handle, min(elapsed, _LONGEST_ESTIMATE))
         if found.device.card is None:
             self.poll(now)
-            growth |= self._activity | self._energy(elapsed)
+            growth |= self._activity | self._energy(elapsed, limit)
             self._activity = {}
+            if refresh and (memory := self._memory_activity.drain(found.handle, now)):
+                growth[Signal.GPU_MEMORY_BUSY] = memory.seconds * memory.share
+                growth[Signal.GPU_MEMORY_OBSERVED] = memory.seconds
         elif self._profiler:
             growth |= self._slice_activity(now, elapsed, is_empty(self._processes, levels))
         return GpuSample(found.device, {} if since is None else growth, levels, self._processes)
@@ -105,11 +109,12 @@ class DeviceReader:
         rates = if_readable(pynvml.nvmlDeviceGetUtilizationRates, self.found.handle)
         return None if rates is None else snapshot(rates.gpu, min(elapsed, self._utilization.period))
 
-    def _energy(self, elapsed: float) -> Values:
+    def _energy(self, elapsed: float, limit_before: float | None) -> Values:
         before = self._millijoules
         self._millijoules = if_readable(pynvml.nvmlDeviceGetTotalEnergyConsumption, self.found.handle)
         if before is not None and self._millijoules is not None and self._millijoules >= before:
-            return {Signal.GPU_ENERGY: (self._millijoules - before) / 1000}
+            joules, limit = (self._millijoules - before) / 1000, self._power_and_heat.get(Signal.GPU_POWER_LIMIT)
+            return {Signal.GPU_ENERGY: joules} | power_used(joules, elapsed, limit if limit == limit_before else None)
         watts = self._power_and_heat.get(Signal.GPU_POWER)  # the card has no counter, or it began again
         return {} if watts is None else {Signal.GPU_ENERGY: watts * min(elapsed, _LONGEST_ESTIMATE)}
 
