@@ -85,6 +85,8 @@ class SlurmSite(Site):
         return [(f"node{n}", gpu) for nodes, gpus in lines for n in _numbers(nodes) for gpu in _numbers(gpus)]
 
     def was_cancelled(self, job):
+        # A requeued job passes through COMPLETING too, so that state says nothing yet.
+        until(lambda: self.lab.state(job) != "COMPLETING", f"job {job} to leave its nodes", timeout=120)
         return self.lab.state(job) not in ("RUNNING", "PENDING", "COMPLETED")
 
 
