@@ -24,6 +24,7 @@ CAUSES = {
     "stray_process": lambda world, job: setattr(job, "mapping", Mapping.STRAY),
     "unproven_mapping": lambda world, job: setattr(job, "mapping", Mapping.UNPROVEN),
     "untrusted_mig": lambda world, job: setattr(job, "sliced", True),
+    "untrusted_amd": lambda world, job: job.amd.add(1),
     "unobserved": lambda world, job: setattr(job, "loads", [None, 0.9]),
     "suspended": lambda world, job: job.change(state=State.SUSPENDED),
     "protected": lambda world, job: job.change(protected="it comes from scrontab"),

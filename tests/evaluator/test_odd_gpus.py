@@ -1,10 +1,12 @@
-"""GPUs that a job did not ask for, MIG slices, and work that belongs to no job."""
+"""GPUs that a job did not ask for, MIG slices, AMD GPUs, and work that belongs to no job."""
 
 import pytest
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 from jobwarden.model.verdict import Obstacle, Status
+from jobwarden.report.ending import ON_AMD
+from jobwarden.report.explain import build_explanation
 from tests.support.world import IDLE_RULE
 
 
@@ -88,6 +90,45 @@ def test_a_slice_under_an_agent_of_the_last_release_is_never_idle(world):
     job._gpu = lambda index: (found := gpu(index), found.values.pop(Signal.GPU_VACANT))[0]
     world.run("3h")
     assert (world.mails, world.verdict(job).exclusion) == ([], "untrusted_mig")
+
+
+@pytest.mark.parametrize("action", ["cancel", "requeue_hold"])
+def test_a_job_with_an_amd_gpu_is_only_warned_and_everyone_is_told_why(make_world, action):
+    world = make_world(IDLE_RULE | {"action": action, "gpus": "any"}, trusted_hardware=["mig"])
+    job = world.submit(0, 0.9, nodes=2, comment="jobwarden:signal=USR1@60")
+    job.amd = {1}
+    world.run("3h")
+    job.silent_nodes = {"node2"}
+    world.run("2h")
+    world.restart()
+    world.run("5m")
+    job.silent_nodes = set()
+    world.run("3h")
+    assert (world.cancelled, world.requeued, world.signals) == ([], [], [])
+    ((*_, (notice,)),) = world.mails
+    assert (notice.action.verdict.deadline, notice.notes) == (None, [ON_AMD])
+    (record,) = world.ledger.live_runs()
+    assert build_explanation(record, [], world.ledger.status(), world.clock.wall()).notes == [ON_AMD]
+    assert [(each.reason, each.gpus) for each in world.ledger.health().coverage.excluded] == [("untrusted_amd", 2)]
+
+
+def test_once_amd_is_trusted_the_owner_is_warned_anew_and_gets_the_whole_time(world):
+    world.submit(0).amd = {0}
+    world.run("5h")
+    world.reload(trusted_hardware=["amd"])
+    world.run("2h")
+    assert (world.mailed("warn"), world.cancelled) == ([(60, ["1"]), (301, ["1"])], [(361, "1")])
+    assert ON_AMD not in world.mails[1][3][0].notes
+
+
+def test_withdrawing_trust_in_amd_spares_a_warned_job_at_once(make_world):
+    world = make_world(trusted_hardware=["amd"])
+    job = world.submit(0)
+    job.amd = {0}
+    world.run("119m")
+    world.reload(trusted_hardware=[])
+    world.run("3h")
+    assert (world.cancelled, world.verdict(job).deadline) == ([], None)
 
 
 def test_work_that_belongs_to_no_job_is_named(world):

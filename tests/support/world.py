@@ -37,6 +37,7 @@ class FakeJob:
         self.node_values, self.model = {}, ""
         self.io_wait, self.outside_load = 0.0, 0.0  # shares of the time, or None where the agent does not tell
         self.sliced, self.has_process, self.false_zero = False, True, False  # MIG, whose GPM may read 0 under load
+        self.amd = set()  # the indexes of its AMD GPUs
         self.epoch, self.clock, self.held = 0, 0.0, False
         self.lose_state()
 
@@ -90,7 +91,7 @@ class FakeJob:
         values |= {Signal.GPU_MEMORY: self.gpu_memory, Signal.GPU_MEMORY_TOTAL: 80 * GIB}
         if self.sliced:
             values[Signal.GPU_VACANT] = self.vacant[index]
-        uuid = f"{'MIG' if self.sliced else 'GPU'}-{self.job.raw_id}-{index}"
+        uuid = f"{'MIG' if self.sliced else 'AMD' if index in self.amd else 'GPU'}-{self.job.raw_id}-{index}"
         return GpuReading(uuid, str(index + self.index_shift), values, model=self.model)
 
 

@@ -52,7 +52,7 @@ class EvaluatorConfig(Section, frozen=True, kw_only=True):
     retention: Retention = field(default_factory=Retention)
     diagnosis: DiagnosisSettings = field(default_factory=DiagnosisSettings)
     jobstats: JobstatsConfig = field(default_factory=JobstatsConfig)
-    trusted_hardware: tuple[Literal["mig"], ...] = ()
+    trusted_hardware: tuple[Literal["mig", "amd"], ...] = ()
     rules: Annotated[tuple[Rule, ...], Meta(max_length=100)] = ()
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from jobwarden.model.schedulers import SCHEDULERS
 from jobwarden.notify.base import Notice, Notifier
 from jobwarden.policy.overlap import other_deadlines
 from jobwarden.report.build import report_on
-from jobwarden.report.ending import ending_notes, other_warning_note
+from jobwarden.report.ending import ON_AMD, ending_notes, other_warning_note
 from jobwarden.schedulers.base import Scheduler
 from jobwarden.telemetry.base import Telemetry, UsageSources
 
@@ -49,8 +49,10 @@ class Wiring(Struct, frozen=True, kw_only=True):
         return Notice(job, action, next(iter(findings), None), self.link(record), notes, standing)
 
     def _ending_notes(self, job: Job, action: Action, record: RunRecord) -> list[str]:
-        if action.kind is not Kind.WARN or action.verdict is None or action.verdict.deadline is None:
+        if action.kind is not Kind.WARN or action.verdict is None:
             return []
+        if action.verdict.deadline is None:
+            return [ON_AMD] if self.config.policy().distrusts(record.policy_state) else []
         rules, came_back = {rule.name: rule for rule in self.config.rules}, record.policy_state.came_back
         rule = rules[action.verdict.rule]
         return ending_notes(rule, job, SCHEDULERS[self.scheduler.kind], came_back=came_back) + [

@@ -20,6 +20,7 @@ class Exclusion(StrEnum):
     UNOWNED_WORK = "unowned_work"
     STRAY_PROCESS = "stray_process"
     UNPROVEN_MAPPING = "unproven_mapping"
+    UNTRUSTED_AMD = "untrusted_amd"
     UNTRUSTED_MIG = "untrusted_mig"
     UNOBSERVED = "unobserved"
     SUSPENDED = "suspended"
@@ -41,6 +42,7 @@ ADVICE = {
     Exclusion.UNOWNED_WORK: "A GPU works for a process in no job, such as a container. The agent's log names it.",
     Exclusion.STRAY_PROCESS: "The job ran on a GPU outside its allocation. Have the scheduler confine devices.",
     Exclusion.UNPROVEN_MAPPING: "It is not proven which GPUs the job holds. Run `jobwarden doctor` on the node.",
+    Exclusion.UNTRUSTED_AMD: "A job on an AMD GPU is only warned, until `trusted_hardware` has `amd`.",
     Exclusion.UNTRUSTED_MIG: "A MIG slice with a process counts as idle only with `trusted_hardware: [mig]`.",
     Exclusion.UNOBSERVED: "The job's activity is unknown, or was for too long. Run `jobwarden doctor` on the node.",
     Exclusion.SUSPENDED: "The job is suspended or ending, or was resumed less than a window ago.",

@@ -11,6 +11,7 @@ from jobwarden.model.metrics import Signal
 Values = dict[Signal, float]
 
 ROUNDING = 0.01  # seconds by which two counters may disagree, since agents export three decimals
+AMD_PREFIX = "AMD-"  # of the id of every AMD GPU
 
 
 class Mapping(StrEnum):

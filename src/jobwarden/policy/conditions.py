@@ -7,11 +7,11 @@ from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import HOUR, format_duration
 from jobwarden.model.verdict import Obstacle
-from jobwarden.policy.context import CycleContext
+from jobwarden.policy.context import CycleContext, Policy
 from jobwarden.policy.deadline import idle_time_left
 from jobwarden.policy.evidence import doubt_present
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu
-from jobwarden.policy.state import NEVER, ActiveWarning, RuleState
+from jobwarden.policy.state import NEVER, ActiveWarning, RuleState, RunPolicyState
 
 
 def against_warning(
@@ -51,6 +51,7 @@ def against_cancelling(
     warning: ActiveWarning,
     rule_state: RuleState,
     extended: float,
+    protected: Doubt | None,
     context: CycleContext,
 ) -> Doubt | None:
     policy, now = context.policy, context.now
@@ -58,7 +59,7 @@ def against_cancelling(
         return Doubt(Obstacle.MODE, "the rule only warns")
     if not policy.cancels(rule):
         return Doubt(Obstacle.MODE, "the mode is warn")
-    if doubt := protection(rule, job) or _against_acting(extended, context):
+    if doubt := protected or _against_acting(extended, context):
         return doubt
     if (left := idle_time_left(rule, warning)) > 0:
         return _not_yet(left)
@@ -77,7 +78,7 @@ def against_cancelling(
     return None
 
 
-def protection(rule: Rule, job: Job) -> Doubt | None:
+def protection(rule: Rule, job: Job, state: RunPolicyState, policy: Policy) -> Doubt | None:
     """Why the job can only be warned, or None if it can be cancelled."""
     if not rule.on_gpus and job.holds_gpus:
         return Doubt(Obstacle.PROTECTED, "a job that holds a GPU is not cancelled for idle CPUs", Exclusion.NOT_COVERED)
@@ -86,6 +87,9 @@ def protection(rule: Rule, job: Job) -> Doubt | None:
     if asked_for_no_gpu(job):
         reason = "it is never cancelled: it asked for no GPU, and holds them only through --exclusive"
         return Doubt(Obstacle.PROTECTED, reason, Exclusion.EXCLUSIVE)
+    if policy.distrusts(state):
+        reason = "it is only warned: the site does not yet trust the readings of AMD GPUs"
+        return Doubt(Obstacle.PROTECTED, reason, Exclusion.UNTRUSTED_AMD)
     return None
 
 

@@ -9,7 +9,7 @@ from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import MODES, Mode, Rule
 from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_MEMORY, RULE_METRICS
 from jobwarden.policy.protections import Protection
-from jobwarden.policy.state import ClusterPolicyState, RecentActions
+from jobwarden.policy.state import ClusterPolicyState, RecentActions, RunPolicyState
 
 # `status` and the outage hold use these, whatever the rules are.
 _ALWAYS_READ = frozenset({Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_VACANT, Signal.NODE_UNOWNED_WORK})
@@ -44,6 +44,10 @@ class Policy:
 
     def cancels(self, rule: Rule) -> bool:
         return rule.cancel_after is not None and "warn" not in (self.modes[rule.name], rule.mode)
+
+    def distrusts(self, state: RunPolicyState) -> bool:
+        """Whether the run can only be warned, because of its hardware."""
+        return state.on_amd and "amd" not in self.trusted_hardware
 
 
 def _tracked(rule: Rule) -> tuple[str, ...]:

@@ -37,7 +37,8 @@ def decide(
         return not_covered, rule_state.without_warning()
     if context.protections and (spared := protection_for(job, context.protections)):
         return _protected(rule, spared, rule_state, context), rule_state.without_warning()
-    cancellable = policy.cancels(rule) and not protection(rule, job)
+    protected = protection(rule, job, state, policy)
+    cancellable = policy.cancels(rule) and not protected
     if cancellable and rule_state.no_deadline:
         rule_state = rule_state.without_warning()
 
@@ -65,8 +66,8 @@ def decide(
         if warning and cancellable and awaits_reminder(rule, warning):
             step, doubt = Step.WARN, against_reminding(rule, warning, rule_state, extended, context)
         elif warning:
-            step, doubt = Step.CANCEL, against_cancelling(rule, job, parts, warning, rule_state, extended, context)
-            doubt = doubt or _saving(state, context)
+            doubt = against_cancelling(rule, job, parts, warning, rule_state, extended, protected, context)
+            step, doubt = Step.CANCEL, doubt or _saving(state, context)
         else:
             step, doubt = Step.WARN, against_warning(rule, job, rule_state, extended, context)
         if policy.rehearses(rule) and state.rehearsed_cancel:
@@ -93,7 +94,7 @@ def decide(
         delay=delay,
         extended_until=context.wall + extended if extended else None,
         extension_left=extension_left if rule.max_extension else None,
-        exclusion=_exclusion(rule, job, parts, evidence, doubt, failing) if rule.cancel_after else None,
+        exclusion=_exclusion(rule, parts, evidence, protected or doubt, failing) if rule.cancel_after else None,
     )
     return verdict, rule_state
 
@@ -211,7 +212,7 @@ def _examine(
 
 
 def _exclusion(
-    rule: Rule, job: Job, parts: list[Part], evidence: Evidence, doubt: Doubt | None, failing: RuleState | None
+    rule: Rule, parts: list[Part], evidence: Evidence, doubt: Doubt | None, failing: RuleState | None
 ) -> Exclusion | None:
     """Why this rule would not cancel the job however long it sat idle, or None if it could."""
     if evidence.spared:
@@ -219,7 +220,7 @@ def _exclusion(
     if failing and evidence.status is Status.BREACH:
         told = failing.warning and not awaits_reminder(rule, failing.warning)
         return Exclusion.CANCEL_FAILED if told else Exclusion.OWNER_UNREACHABLE
-    if (doubt := protection(rule, job) or doubt) and doubt.exclusion:
+    if doubt and doubt.exclusion:
         return doubt.exclusion
     if evidence.status is Status.BREACH:
         return None

@@ -78,6 +78,7 @@ class RunPolicyState(Struct, omit_defaults=True):
     saving_until: float = NEVER  # it is left alone until this tick, since it got its signal or may have
     pushed_until: float = 0.0  # Unix seconds; a run that ends before then was ended by our signal or cancellation
     came_back: bool = False  # it was requeued from such a run, and so is held instead, with no signal
+    on_amd: bool = False  # a reading has shown it with an AMD GPU
 
     def note_peaks(self, peaks: dict[str, float], *, of_each_gpu: bool) -> None:
         if not of_each_gpu:

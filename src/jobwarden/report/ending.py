@@ -10,6 +10,7 @@ CAME_BACK = (
     "The job was requeued when it was last signalled or cancelled for sitting idle. So that it cannot go round for"
     " ever, this run gets no signal to save: if it stays idle, it is stopped and held in the queue."
 )
+ON_AMD = "The job runs on AMD GPUs. The site does not yet trust their readings, so jobwarden only warns such a job."
 
 
 def ending_notes(rule: Rule, job: Job, scheduler: SchedulerFacts, *, came_back: bool) -> list[str]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from jobwarden.ledger.records import EvaluatorStatus, RunRecord
 from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
+from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import LIVE_STATES, Job, State
 from jobwarden.model.rule import Mode
 from jobwarden.model.text import counted, printable
@@ -15,7 +16,7 @@ from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict
 from jobwarden.policy.extension import TOKEN, unreadable
 from jobwarden.policy.parts import asked_for_no_gpu
 from jobwarden.policy.signal_request import SIGNAL_TOKEN, unreadable_signal
-from jobwarden.report.ending import CAME_BACK
+from jobwarden.report.ending import CAME_BACK, ON_AMD
 
 WIDTH = 80
 MOST_MEASUREMENTS = 8
@@ -88,6 +89,7 @@ def build_explanation(record: RunRecord, actions: list[Action], status: Evaluato
         rules = rules | ({acted_on.rule: cancel.rule_text} if cancel.rule_text else {})
     notes = [*status_notes(status, now), *owner_notes(job)] if job.live and not cancel else []
     notes += [CAME_BACK] if job.live and not cancel and record.policy_state.came_back else []
+    notes += [ON_AMD] if job.live and any(each.exclusion == Exclusion.UNTRUSTED_AMD for each in verdicts) else []
     notes += _ended_after_signal(record, actions)
     return Explanation(
         cluster=status.cluster,
