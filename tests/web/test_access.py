@@ -26,7 +26,7 @@ BENS_JOB = (
     "/job/2?id=2",
     "/job/1?id=2",
     "/?job=2",
-    *(f"/api/v1/{r}?job=2" for r in ("report", "explain", "js1", "suggest")),
+    *(f"/api/v1/{r}?job=2" for r in ("report", "explain", "gpus", "js1", "suggest")),
 )
 LISTS = ("/", "/?before=99", "/api/v1/jobs", "/api/v1/jobs?account=physics", "/api/v1/jobs?group_by=user")
 LISTS += ("/api/v1/jobs?name=train",)

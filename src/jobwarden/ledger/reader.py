@@ -131,6 +131,10 @@ class Reader:
         row = self.db.execute("SELECT frame FROM cycles WHERE id = ?", [cycle_id]).fetchone()
         return msgspec.msgpack.decode(zlib.decompress(row[0]), type=CycleRecord) if row else None
 
+    def last_frame(self) -> CycleRecord | None:
+        row = self.db.execute("SELECT id FROM cycles ORDER BY tick DESC LIMIT 1").fetchone()
+        return self.frame(row[0]) if row else None
+
     def mark(self, name: str, kind: type[T]) -> T | None:
         """A small record that is kept by name."""
         row = self.db.execute("SELECT value FROM marks WHERE name = ?", [name]).fetchone()

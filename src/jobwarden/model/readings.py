@@ -46,6 +46,18 @@ class Reading(Struct, frozen=True, array_like=True, gc=False):
     age: float = 0.0  # seconds, by its store's clock, when the read began; under 0 if it was taken during the read
 
 
+class JudgedGpu(Struct, frozen=True):
+    """A GPU of a job, in the reading that the evaluator judged in its last cycle."""
+
+    node: str
+    gpu: str
+    proven: bool
+    epoch: str
+    clock: float
+    busy_seconds: float | None
+    observed_seconds: float | None
+
+
 Readings = dict[str, list[Reading]]  # by raw job id, one a node
 
 

@@ -29,6 +29,7 @@ from jobwarden.web.access import munge_user, site, viewer
 from jobwarden.web.lookup import (
     evaluator_status,
     explanation_of,
+    judged_gpus,
     report_of,
     runs_named,
     runs_of_one_job,
@@ -102,6 +103,12 @@ def explain() -> Response:
     with read_ledger(site().config.state_path) as ledger:
         explanation = explanation_of(ledger, runs_of_one_job(ledger, _query(JobQuery).job))
     return _json(explanation if API_HEADER in request.headers else as_first_released(explanation))
+
+
+@api.get("/gpus")
+def gpus() -> Response:
+    with read_ledger(site().config.state_path) as ledger:
+        return _json(judged_gpus(ledger, runs_of_one_job(ledger, _query(JobQuery).job)[-1]))
 
 
 @api.get("/suggest")

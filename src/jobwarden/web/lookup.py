@@ -15,8 +15,10 @@ from jobwarden.ledger.records import EvaluatorStatus, RunRecord
 from jobwarden.ledger.unrecorded import is_owed
 from jobwarden.model.action import Action
 from jobwarden.model.listing import MOST_DIAGNOSED, JobRow
+from jobwarden.model.metrics import Signal
 from jobwarden.model.period import Period, TooManyPartsError
 from jobwarden.model.period_usage import UsageGrouping, UsageTable
+from jobwarden.model.readings import JudgedGpu, Mapping
 from jobwarden.model.report import Report
 from jobwarden.model.scope import Scope
 from jobwarden.model.text import printable
@@ -110,6 +112,24 @@ def usage_table(
 def explanation_of(ledger: Reader, runs: list[RunRecord]) -> Explanation:
     actions = [_as_shown(action) for action in actions_on(ledger, runs)]
     return build_explanation(runs[-1], actions, evaluator_status(ledger), time.time())
+
+
+def judged_gpus(ledger: Reader, run: RunRecord) -> list[JudgedGpu]:
+    frame = ledger.last_frame()
+    readings = next((seen.readings for seen in frame.sightings if seen.run_id == run.id), []) if frame else []
+    return [
+        JudgedGpu(
+            node=reading.node,
+            gpu=gpu.gpu,
+            proven=reading.mapping is Mapping.PROVEN,
+            epoch=reading.epoch,
+            clock=reading.clock,
+            busy_seconds=gpu.values.get(Signal.GPU_BUSY),
+            observed_seconds=gpu.values.get(Signal.GPU_OBSERVED),
+        )
+        for reading in readings
+        for gpu in reading.gpus
+    ]
 
 
 def _with_report(ledger: Reader, row: JobRow, status: EvaluatorStatus) -> JobRow:
