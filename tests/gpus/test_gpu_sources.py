@@ -1,9 +1,41 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from jobwarden.model.metrics import Signal
 from jobwarden.probes import gpu_sources
+from jobwarden.probes.amd.source import AmdSource
+from tests.support.amd import FakeAmdGpus
+from tests.support.waiting import until
 
 
-def test_the_source_whose_driver_is_loaded_is_picked_and_otherwise_the_first(monkeypatch, tmp_path):
-    table = {str(tmp_path / name): lambda name=name: name for name in ("first", "second")}
-    monkeypatch.setattr(gpu_sources, "GPU_SOURCES", table)
-    assert gpu_sources.open_gpu_source() == "first"
-    (tmp_path / "second").touch()
-    assert gpu_sources.open_gpu_source() == "second"
+@pytest.mark.parametrize(
+    ("model", "nvidia_loaded", "vendor"),
+    [("MI210", False, "AMD"), ("MI210", True, "NVIDIA"), ("Radeon", True, "NVIDIA"), ("Radeon", False, "NVIDIA")],
+)
+def test_amd_is_read_only_on_a_node_with_an_instinct_card_and_no_nvidia_driver(
+    monkeypatch, tmp_path, model, nvidia_loaded, vendor
+):
+    monkeypatch.setattr(os, "environ", FakeAmdGpus(tmp_path, 1, model=model).env)
+    monkeypatch.setattr(gpu_sources, "NVIDIA_DRIVER", str(tmp_path if nvidia_loaded else tmp_path / "none"))
+    assert gpu_sources.open_gpu_source().vendor == vendor
+
+
+def test_a_load_on_an_amd_gpu_comes_through_the_child(tmp_path):
+    with (
+        FakeAmdGpus(tmp_path, 2, utilization=40, pids={7: 100}) as gpus,
+        closing(AmdSource(first_deadline=120, env=os.environ | gpus.env)) as source,
+    ):
+        sample = until(lambda: next((one for one in source.drain().samples if one.growth), None))
+    assert sample.growth[Signal.GPU_BUSY] / sample.growth[Signal.GPU_OBSERVED] == pytest.approx(0.4, abs=0.02)
+    assert (sample.processes, sample.open_to) == ({7: 100}, (7,))
+
+
+def test_a_read_that_hangs_in_amds_driver_does_not_hold_up_a_drain(tmp_path):
+    gpus = FakeAmdGpus(tmp_path, 1)
+    with closing(AmdSource(deadline=0.2, first_deadline=120, env=os.environ | gpus.env)) as source:
+        assert source.drain().samples
+        gpus.path(0, "gpu_busy_percent").unlink()
+        os.mkfifo(gpus.path(0, "gpu_busy_percent"))
+        assert source.drain().problem == "the AMD driver does not answer"

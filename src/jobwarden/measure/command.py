@@ -27,7 +27,8 @@ from jobwarden.model.settings import Duration
 from jobwarden.model.stuck import HotLine, Look
 from jobwarden.model.text import counted
 from jobwarden.model.usage import Tally, Usage
-from jobwarden.probes.gpu_sources import DriverSource, open_gpu_source
+from jobwarden.probes.gpu_sources import open_gpu_source
+from jobwarden.probes.guard import GuardedSource
 from jobwarden.probes.look import RANK_VARIABLES
 from jobwarden.probes.machine import MachineWatch, in_container
 from jobwarden.probes.process_tree import ProcessTree
@@ -72,7 +73,7 @@ def _share() -> Share | None:
 
 
 class _Run:
-    def __init__(self, argv: Sequence[str], cpus: int | None, source: DriverSource, stacks: bool) -> None:
+    def __init__(self, argv: Sequence[str], cpus: int | None, source: GuardedSource, stacks: bool) -> None:
         self._inherited = {child.pid for child in psutil.Process().children(recursive=True)}  # from a shell's `exec`
         self._source, self._stacks, self._trouble = source, stacks, ""
         self.share = share = _share()

@@ -1,26 +1,16 @@
-"""The one table of GPU sources, from which the agent, `doctor` and `run` get theirs."""
+"""Picks the node's GPU source, for the agent, `doctor` and `run`."""
 
 import os
-from collections.abc import Callable
-from typing import Protocol
 
-from jobwarden.probes.gpus import GpuSource
+from jobwarden.probes.amd.cards import instinct_cards
+from jobwarden.probes.amd.source import AmdSource
+from jobwarden.probes.amd.sysfs import sysfs_root
+from jobwarden.probes.guard import GuardedSource
 from jobwarden.probes.nvml.source import NvmlSource
 
-
-class DriverSource(GpuSource, Protocol):
-    @property
-    def pids(self) -> set[int]:
-        """The source's child processes, which nobody else may wait for."""
+NVIDIA_DRIVER = "/dev/nvidiactl"
 
 
-# By the device file that shows the vendor's driver to be loaded.
-GPU_SOURCES: dict[str, Callable[[], DriverSource]] = {
-    "/dev/nvidiactl": NvmlSource,
-}
-
-
-def open_gpu_source() -> DriverSource:
-    """The first source whose driver is loaded. With none, the table's first, since its driver may load later."""
-    loaded = [source for device, source in GPU_SOURCES.items() if os.path.exists(device)]
-    return (loaded or list(GPU_SOURCES.values()))[0]()
+def open_gpu_source() -> GuardedSource:
+    """AMD's on a node with an Instinct card and no NVIDIA driver. Either driver may load later."""
+    return AmdSource() if not os.path.exists(NVIDIA_DRIVER) and instinct_cards(sysfs_root()) else NvmlSource()

@@ -5,12 +5,10 @@ from collections.abc import Callable
 
 import pynvml
 
-from jobwarden.probes.gpus import Device, GpuDrain
+from jobwarden.probes.gpus import REFRESH_EVERY, Device, GpuDrain
 from jobwarden.probes.guard_child import Reply
 from jobwarden.probes.nvml.inventory import find_devices
 from jobwarden.probes.nvml.reader import DeviceReader
-
-_REFRESH_EVERY = 4.5  # seconds between looks at what changes slowly: every fifth drain, at one a second
 
 
 class Sampler:
@@ -46,7 +44,7 @@ class Sampler:
         refresh = self._monotonic() >= self._refresh_at or any(r.found.is_stale() for r in self._readers.values())
         if refresh:
             self._list_devices()
-            self._refresh_at = self._monotonic() + _REFRESH_EVERY
+            self._refresh_at = self._monotonic() + REFRESH_EVERY
         samples, problems = [], list(self._unlisted)
         for device, reader in self._readers.items():
             try:

@@ -1,0 +1,64 @@
+"""The AMD cards on the PCI bus. These files are the kernel's own: they need no driver, and cannot hang."""
+
+from msgspec import Struct
+
+from jobwarden.probes.amd.sysfs import names_in, read_word
+
+_AMD = "0x1002"
+_DISPLAY, _ACCELERATOR = "0x03", "0x12"  # PCI classes
+_MODELS = {
+    "0x738c": "MI100",
+    "0x738e": "MI100",
+    "0x7408": "MI250X",
+    "0x740c": "MI250",  # some MI250X too
+    "0x740f": "MI210",
+    "0x74a0": "MI300A",
+    "0x74a1": "MI300X",
+    "0x74a2": "MI308X",
+    "0x74a5": "MI325X",
+    "0x74b5": "MI300X VF",
+    "0x75a0": "MI350X",
+    "0x75a3": "MI355X",
+    "0x75b0": "MI350X VF",
+    "0x75b3": "MI355X VF",
+}
+
+
+class Card(Struct, frozen=True):
+    """One PCI function. Each die of an MI250 is one."""
+
+    address: str
+    directory: str
+    position: int  # among all of AMD's cards, by address, as rocm-smi counts
+    model: str
+
+    @property
+    def is_one_of_two_dies(self) -> bool:
+        return self.model.startswith("MI250")
+
+    @property
+    def has_own_memory(self) -> bool:
+        return self.model != "MI300A"
+
+    @property
+    def counts_energy(self) -> bool:
+        """An MI100's counter has only 32 bits."""
+        return self.model != "MI100"
+
+    def sensors(self) -> str:
+        """The hwmon directory, whose number changes when the driver is loaded again."""
+        return f"{self.directory}/hwmon/{next(iter(names_in(f'{self.directory}/hwmon')), 'none')}"
+
+
+def instinct_cards(root: str) -> list[Card]:
+    """By address. Radeon cards are left out, since some read 100% while they are idle."""
+    cards, position = [], 0
+    for address in names_in(f"{root}/bus/pci/devices"):
+        directory = f"{root}/bus/pci/devices/{address}"
+        if read_word(f"{directory}/vendor") != _AMD:
+            continue
+        kind, device = read_word(f"{directory}/class"), read_word(f"{directory}/device")
+        if device in _MODELS or kind.startswith(_ACCELERATOR):
+            cards.append(Card(address, directory, position, _MODELS.get(device, device)))
+        position += kind.startswith((_DISPLAY, _ACCELERATOR))
+    return cards

@@ -1,0 +1,10 @@
+"""The process that reads the files of AMD's driver."""
+
+import time
+
+from jobwarden.probes.amd.sampler import Sampler
+from jobwarden.probes.amd.sysfs import sysfs_root
+from jobwarden.probes.guard_child import serve
+
+if __name__ == "__main__":
+    serve(Sampler(sysfs_root(), time.monotonic))
