@@ -25,6 +25,7 @@ state_dir: /var/lib/jobwarden-agent
 #   auto                    only what the prolog's UUIDs, gres.conf or agreeing numbers prove
 #   nvml                    GPU N of nvidia-smi
 #   minor                   /dev/nvidiaN
+#   rsmi                    GPU N of rocm-smi; on the other vendor's nodes, each of these three means auto
 #   [GPU-..., MIG-..., ...] the UUIDs of numbers 0, 1, 2 and so on
 gpu_numbering: auto
 

@@ -51,10 +51,12 @@ class Agent:
         facts: NodeFacts | None = None,
         unmeasured: Callable[[], Set[str | None]] = set,
         clock: Clock | None = None,
+        gpu_interface: str = "nvml",
     ) -> None:
         """`unmeasured` gives the jobs that `jobs` has seen a trace of and cannot measure."""
         self._config, self._jobs, self._gpu_source = config, jobs, gpus
         self._unmeasured, self._clock = unmeasured, clock or SystemClock()
+        self._gpu_interface = gpu_interface
         self._facts = facts or PlainNode(config.gpu_numbering, config.node_name)
         self.node = self._facts.name()
         self._state_file = StateFile(Path(config.state_dir), self._clock.boot(), config.gpu_numbering)
@@ -86,11 +88,9 @@ class Agent:
             now = self._clock.monotonic()
             self._follow_jobs(now)
             self._gpus.update(drain, now)
-            self._health.report("nvml", drain.problem)
+            self._health.report(self._gpu_interface, drain.problem)
             runs = self._tracker.runs
-            newly_used = any(
-                jobid in runs and used - runs[jobid].state.used for jobid, used in self._gpus.used_by.items()
-            )
+            newly_used = any(run.has_reached_more(self._gpus) for run in runs.values())
             for run in runs.values():
                 run.advance(self._gpus, now, now - self._last_round)
             self._usage.follow(runs, now)

@@ -12,15 +12,19 @@ from jobwarden.config.agent import AgentConfig
 from jobwarden.model.check import Check
 from jobwarden.model.metrics import Signal
 from jobwarden.model.text import counted, listed
+from jobwarden.probes.amd.cards import instinct_cards
+from jobwarden.probes.amd.source import AmdSource
+from jobwarden.probes.amd.sysfs import sysfs_root
 from jobwarden.probes.cgroup import is_unified, trees
 from jobwarden.probes.gpus import Device, GpuSource
-from jobwarden.schedulers.node import NodeScheduler
+from jobwarden.probes.guard import GuardedSource
+from jobwarden.schedulers.node import NodeScheduler, are_amd
 from jobwarden.system.files import check_state_dir
 
 _WATCH_GPUS_FOR = 3  # seconds
 
 
-def node_checks(config: AgentConfig, node: NodeScheduler, gpus: GpuSource) -> Iterator[Check]:
+def node_checks(config: AgentConfig, node: NodeScheduler, gpus: GuardedSource) -> Iterator[Check]:
     yield node.name_check()
     yield node.load_check(search_interval(config.poll_interval, node.gpu_nodes()))
     yield from _cgroups(config.cgroup_root, node)
@@ -52,21 +56,29 @@ def _cgroups(root: str, node: NodeScheduler) -> Iterator[Check]:
         yield Check("controllers", "ok", "CPU and memory are accounted")
 
 
-def _gpus(config: AgentConfig, node: NodeScheduler, source: GpuSource) -> Iterator[Check]:
-    drain = source.drain()
+def _gpus(config: AgentConfig, node: NodeScheduler, source: GuardedSource) -> Iterator[Check]:
+    drain, name = source.drain(), source.interface
     devices = [sample.device for sample in drain.samples]
     if drain.problem:
-        yield Check("NVML", "fail", drain.problem, "repair the driver until `nvidia-smi` lists every GPU")
+        yield Check(name, "fail", drain.problem, f"repair the driver until `{source.tool}` lists every GPU")
+    elif isinstance(source, AmdSource) and (hidden := _hidden_amd_cards(devices)):
+        fix = "run this outside any job. The agent's unit must not have PrivateDevices or DeviceAllow either"
+        yield Check(name, "fail", f"the driver does not show the GPU at {listed(hidden)} to this process", fix)
     elif devices:
         models = {device.model for device in devices}
-        yield Check("NVML", "ok", f"{counted(len(devices), 'GPU')}: {listed(sorted(models))}")
+        yield Check(name, "ok", f"{counted(len(devices), 'GPU')}: {listed(sorted(models))}")
     elif os.path.exists("/dev/nvidia0"):
         yield Check("NVML", "fail", "/dev/nvidia0 exists, but NVML shows no GPU", "install libnvidia-ml.so.1")
     else:
-        yield Check("NVML", "ok", "this node has no NVIDIA GPU")
+        yield Check("NVML", "ok", "this node has no NVIDIA GPU and no AMD Instinct GPU")
     if devices:
         yield _mapping(config, node, devices)
         yield _signals(source, devices)
+
+
+def _hidden_amd_cards(devices: list[Device]) -> list[str]:
+    shown = {device.bus_position for device in devices}
+    return [card.address for card in instinct_cards(sysfs_root()) if card.position not in shown]
 
 
 def _mapping(config: AgentConfig, node: NodeScheduler, devices: list[Device]) -> Check:
@@ -76,7 +88,8 @@ def _mapping(config: AgentConfig, node: NodeScheduler, devices: list[Device]) ->
     notes = filter(None, (node.prolog_note(path.name) for path in Path(config.prolog_dir).glob("[0-9]*")))
     named = tuple({uuid[:4] for note in notes for uuid in note.grant.uuids.values()} & {"GPU-", "MIG-"})
     if left := [uuid for uuid in unproven if not uuid.startswith(named)]:
-        detail = f"not proven for {listed(sorted(left))}, so jobs there are neither warned nor cancelled"
+        jobs = "most jobs" if are_amd(devices) else "jobs"  # a job that can open only one GPU is proven by that
+        detail = f"not proven for {listed(sorted(left))}, so {jobs} there are neither warned nor cancelled"
         status: Literal["warn", "fail"] = "warn" if len(left) < len(devices) else "fail"
         return Check(name, status, f"{detail} ({numbering.cause})", numbering.fix)
     shares = node.numbering(devices, shared=True)
@@ -97,7 +110,10 @@ def _signals(source: GpuSource, devices: list[Device]) -> Check:
             observed[uuid] = observed.get(uuid, 0) + sample.growth.get(Signal.GPU_OBSERVED, 0)
     if blind := [uuid for uuid, seconds in observed.items() if seconds < _WATCH_GPUS_FOR / 2]:
         detail = f"too little activity signal to enforce on {listed(sorted(blind))}"
-        return Check("GPU activity", "warn", detail, "none exists for A100 slices; elsewhere, upgrade the driver")
+        fix = f"none exists for {'partitions' if are_amd(devices) else 'A100 slices'}; elsewhere, upgrade the driver"
+        return Check("GPU activity", "warn", detail, fix)
+    if are_amd(devices):
+        return Check("GPU activity", "ok", "every GPU is measured; cancelling also needs `trusted_hardware: [amd]`")
     return Check("GPU activity", "ok", "every GPU can be enforced")
 
 

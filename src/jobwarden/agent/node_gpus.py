@@ -1,6 +1,6 @@
 """The node's GPUs at the last drain: which there are, and whose processes run on them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from jobwarden.agent.jobs import JobSource
 from jobwarden.agent.state import RunState
@@ -21,6 +21,7 @@ class NodeGpus:
         self.samples: dict[str, GpuSample] = {}
         self.complete = False
         self.used_by: dict[str, set[str]] = {}  # UUIDs by job
+        self.open_to: dict[str, set[str]] = {}  # by job, the AMD GPUs that its processes could open
         self.unchecked: set[str] = set()  # perhaps at work, for a process that cannot be named
         self.unowned = UnownedWork()
         self._owners: dict[int, str | None] = {}
@@ -44,11 +45,17 @@ class NodeGpus:
         suspects = {uuid for run in runs for uuid in self.unowned.suspects(run)}
         return {Signal.NODE_UNOWNED_WORK: len(suspects)} if self.complete or suspects else {}
 
-    def identify(self, grant: Grant) -> dict[str, Device] | None:
-        """The devices by the scheduler's numbers. None unless every one is proven."""
+    def identify(self, grant: Grant, allowed: Collection[str]) -> dict[str, Device] | None:
+        """The devices by the scheduler's numbers. None unless every one is proven.
+
+        A job with one GPU whose device cgroup has `allowed` just one holds that one, whatever its number means.
+        """
         if grant.gpus is None:
             return None
         found = {number: self._device(grant, number) for number in grant.gpus}
+        if self.complete and len(found) == len(allowed) == 1:
+            (number,), (uuid,) = found, allowed
+            found[number] = found[number] or self.devices.get(uuid)
         devices = {number: device for number, device in found.items() if device}
         return devices if len(set(devices.values())) == len(found) else None
 
@@ -80,7 +87,7 @@ class NodeGpus:
     def _attribute_processes(self, now: float) -> None:
         unseen_before = self._unseen
         self._owners, self._unseen, uids = {}, {}, {}
-        for pid in {pid for sample in self.samples.values() for pid in sample.processes or ()}:
+        for pid in {pid for sample in self.samples.values() for pid in (*(sample.processes or ()), *sample.open_to)}:
             try:
                 if (owner := self._jobs.owner(pid)) is None:
                     uids[pid] = self._jobs.uid(pid)
@@ -88,12 +95,14 @@ class NodeGpus:
             except OSError:
                 self._unseen[pid] = unseen_before.get(pid, now)
         hidden = {pid for pid, since in self._unseen.items() if now - since > LONGEST_EXIT}
-        self.used_by, self.unchecked, uses = {}, set(), {}
+        self.used_by, self.open_to, self.unchecked, uses = {}, {}, set(), {}
         for uuid, sample in self.samples.items():
             processes = sample.processes or {}
             jobids = {jobid for pid in processes if (jobid := self._owners.get(pid))}
             for jobid in jobids:
                 self.used_by.setdefault(jobid, set()).add(uuid)
+            for jobid in filter(None, map(self._owners.get, sample.open_to)):
+                self.open_to.setdefault(jobid, set()).add(uuid)
             pause = now - self._last_work.get(uuid, float("-inf"))
             if pause < LONGEST_PAUSE and (sample.processes is None or not hidden.isdisjoint(processes)):
                 self.unchecked.add(uuid)

@@ -9,6 +9,8 @@ from jobwarden.agent.node_gpus import NodeGpus
 from jobwarden.agent.state import HeldGpu, RunState, new_epoch
 from jobwarden.model.metrics import COUNTERS, Signal
 from jobwarden.model.readings import GpuReading, Mapping, Reading, Values
+from jobwarden.model.text import listed
+from jobwarden.probes.gpus import GpuSample, for_holder
 from jobwarden.probes.threads import SUMMED
 from jobwarden.schedulers.node import Grant
 
@@ -17,6 +19,10 @@ log = logging.getLogger(__name__)
 _LONGEST_WAIT_FOR_PROOF = 30  # before the admin is told
 _LONGEST_UNSEEN = 30  # as long as between two looks at a job's threads
 _AN_INSTANT = 0.01  # a reading is folded only if its clock has moved
+_VETO = (
+    "job %s is not judged: it may open %s, but its GPU numbers stand for %s. "
+    "Either the scheduler does not confine jobs to their devices, or it counts GPUs in another order"
+)
 
 
 class NodeRun:
@@ -28,7 +34,7 @@ class NodeRun:
         self.empty_until = 0.0  # for how long the job is taken to have no process here
         self._cpu: float | None = None
         self._carried: Values | None = None
-        self._complained = False
+        self._complained = self._vetoed = False
 
     @property
     def holds_no_gpu(self) -> bool:
@@ -43,6 +49,11 @@ class NodeRun:
         if moved or (None not in (old.restarts, grant.restarts) and old.restarts != grant.restarts):
             self.state.epoch, self.state.held = new_epoch(), None
 
+    def has_reached_more(self, gpus: NodeGpus) -> bool:
+        """Whether its processes use, or could open, a GPU that the state does not have yet."""
+        used, allowed = gpus.used_by.get(self.jobid, ()), gpus.open_to.get(self.jobid, ())
+        return not (self.state.used.issuperset(used) and self.state.allowed.issuperset(allowed))
+
     def advance(self, gpus: NodeGpus, now: float, since_last_round: float) -> None:
         state = self.state
         if self.holds_no_gpu and now - state.seen > _LONGEST_UNSEEN:
@@ -50,10 +61,14 @@ class NodeRun:
         state.seen = now
         self._cpu = self.probe.cpu_seconds() if self.probe else None
         state.used.update(gpus.used_by.get(self.jobid, ()))
+        state.allowed.update(gpus.open_to.get(self.jobid, ()))
         if state.held is None or (state.held and self._lost_a_slice(gpus)):
             self._map(gpus, now)
+        if self._is_contradicted() and not self._vetoed:
+            self._vetoed = True
+            log.warning(_VETO, self.jobid, listed(sorted(state.allowed)), listed(sorted(state.held or ())))
         for uuid, held in (state.held or {}).items():
-            held.counters.add(gpus.samples.get(uuid), min(since_last_round, now - state.born))
+            held.counters.add(self._sample(uuid, gpus), min(since_last_round, now - state.born))
         if state.held:
             gpus.unowned.add_run(state)
 
@@ -91,18 +106,26 @@ class NodeRun:
 
     def _map(self, gpus: NodeGpus, now: float) -> None:
         state = self.state
-        if state.grant and (devices := gpus.identify(state.grant)) is not None:
+        if state.grant and (devices := gpus.identify(state.grant, state.allowed)) is not None:
             if state.held:
                 state.epoch = new_epoch()
-                state.used -= state.held.keys() - gpus.devices.keys()
+                state.used -= (gone := state.held.keys() - gpus.devices.keys())
+                state.allowed -= gone
             state.held = {one.uuid: HeldGpu(number, one.model, bool(one.card)) for number, one in devices.items()}
         elif state.grant and not self._complained and now - self.found > _LONGEST_WAIT_FOR_PROOF:
             self._complained = True
             log.warning("job %s: cannot prove which GPUs it holds; `jobwarden doctor` says why", self.jobid)
 
+    def _is_contradicted(self) -> bool:
+        """A step may be allowed fewer GPUs than its job holds, but no other."""
+        return bool(self.state.held and not self.state.allowed.issubset(self.state.held))
+
+    def _sample(self, uuid: str, gpus: NodeGpus) -> GpuSample | None:
+        return for_holder(gpus.samples.get(uuid), self.state.held or ())
+
     def _mapping(self, gpus: NodeGpus) -> Mapping:
         held = self.state.held
-        if held is None:
+        if held is None or self._is_contradicted():
             return Mapping.UNPROVEN
         if not self.state.used.issubset(held):
             return Mapping.STRAY
@@ -147,7 +170,7 @@ class NodeRun:
         values = dict(held.counters.totals)
         if held.sliced and Signal.GPU_OBSERVED in values:
             values.setdefault(Signal.GPU_VACANT, 0.0)  # state from an earlier release has none
-        if sample := gpus.samples.get(uuid):
+        if sample := self._sample(uuid, gpus):
             values |= sample.levels
             if shared:
                 values.pop(Signal.GPU_MEMORY, None)

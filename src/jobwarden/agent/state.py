@@ -42,6 +42,7 @@ class RunState(Struct, kw_only=True, omit_defaults=True):
     grant: Grant | None = None
     held: dict[str, HeldGpu] | None = None  # by UUID; None until the mapping is proven
     used: set[str] = set()  # every GPU on which a process of the run was seen
+    allowed: set[str] = set()  # every AMD GPU that a process of the run could open
     unowned_work: dict[str, float] = {}  # by another GPU's UUID, when it last did work that may have been the run's
     untouched: bool = False  # the run has never had a process here
     outside_cpu: float = 0.0  # seconds of work that may be the run's, and that its cgroup does not show

@@ -51,14 +51,15 @@ def command(config_path: Path | None, listen: Address | None, state_dir: str | N
 
 def _build(config: AgentConfig) -> Agent:
     node = connect_node(config)
-    jobs = CgroupJobs(config, node)
+    jobs, gpus = CgroupJobs(config, node), open_gpu_source()
     return Agent(
         config,
         jobs=jobs,
         unmeasured=jobs.unmeasured,
-        gpus=ReleasableGpus(open_gpu_source(), Path(config.state_dir), SystemClock().boot()),
+        gpus=ReleasableGpus(gpus, Path(config.state_dir), SystemClock().boot()),
         scheduler=connect(config.scheduler) if detect_kind(config.scheduler) else None,
         facts=node,
+        gpu_interface=gpus.interface.lower(),
     )
 
 

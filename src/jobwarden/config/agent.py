@@ -6,10 +6,12 @@ from typing import Literal
 
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.hosts import short_host
+from jobwarden.model.readings import AMD_PREFIX
 from jobwarden.model.settings import Address, Duration, Section
 
-# What the scheduler's GPU number N means: what can be proven, NVML's index, /dev/nvidiaN, or the Nth of these UUIDs.
-GpuNumbering = Literal["auto", "nvml", "minor"] | tuple[str, ...]
+# What the scheduler's GPU number N means: what can be proven, NVML's index, /dev/nvidiaN, rocm-smi's index, or the Nth
+# of these UUIDs.
+GpuNumbering = Literal["auto", "nvml", "minor", "rsmi"] | tuple[str, ...]
 
 
 class TlsConfig(Section, frozen=True, kw_only=True):
@@ -36,8 +38,11 @@ class AgentConfig(Section, frozen=True, kw_only=True):
         if self.poll_interval is not None and self.poll_interval < 1:
             raise ValueError("poll_interval must be at least 1s")
         if isinstance(uuids := self.gpu_numbering, tuple):
-            if not uuids or not all(uuid.startswith(("GPU-", "MIG-")) for uuid in uuids):
-                raise ValueError("gpu_numbering must be auto, nvml, minor, or a list of UUIDs as `nvidia-smi -L` shows")
+            if not uuids or not all(uuid.startswith(("GPU-", "MIG-", AMD_PREFIX)) for uuid in uuids):
+                raise ValueError(
+                    "gpu_numbering must be auto, nvml, minor, rsmi, or a list of UUIDs "
+                    "as `nvidia-smi -L` shows, or `jobwarden doctor` for AMD GPUs"
+                )
             if len(set(uuids)) < len(uuids):
                 raise ValueError("gpu_numbering lists a UUID twice")
         for key in ("cgroup_root", "proc_root", "prolog_dir"):

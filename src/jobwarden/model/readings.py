@@ -22,6 +22,11 @@ class Mapping(StrEnum):
     STRAY = "stray"  # a process of the job ran on a GPU outside its allocation
 
 
+# An evaluator that knows no `trusted_hardware: [amd]` would cancel AMD jobs. To it, this label means unproven.
+PROVEN_AMD = "proven-amd"
+MAPPING_LABELS = {mapping.value: mapping for mapping in Mapping} | {PROVEN_AMD: Mapping.PROVEN}
+
+
 class GpuReading(Struct, frozen=True, array_like=True, gc=False):
     gpu: str  # UUID of the card or MIG slice
     index: str  # the scheduler's number for it, as in `Allocation.gpus`

@@ -64,8 +64,9 @@ class _Child:
 class GuardedSource:
     """A `GpuSource`. A drain waits `deadline` seconds at most, or `first_deadline` when it takes hold of the driver."""
 
-    vendor: str  # these two are for messages
+    vendor: str  # these three are for messages
     interface: str
+    tool: str  # the vendor's command that lists GPUs
     child: Sequence[str]  # a module that calls `guard_child.serve`, and its arguments
 
     def __init__(

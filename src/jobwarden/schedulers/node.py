@@ -8,13 +8,15 @@ from msgspec import Struct
 
 from jobwarden.config.agent import GpuNumbering
 from jobwarden.model.check import Check
+from jobwarden.model.readings import AMD_PREFIX
 
 SET_NUMBERING = "set `gpu_numbering` to nvml, minor or a list of UUIDs, whichever the scheduler's numbers mean"
+SET_AMD_NUMBERING = "set `gpu_numbering` to rsmi if the scheduler counts as rocm-smi does, or to a list of UUIDs"
 LIST_UUIDS = "set `gpu_numbering` to the UUIDs of the scheduler's numbers 0, 1, 2 and so on"
 
 
 class Gpu(Protocol):
-    """A card or a MIG slice, as `probes.gpus.Device` describes it."""
+    """A card or a slice, as `probes.gpus.Device` describes it."""
 
     @property
     def uuid(self) -> str: ...
@@ -30,6 +32,8 @@ class Gpu(Protocol):
     def gpu_instance(self) -> int | None: ...
     @property
     def compute_instance(self) -> int | None: ...
+    @property
+    def bus_position(self) -> int | None: ...
 
 
 class Grant(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -124,12 +128,27 @@ class PlainNode:
         return 1
 
 
+def are_amd(gpus: Sequence[Gpu]) -> bool:
+    return any(gpu.uuid.startswith(AMD_PREFIX) for gpu in gpus)
+
+
+def numbering_for(gpus: Sequence[Gpu], setting: GpuNumbering) -> GpuNumbering:
+    """A setting for the other vendor's GPUs means `auto`, so that one file can serve a mixed cluster."""
+    return "auto" if setting in (("nvml", "minor") if are_amd(gpus) else ("rsmi",)) else setting
+
+
 def card_numbers(gpus: Sequence[Gpu], numbering: GpuNumbering) -> dict[str, str]:
-    """Numbers that count whole cards. With no setting, they hold only where both ways of counting agree."""
+    """Numbers that count whole cards. With no setting, they hold only where all ways of counting agree."""
     cards = [gpu for gpu in gpus if gpu.card is None]
-    match numbering:
-        case tuple():
-            return {str(number): uuid for number, uuid in enumerate(numbering)}
+    match numbering_for(gpus, numbering):
+        case tuple() as uuids:
+            return {str(number): uuid for number, uuid in enumerate(uuids)}
+        case "rsmi":  # partitions take numbers too
+            return {str(card.bus_position): card.uuid for card in cards} if len(cards) == len(gpus) else {}
+        case "auto" if are_amd(gpus):
+            by_minor = enumerate(sorted(gpus, key=lambda gpu: gpu.minor or 0))
+            if not all(number == gpu.index == gpu.bus_position for number, gpu in by_minor):
+                return {}
         case "minor":
             return {str(card.minor): card.uuid for card in cards if card.minor is not None}
         case "auto" if any(gpu.index != gpu.minor for gpu in gpus):

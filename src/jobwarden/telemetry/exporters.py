@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jobwarden.config.telemetry import Exporter, PrometheusConfig
 from jobwarden.model.hosts import short_host
 from jobwarden.model.metrics import METRICS, Signal
-from jobwarden.model.readings import ROUNDING, Mapping
+from jobwarden.model.readings import MAPPING_LABELS, ROUNDING, Mapping
 from jobwarden.system.users import user_name
 from jobwarden.telemetry.gpu_spans import (
     FREE,
@@ -141,7 +141,7 @@ class SpanReader:
                     node, restarts = label("node", ""), clock.labels.get("restarts", "")
                     who = restarts, user, account, partition
                     labels = GpuLabels(label("jobid", ""), node, f"{node}/{uuid}", label("model", ""), *who)
-                    proven = trusted and clock.labels.get("mapping") == Mapping.PROVEN
+                    proven = trusted and MAPPING_LABELS.get(clock.labels.get("mapping", "")) is Mapping.PROVEN
                     times, shares = _counter_shares(clock, set(card.times), busy, observed if proven else {})
                     if times:
                         yield GpuSamples(labels, times, shares, interval_of(clock.times))

@@ -10,7 +10,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from jobwarden.model.metrics import METRICS, Signal
-from jobwarden.model.readings import GpuReading, Mapping, Reading, Values
+from jobwarden.model.readings import MAPPING_LABELS, GpuReading, Mapping, Reading, Values
 from jobwarden.telemetry.series import Sample, Series
 
 Samples = tuple[Sample, ...]
@@ -21,7 +21,6 @@ SMALLEST, LARGEST = 1e-9, 2e19  # no agent says more or less, but for 0, and sha
 _KINDS = {metric.name: (signal, metric.scope == "gpu", metric.extra_labels) for signal, metric in METRICS.items()}
 _POLICY = frozenset(signal for signal, metric in METRICS.items() if metric.use == "policy")
 _TIME = attrgetter("time")
-_MAPPINGS = {mapping.value: mapping for mapping in Mapping}
 
 
 class SeriesGroup(Struct, gc=False):
@@ -129,7 +128,7 @@ def reading_at(group: SeriesGroup, labels: Labels, time: float) -> tuple[Reading
             raise Ambiguous
         else:
             gpus[gpu] = GpuReading(gpu, card["index"], values.pop(gpu, {}), card["model"], card["shared"] == "true")
-    mapping = _MAPPINGS.get(labels["mapping"], Mapping.UNPROVEN)
+    mapping = MAPPING_LABELS.get(labels["mapping"], Mapping.UNPROVEN)
     if values and mapping is Mapping.PROVEN:  # a GPU is measured but not described, so the list of GPUs is short
         mapping = Mapping.UNPROVEN
     restarts = labels["restarts"]

@@ -99,6 +99,8 @@ node() {
   mknod -m 666 /dev/null c 1 3; mknod -m 666 /dev/zero c 1 5; mknod -m 666 /dev/urandom c 1 9
   ln -s /proc/self/fd /dev/fd; mkdir -m 1777 /dev/shm
   for i in 0 1 2 3 4 5 6 7; do mknod -m 666 "/dev/nvidia$i" c 195 "$i"; done
+  mkdir /dev/dri
+  for i in $(seq 128 135); do mknod -m 666 "/dev/dri/renderD$i" c 226 "$i"; done
   echo $$ >"$LAB/$1.pid"
   exec slurmd -D -N "$1" >/dev/null 2>&1
 }

@@ -23,7 +23,7 @@ class SlurmLab:
 
     The three hosts share one private loopback (head 127.0.0.1, node1 127.0.0.11, node2 127.0.0.12), so fixed ports
     never clash with another lab's. They share /etc, a private copy, and see this machine's other files. Each has its
-    own /run, and a node its own /sys/fs/cgroup and /dev/nvidia0-7.
+    own /run, and a node its own /sys/fs/cgroup, /dev/nvidia0-7 and /dev/dri/renderD128-135.
 
     `slurm_conf` is a list of lines, each added or replacing the default with its key. `gres` is a node's Gres=,
     and `threads` its ThreadsPerCore=.

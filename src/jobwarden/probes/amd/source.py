@@ -4,5 +4,5 @@ from jobwarden.probes.guard import GuardedSource
 
 
 class AmdSource(GuardedSource):
-    vendor, interface = "AMD", "sysfs"
+    vendor, interface, tool = "AMD", "amdgpu", "rocm-smi"
     child = ("jobwarden.probes.amd.child",)

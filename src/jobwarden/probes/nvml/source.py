@@ -4,5 +4,5 @@ from jobwarden.probes.guard import GuardedSource
 
 
 class NvmlSource(GuardedSource):
-    vendor, interface = "NVIDIA", "NVML"
+    vendor, interface, tool = "NVIDIA", "NVML", "nvidia-smi"
     child = ("jobwarden.probes.nvml.child",)

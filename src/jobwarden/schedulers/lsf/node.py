@@ -5,7 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jobwarden.model.check import Check
-from jobwarden.schedulers.node import SET_NUMBERING, Gpu, Numbering, PlainNode, subdirectories
+from jobwarden.schedulers.node import (
+    SET_AMD_NUMBERING,
+    SET_NUMBERING,
+    Gpu,
+    Numbering,
+    PlainNode,
+    are_amd,
+    subdirectories,
+)
 
 _JOB_CGROUP = re.compile(r"job\.([0-9]+)(?:\[0\]|(\[[0-9]+\]))?\.[0-9]+\.[0-9]+")
 
@@ -25,6 +33,9 @@ class LsfNode(PlainNode):
         return None
 
     def numbering(self, gpus: Sequence[Gpu], *, shared: bool) -> Numbering:
+        if are_amd(gpus):
+            cause = "LSF may count AMD GPUs by PCI address, by device file or as ROCm does, and these orders differ"
+            return Numbering(self.gpu_numbers(gpus, shared=shared), cause, SET_AMD_NUMBERING)
         cause = "LSF may count cards by NVML's index or by device file, and its numbers identify no MIG slice"
         return Numbering(self.gpu_numbers(gpus, shared=shared), cause, SET_NUMBERING)
 

@@ -12,7 +12,16 @@ from msgspec.structs import replace
 from jobwarden.config.agent import AgentConfig
 from jobwarden.model.check import Check
 from jobwarden.model.hosts import short_host
-from jobwarden.schedulers.node import LIST_UUIDS, Gpu, Numbering, PrologNote, card_numbers, subdirectories
+from jobwarden.schedulers.node import (
+    LIST_UUIDS,
+    Gpu,
+    Numbering,
+    PrologNote,
+    are_amd,
+    card_numbers,
+    numbering_for,
+    subdirectories,
+)
 from jobwarden.schedulers.slurm.node_checks import load_check, name_check
 from jobwarden.schedulers.slurm.node_conf import NodeConfReader
 from jobwarden.schedulers.slurm.node_gres import Version, gres_numbering
@@ -56,15 +65,19 @@ class SlurmNode:
         return self.numbering(gpus, shared=shared).uuids
 
     def numbering(self, gpus: Sequence[Gpu], *, shared: bool) -> Numbering:
-        setting, fix = self._config.gpu_numbering, f"remove the setting, or {LIST_UUIDS}"
+        setting, fix = numbering_for(gpus, self._config.gpu_numbering), f"remove the setting, or {LIST_UUIDS}"
+        if are_amd(gpus) and not self._conf().constrains_devices:
+            cause = "Slurm does not confine jobs to their GPUs, so ROCm may pick another than the one allocated"
+            return Numbering({}, cause, "set ConstrainDevices=yes in cgroup.conf, and task/cgroup in TaskPlugin")
         if setting == "auto":
             return gres_numbering(self._conf(), gpus, self._config.proc_root, self._version, shared=shared)
         if isinstance(setting, str) and any(gpu.card for gpu in gpus):
-            return Numbering({}, f"`gpu_numbering: {setting}` counts cards, but Slurm counts MIG slices too", fix)
+            return Numbering({}, f"`gpu_numbering: {setting}` counts cards, but Slurm counts their slices too", fix)
         configured = sum(count for _, count in self._conf().gpu_counts)
-        if setting == "nvml" and all(gpu.index < configured - 1 for gpu in gpus):
-            return Numbering({}, "a card has left the bus, so NVML's indexes have shifted", "repair the card")
-        return Numbering(card_numbers(gpus, setting), "`gpu_numbering` leaves it out", fix)
+        numbers = card_numbers(gpus, setting)
+        if setting in ("nvml", "rsmi") and all(int(number) < configured - 1 for number in numbers):
+            return Numbering({}, "a card has left the bus, so the indexes have shifted", "repair the card")
+        return Numbering(numbers, "`gpu_numbering` leaves it out", fix)
 
     def name_check(self) -> Check:
         return name_check(self._conf())

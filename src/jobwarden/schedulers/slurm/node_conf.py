@@ -1,4 +1,4 @@
-"""What slurmd's options, slurm.conf and gres.conf say of this node."""
+"""What slurmd's options, slurm.conf, gres.conf and cgroup.conf say of this node."""
 
 import os
 import re
@@ -35,6 +35,7 @@ class NodeConf(Struct, frozen=True, kw_only=True):
     gres: str | None = None  # the node's `Gres=`; None where the node is not listed
     gres_lines: list[Line] | None = None  # those of gres.conf that apply to the node; None where it cannot be read
     gres_hidden: bool = False  # there is a gres.conf, and it may give any order
+    cgroup_lines: list[Line] = []  # of cgroup.conf
     problem: str | None = None  # for the admin
 
     @property
@@ -48,6 +49,11 @@ class NodeConf(Struct, frozen=True, kw_only=True):
         return not _CONTAINING_FLAGS.isdisjoint(flags) and "cgroup" in (
             setting(self.lines, "proctracktype") or "cgroup"
         )
+
+    @property
+    def constrains_devices(self) -> bool:
+        wanted = setting(self.cgroup_lines, "constraindevices").lower() in ("yes", "true", "up", "1")
+        return wanted and "cgroup" in setting(self.lines, "taskplugin")
 
     @property
     def gpu_nodes(self) -> int | None:
@@ -133,6 +139,7 @@ class NodeConfReader:
             gres=gres,
             gres_lines=gres_lines,
             gres_hidden=gres_lines is None and os.path.lexists(gres_path),
+            cgroup_lines=_read_lines(path.with_name("cgroup.conf"))[0] or [],
             problem=problem or gres_problem,
         )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobwarden.model.hosts import expand_hosts
-from jobwarden.schedulers.node import LIST_UUIDS, SET_NUMBERING, Gpu, Numbering
+from jobwarden.schedulers.node import LIST_UUIDS, SET_AMD_NUMBERING, SET_NUMBERING, Gpu, Numbering, are_amd
 from jobwarden.schedulers.slurm.node_conf import NodeConf
 from jobwarden.schedulers.slurm.node_files import Line
 
@@ -18,6 +18,7 @@ Version = tuple[int, ...]
 _Files = tuple[str, ...]  # the device files of one GPU: one for a card, three for a slice
 _Order = list[Gpu | None]  # None for a number that is not proven
 
+_RENDER_NODE = "/dev/dri/renderD"
 _SLICES_COME_LAST = (23, 2, 7)
 _USE_PROLOG = f"install deploy/slurm/jobwarden-prolog and run a job on a slice, or {LIST_UUIDS}"
 _FILES_DIFFER = "the GPUs' types or counts differ between slurm.conf and gres.conf", "make them agree"
@@ -47,6 +48,9 @@ def gres_numbering(
         if entries and _detection(conf) == "off":
             known = _as_written(conf, entries, _by_files(gpus, capabilities))
             files = {entry.files for entry in entries}
+        elif are_amd(gpus):
+            known = _as_detected_by_rsmi(conf, entries, gpus)
+            files = {_files_of(gpu, capabilities) for gpu in gpus}
         else:
             known = _as_detected(conf, entries, gpus, version)
             files = {_files_of(gpu, capabilities) if gpu else () for gpu in known}
@@ -75,7 +79,8 @@ def _entries(lines: list[Line]) -> list[_Entry]:
 
 def _gpus(line: Line) -> list[_Files]:
     if "multiplefiles" in line:
-        return [tuple(_expand(line["multiplefiles"]))]
+        files = _expand(line["multiplefiles"])
+        return [tuple([file for file in files if file.startswith(_RENDER_NODE)] or files)]  # AMD's may add its cardN
     return [(file,) for file in _expand(line["file"])] if "file" in line else []
 
 
@@ -143,6 +148,24 @@ def _as_detected(
     return orders[0]
 
 
+def _as_detected_by_rsmi(conf: NodeConf, entries: list[_Entry], gpus: Sequence[Gpu]) -> _Order:
+    """By PCI address. A line whose Type is not found in rocm-smi's name for the card goes by its file instead."""
+    if _detection(conf) != "rsmi" or any(gpu.card for gpu in gpus):
+        cause = "gres.conf gives no render nodes, and only AutoDetect=rsmi on whole GPUs has a known order"
+        raise _UnprovenError(cause, f"list each GPU's {_RENDER_NODE}N as File=, with no AutoDetect")
+    _require_count(conf, gpus)
+    cards = sorted(gpus, key=lambda gpu: gpu.bus_position or 0)
+    if [card.bus_position for card in cards] != list(range(len(cards))):
+        raise _UnprovenError("the node has an AMD card that is not measured, and that Slurm may count", LIST_UUIDS)
+    if entries:
+        written = _as_written(conf, entries, _by_files(gpus, {}))
+        detected = conf.can_detect("rsmi") and not any(entry.kind or entry.has_links for entry in entries)
+        if set(written) != set(cards) or not (detected or written == cards == sorted(cards, key=_minor)):
+            cause = "gres.conf has both AutoDetect=rsmi and files, and their orders differ"
+            raise _UnprovenError(cause, f"keep only one of the two, or {SET_AMD_NUMBERING}")
+    return [*cards]
+
+
 def _cards_in_use(conf: NodeConf, entries: list[_Entry], gpus: Sequence[Gpu]) -> tuple[list[Gpu], set[Gpu]]:
     """The cards that Slurm counts, and those of them whose line it cannot match with a detected card."""
     if not entries:
@@ -176,14 +199,18 @@ def _detected_kinds(cards: Sequence[Gpu], kinds: list[str]) -> dict[Gpu, str]:
     return given
 
 
-def _require_all(conf: NodeConf, gpus: Sequence[Gpu]) -> None:
+def _require_count(conf: NodeConf, gpus: Sequence[Gpu]) -> None:
     """Of more GPUs than it needs, slurmd picks some, and the later ones move up."""
     if conf.gres is None:
         raise _UnprovenError(conf.problem, f"set `node`, or {SET_NUMBERING}")
     given = _counts(conf).total() or (len(gpus) if conf.dynamic else 0)  # with -Z and no count, 26.05 takes all
     if given != len(gpus):
-        cause = f"Slurm gives {conf.name} {given} GPUs, and NVML shows {len(gpus)}"
+        cause = f"Slurm gives {conf.name} {given} GPUs, and the driver shows {len(gpus)}"
         raise _UnprovenError(cause, f"make the two agree, or {LIST_UUIDS}")
+
+
+def _require_all(conf: NodeConf, gpus: Sequence[Gpu]) -> None:
+    _require_count(conf, gpus)
     indexes = {gpu.index for gpu in gpus}
     if indexes != set(range(len(indexes))) or any(gpu.minor is None for gpu in gpus):
         raise _UnprovenError("NVML does not show every card", "repair the card, or give each card in MIG mode a slice")
@@ -213,6 +240,8 @@ def _by_files(gpus: Sequence[Gpu], capabilities: dict[str, str]) -> dict[frozens
 
 
 def _files_of(gpu: Gpu, capabilities: dict[str, str]) -> _Files:
+    if are_amd([gpu]):
+        return (f"{_RENDER_NODE}{gpu.minor}",)
     card, instance = f"/dev/nvidia{gpu.minor}", f"gpu{gpu.minor}/gi{gpu.gpu_instance}"
     if gpu.card is None:
         return (card,)
