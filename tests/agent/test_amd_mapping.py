@@ -8,9 +8,14 @@ from jobwarden.agent.checks import node_checks
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.metrics import Signal
+from jobwarden.model.readings import Mapping
 from jobwarden.probes.amd.sampler import Sampler
 from jobwarden.probes.amd.source import AmdSource
 from jobwarden.schedulers.connect import connect_node
+from jobwarden.telemetry.choose import choose_readings
+from jobwarden.telemetry.exposition import parse_page
+from jobwarden.telemetry.series import reading_names
+from jobwarden.telemetry.series_groups import group_series
 from tests.support.amd import FakeAmdGpus
 
 # In KFD's order. By address they come as 2, 3, 1, 0, and by render node as 1, 0, 3, 2.
@@ -85,6 +90,8 @@ def test_a_job_is_measured_on_its_own_gpus_and_a_step_may_have_fewer(node):
     assert (mapping(page), page.gpus(1)) == ("proven-amd", {"0": gpus.uuids[1], "3": gpus.uuids[2]})
     busy, observed = (page.value(signal, gpu=gpus.uuids[1]) for signal in (Signal.GPU_BUSY, Signal.GPU_OBSERVED))
     assert busy / observed == pytest.approx(0.8, abs=0.001)
+    stored = group_series(parse_page(page.text.encode(), reading_names([Signal.GPU_BUSY])), "lab")
+    assert choose_readings(stored)[0]["1"][0].mapping is Mapping.PROVEN
 
 
 @pytest.mark.parametrize("allowed", [[0], [0, 1]])

@@ -12,6 +12,7 @@ import sys
 import pytest
 
 from jobwarden.model.units import GIB, MIB
+from tests.support.amd import FakeAmdGpus
 from tests.support.needs import need, need_py_spy
 from tests.support.nvml import FakeGpus
 from tests.support.waiting import until
@@ -27,7 +28,7 @@ first = all(os.fork() for _ in range(workers - 1))
 while time.monotonic() < end:
     pass
 """
-OF_A_JOB = ("CUDA_VISIBLE_DEVICES", "SLURM", "LSB_")
+OF_A_JOB = ("CUDA_VISIBLE_DEVICES", "ROCR_", "HIP_", "SLURM", "LSB_")
 IN_A_JOB = {
     "SLURM_JOB_ID": "12",
     "SLURMD_NODENAME": "node1",
@@ -173,6 +174,16 @@ def test_only_the_gpu_that_the_command_is_on_is_reported(tmp_path):
     (gpu,) = json.loads(path.read_text())["gpus"]
     assert (gpu["gpu"], gpu["shared"]) == (gpus.uuids[1], False)
     assert gpu["utilization"] == pytest.approx(0.8, abs=0.1)
+
+
+def test_on_amd_gpus_it_counts_and_speaks_as_rocm_does(run, tmp_path):
+    with FakeAmdGpus(tmp_path / "sys", 3, buses=[3, 2, 1]) as gpus:
+        done, report = run(*python(SPIN, 1, 11, 0), env=gpus.env | {"ROCR_VISIBLE_DEVICES": "2"})
+        unnamed, _ = run("true", env=gpus.env)
+    assert [gpu["gpu"] for gpu in report["gpus"]] == [gpus.uuids[2]]
+    assert ids(report)[0] == "running-on-cpu"
+    assert b"GPU 2 MI300X" in done.stderr and b"ROCm" in done.stderr and b"CUDA" not in done.stderr
+    assert b"ROCR_VISIBLE_DEVICES" in unnamed.stderr
 
 
 def test_a_named_gpu_is_diagnosed_although_it_was_never_opened(run, tmp_path):

@@ -79,6 +79,20 @@ def test_fires_with_numbers_and_its_own_schedulers_advice(name, scheduler):
     assert not re.search(foreign + r"|[{}]|None|unknown", finding.evidence + finding.advice)
 
 
+@pytest.mark.parametrize("scheduler", ["slurm", "lsf", ""])
+def test_no_advice_for_an_amd_job_names_a_thing_of_nvidias(scheduler):
+    advice = ""
+    for name in CASES.keys() - {"tensor-cores-unused"}:  # AMD's driver has no such counter
+        make, firing, _ = CASES[name]
+        nodes, fields = make(firing)
+        for gpu in (gpu for node in nodes for gpu in node.gpus):
+            gpu.model = "AMD Instinct MI300X"
+        if any(node.gpus for node in nodes):
+            advice += " ".join(each.advice for each in report_of(*nodes, scheduler=scheduler, **fields).findings)
+    assert "ROCm" in advice and "rocprofv3" in advice
+    assert not re.findall(r"CUDA|MIG|mig=|nsys|Nsight|nvidia|NVIDIA", advice)
+
+
 @pytest.mark.parametrize("name", [kind.id for kind in KINDS])
 def test_near_miss(name):
     assert name not in ids(case(name, fires=False))

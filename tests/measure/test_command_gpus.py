@@ -49,3 +49,19 @@ def test_where_process_ids_do_not_tell_what_arrives_is_the_commands():
 def test_beside_others_the_memory_is_the_commands_own(theirs, shared):
     reading = watched(sample(), sample(processes={OURS: 2 * GIB, OUTSIDE: theirs}))
     assert (reading.shared, reading.values[Signal.GPU_MEMORY]) == (shared, 2 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("environment", "claimed"),
+    [
+        ({"ROCR_VISIBLE_DEVICES": "2,0"}, {0, 2}),
+        ({"ROCR_VISIBLE_DEVICES": "2,0", "HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "1"}, {2}),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-1f,9,0"}, {1}),
+        ({"CUDA_VISIBLE_DEVICES": "1"}, {1}),
+        ({"ROCR_VISIBLE_DEVICES": ""}, set()),
+    ],
+)
+def test_named_amd_gpus(environment, claimed):
+    devices = [Device(f"AMD-{n}f-0000:0{n}:00.0", n, 128 + n, "AMD Instinct MI210") for n in range(3)]
+    drain = GpuDrain(tuple(GpuSample(device, {}, {}, {}) for device in devices))
+    assert CommandGpus(drain, environment, in_container=False).claimed == {devices[n].uuid for n in claimed}

@@ -18,6 +18,7 @@ from jobwarden.diagnosis.subject import (
     use,
 )
 from jobwarden.diagnosis.wording import amount, of_cpus, the_gpus, where, whole_nodes
+from jobwarden.model.gpu_names import NVIDIA, is_slice
 from jobwarden.model.report import GpuReport, NodeReport
 from jobwarden.model.units import GIB, format_bytes, format_duration, format_percent
 
@@ -157,17 +158,17 @@ def small_batch(subject: Subject) -> FindingText | None:
 
 def gpu_too_large(subject: Subject) -> FindingText | None:
     gpus, fullest, settings = subject.own_gpus, _fullest(subject.own_gpus), subject.settings
-    if fullest is None or max(fullest, *map(use, gpus)) >= settings.gpu_small or "MIG" in gpus[0].model:
+    if fullest is None or max(fullest, *map(use, gpus)) >= settings.gpu_small or is_slice(gpus[0].model):
         return None
     highest = max((point for gpu in gpus for point in gpu.timeline if point is not None), default=None)
     if highest is None or highest >= settings.gpu_low or not _underused(subject, gpus):
         return None
     peak = max(gpu.memory_bytes or 0.0 for gpu in gpus)
+    how = (subject.vendor is NVIDIA and subject.directives.mig_slice) or subject.directives.smaller_gpu
     return FindingText(
         f"Use never passed {format_percent(highest)}, nor memory {format_bytes(peak)}, on the "
         f"{gpus[0].model or 'GPU'}.",
-        f"If the work cannot grow, a MIG slice or a smaller GPU would do: {subject.directives.gpu_slice}. "
-        f"{whole_nodes(subject)}".strip(),
+        f"If the work cannot grow, {subject.vendor.smaller} would do: {how}. {whole_nodes(subject)}".strip(),
     )
 
 
@@ -177,8 +178,8 @@ def low_gpu(subject: Subject) -> FindingText | None:
         return None
     return FindingText(
         f"The {the_gpus(gpus)} averaged {format_percent(mean_use(gpus))}.",
-        "Find what runs between kernels with `nsys profile COMMAND` or `torch.profiler`. Common causes are loading "
-        "data in the main process (`num_workers=0`) and calling `.item()` or `.cpu()` in every step.",
+        f"Find what runs between kernels with `{subject.vendor.profiler}` or `torch.profiler`. Common causes are "
+        "loading data in the main process (`num_workers=0`) and calling `.item()` or `.cpu()` in every step.",
     )
 
 

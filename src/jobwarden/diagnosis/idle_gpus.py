@@ -38,9 +38,9 @@ def running_on_cpu(subject: Subject) -> FindingText | None:
         return FindingText(evidence, whole_nodes(subject), gpus)
     return FindingText(
         evidence,
-        "If `torch.cuda.is_available()` is false or `tf.config.list_physical_devices('GPU')` is empty, install a CUDA "
-        'build. Otherwise move the model and data with `.to("cuda")`. If the program cannot use a GPU, '
-        f"{subject.directives.no_gpu}. {whole_nodes(subject)}".strip(),
+        "If `torch.cuda.is_available()` is false or `tf.config.list_physical_devices('GPU')` is empty, install "
+        f'{subject.vendor.build}. Otherwise move the model and data with `.to("cuda")`. '
+        f"If the program cannot use a GPU, {subject.directives.no_gpu}. {whole_nodes(subject)}".strip(),
         gpus,
     )
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.diagnosis.work import while_working
+from jobwarden.model.gpu_names import vendor_of
 from jobwarden.model.report import GpuReport, NodeReport, Phase, PhaseKind, Report, Timeline
-from jobwarden.model.schedulers import SCHEDULERS, WITHOUT_SCHEDULER
+from jobwarden.model.schedulers import SCHEDULERS, without_scheduler
 from jobwarden.model.units import MINUTE
 
 IDLE_NODE_CPUS = 0.02
@@ -30,7 +31,10 @@ class Subject:
 
     def __init__(self, report: Report, settings: DiagnosisSettings) -> None:
         self.report, self.settings = report, settings
-        self.directives = SCHEDULERS[report.scheduler].directives if report.scheduler else WITHOUT_SCHEDULER
+        self.vendor = vendor_of(gpu.model for gpu in report.gpus)
+        self.directives = (
+            SCHEDULERS[report.scheduler].directives if report.scheduler else without_scheduler(self.vendor)
+        )
         self.scheduled = bool(report.scheduler)
         self.asked_gpus = max(len(report.gpus) - report.unasked_gpus, 0)
         self._enough = min(report.elapsed / 4, ENOUGH_OBSERVED)

@@ -161,7 +161,7 @@ class _Run:
         if unused_gpus and not self._gpus.claimed and not (self.share and self.share.gpus == 0):
             notes.append(
                 f"The command was not seen on this machine's {counted(unused_gpus, 'GPU')}. If it was meant to use "
-                "one, name it in `CUDA_VISIBLE_DEVICES` to have that diagnosed."
+                f"one, name it in `{self._gpus.vendor.visible_devices}` to have that diagnosed."
             )
         if self._tree.pids:
             notes.append(f"It left {len(self._tree.pids)} of its processes running; they are counted up to its end.")

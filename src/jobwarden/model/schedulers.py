@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from jobwarden.model.gpu_names import Vendor
+
 
 class Directives(NamedTuple):
     """How to ask for what a finding recommends, with commands in backticks.
@@ -11,7 +13,7 @@ class Directives(NamedTuple):
 
     no_gpu: str
     gpus: str
-    gpu_slice: str
+    smaller_gpu: str
     cpus: str
     one_cpu: str
     nodes: str
@@ -20,6 +22,7 @@ class Directives(NamedTuple):
     memory: str = ""
     memory_in_megabytes: str = ""
     time: str = ""
+    mig_slice: str = ""  # where it differs from `smaller_gpu`
 
 
 class SchedulerFacts(NamedTuple):
@@ -52,7 +55,7 @@ SCHEDULERS = {
         directives=Directives(
             no_gpu="remove `--gres=gpu` or `--gpus` from the job",
             gpus="`#SBATCH --gres=gpu:{each}`",
-            gpu_slice="`sinfo -o %G` lists the types for `#SBATCH --gres=gpu:TYPE:1`",
+            smaller_gpu="`sinfo -o %G` lists the types for `#SBATCH --gres=gpu:TYPE:1`",
             cpus="`#SBATCH --cpus-per-task={each}` for one task a node, or `#SBATCH --ntasks={total}` for MPI",
             one_cpu="`#SBATCH --ntasks=1 --cpus-per-task=1`",
             nodes="`#SBATCH --nodes={total}`",
@@ -72,7 +75,8 @@ SCHEDULERS = {
         directives=Directives(
             no_gpu="remove `-gpu` from the job",
             gpus='`#BSUB -gpu "num={each}"`',
-            gpu_slice='`bhosts -gpu` lists the models; `#BSUB -gpu "num=1:mig=1"` asks for a slice',
+            smaller_gpu='`bhosts -gpu` lists the models for `#BSUB -gpu "num=1:gmodel=MODEL"`',
+            mig_slice='`bhosts -gpu` lists the models; `#BSUB -gpu "num=1:mig=1"` asks for a slice',
             cpus='`#BSUB -n {total} -R "span[ptile={each}]"`',
             one_cpu="`#BSUB -n 1`",
             nodes='`#BSUB -n {cpus} -R "span[{span}]"`',
@@ -88,17 +92,20 @@ SCHEDULERS = {
 DEFAULT_SCHEDULER = "slurm"  # assumed where none is configured or installed
 NONE_ON_PATH = f"neither {' nor '.join(f'{each.command} ({each.title})' for each in SCHEDULERS.values())} is on PATH"
 
-# For `jobwarden run`.
-WITHOUT_SCHEDULER = Directives(
-    no_gpu="leave it to others with `CUDA_VISIBLE_DEVICES=`",
-    gpus="`CUDA_VISIBLE_DEVICES={indexes}`",
-    gpu_slice="`nvidia-smi -L` lists this machine's GPUs and slices",
-    cpus="`OMP_NUM_THREADS={total}`, or that many in a cluster job",
-    one_cpu="run several such commands side by side, as with `xargs -P`",
-    nodes="",
-    launch="",
-    binding="`taskset -c 0-{last} COMMAND`",
-)
+
+def without_scheduler(vendor: Vendor) -> Directives:
+    """For `jobwarden run`."""
+    return Directives(
+        no_gpu=f"leave it to others with `{vendor.visible_devices}=`",
+        gpus=f"`{vendor.visible_devices}={{indexes}}`",
+        smaller_gpu=vendor.list_gpus,
+        cpus="`OMP_NUM_THREADS={total}`, or that many in a cluster job",
+        one_cpu="run several such commands side by side, as with `xargs -P`",
+        nodes="",
+        launch="",
+        binding="`taskset -c 0-{last} COMMAND`",
+    )
+
 
 if TYPE_CHECKING:
     SchedulerKind = str

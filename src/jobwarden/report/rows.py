@@ -1,5 +1,6 @@
 """A report's row for each node and GPU that the scheduler allocated, whether or not it was read."""
 
+from jobwarden.model.gpu_names import PARTITION, is_slice
 from jobwarden.model.job import Allocation, Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
@@ -88,7 +89,8 @@ def gpu_rows(allocation: Allocation, node: NodeUsage | None, steps: int, unread:
 
 def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, steps: int) -> GpuReport:
     observed, profiled = gpu.total(Signal.GPU_OBSERVED), _covered(gpu, Signal.GPU_PROFILED)
-    silent = "this MIG slice has no utilization signal" if "MIG" in gpu.model else "the driver gave no utilization"
+    part = "MIG slice" if "MIG" in gpu.model else PARTITION
+    silent = f"this {part} has no utilization signal" if is_slice(gpu.model) else "the driver gave no utilization"
     return GpuReport(
         node=allocation.node,
         gpu=uuid,

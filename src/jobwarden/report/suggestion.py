@@ -10,6 +10,7 @@ from jobwarden.diagnosis import sizing
 from jobwarden.diagnosis.settings import DiagnosisSettings
 from jobwarden.diagnosis.subject import Subject
 from jobwarden.diagnosis.wording import whole_nodes
+from jobwarden.model.gpu_names import is_slice
 from jobwarden.model.job import Job
 from jobwarden.model.report import Report
 from jobwarden.model.text import counted, printable
@@ -110,7 +111,7 @@ def _gpus(runs: list[Subject]) -> Request | None:
     need = sizing.largest_need(runs, sizing.gpus)
     if math.isinf(need.amount):
         return Request("gpus", f"keep the script's line; {need.reason}")
-    if any(gpu.shared or "MIG" in gpu.model for gpu in run.report.gpus):
+    if any(gpu.shared or is_slice(gpu.model) for gpu in run.report.gpus):
         return Request("gpus", "keep the script's line, since the job holds only part of a GPU")
     if not need.amount:
         advice = f"{need.reason}. If the work needs no GPU, {run.directives.no_gpu}"

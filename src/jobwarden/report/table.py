@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from rich.text import Text
 
+from jobwarden.model.gpu_names import AMD_MODEL
 from jobwarden.model.report import GpuReport, NodeReport, Report, Timeline
 from jobwarden.model.text import counted
 from jobwarden.model.units import format_bytes, format_duration, format_percent
@@ -91,7 +92,7 @@ def _node_line(node: NodeReport) -> Text:
 
 
 def _gpu_line(gpu: GpuReport) -> Text:
-    model = gpu.model.removeprefix("NVIDIA ").removeprefix("GeForce ")
+    model = gpu.model.removeprefix("NVIDIA ").removeprefix("GeForce ").removeprefix(f"{AMD_MODEL} ")
     model = "shared" if gpu.shared else model[model.index("MIG") :] if "MIG" in model else model
     label = cell(f"  GPU {gpu.index} {model}", _NAME)
     label.stylize("dim", len(f"  GPU {gpu.index}"))

@@ -24,7 +24,7 @@ def _launch(job: Job, argv: Sequence[str], timeout: float) -> Launch:
 
 
 def _share(environment: Mapping[str, str]) -> Share | None:
-    """No variable gives the memory, and `CUDA_VISIBLE_DEVICES` names the GPUs."""
+    """No variable gives the memory, and only the vendor's own, such as `CUDA_VISIBLE_DEVICES`, names the GPUs."""
     hosts = re.findall(r"(\S+) ([0-9]{1,9})\b", environment.get("LSB_MCPU_HOSTS", ""))
     slots = sum(int(count) for host, count in hosts if short_host(host) == short_host(socket.gethostname()))
     if not slots or not (jobid := environment.get("LSB_BATCH_JID")):
