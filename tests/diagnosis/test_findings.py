@@ -230,7 +230,7 @@ def test_the_manual_has_every_finding_in_order_and_every_setting():
     for kind, (_, section) in zip(KINDS, sections[1:], strict=True):
         assert set(re.findall(r"`([a-z-]+)`", section.partition("Mutes ")[2])) == set(kind.mutes), kind.id
     for name in DiagnosisSettings.__struct_fields__:
-        assert f"| `{name}` | {getattr(DiagnosisSettings(), name)} |" in text
+        assert f"| `{name}` | {getattr(DiagnosisSettings(), name) or 'six times `min_runtime`'} |" in text
 
 
 @pytest.mark.parametrize(

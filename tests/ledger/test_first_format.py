@@ -17,7 +17,10 @@ from jobwarden.evaluator.recorder.recorder import Recorder
 from jobwarden.evaluator.replay.past import from_ledger
 from jobwarden.ledger.audit import list_actions
 from jobwarden.ledger.database import FILE_NAME
+from jobwarden.ledger.hangs import list_hangs
 from jobwarden.ledger.period_usage import usage_in
+from jobwarden.ledger.reader import read_ledger
+from jobwarden.ledger.suspects import list_suspects
 from jobwarden.ledger.unrecorded import is_owed
 from jobwarden.model.audit import ActionSelection
 from jobwarden.model.job import State
@@ -169,6 +172,16 @@ def test_the_first_releases_runs_get_their_gpu_models(world):
     world.ended_between = lambda since, until: []
     Recorder(world._wiring(), world.ledger, world.evaluator.time, world.health).run_once()
     assert (charged(), world.ledger.has_uncharged_runs()) == (5, False)
+
+
+def test_the_first_releases_runs_were_not_checked_for_hangs(world, tmp_path_factory):
+    backup = shutil.copytree(STORED, tmp_path_factory.mktemp("backup"), dirs_exist_ok=True)
+    with read_ledger(backup) as not_migrated:
+        for ledger in (not_migrated, world.ledger):
+            for period in (Period(0, 2e9), Period(0, world.clock.wall() - 3600)):
+                (sums,) = usage_in(ledger, period)
+                assert (sums.gpu_hours > 0, sums.hung_gpu_hours) == (True, None)
+                assert (list_hangs(ledger, period, 10, scope=None).rows, list_suspects(ledger, period)) == ([], [])
 
 
 def test_the_first_releases_actions_name_no_actor_that_was_not_recorded(world):

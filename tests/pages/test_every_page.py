@@ -8,9 +8,9 @@ import pytest
 from jobwarden.demo import month
 from tests.pages.browsing import SCREENS, column, proxied
 
-JOBS = (month.LONG_JOB, month.WIDE_JOB, month.ARRAY, month.REQUEUED_JOB, month.HELD_JOB)
+JOBS = (month.LONG_JOB, month.WIDE_JOB, month.ARRAY, month.REQUEUED_JOB, month.HELD_JOB, month.HUNG_JOB)
 PATHS = ("", "user/cai", "account/language", "jobs", "actions", "actions?group_by=user", "usage", "live", "search?q=a")
-PATHS += (*(f"job/{jobid}" for jobid in JOBS), "job/1")
+PATHS += (*(f"job/{jobid}" for jobid in JOBS), "job/1", "hangs", "suspects")
 
 # The texts whose contrast with what lies behind them is under 4.5, the least that WCAG's level AA allows.
 FAINT_TEXTS = """() => {

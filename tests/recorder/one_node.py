@@ -19,6 +19,7 @@ from jobwarden.model.errors import UsageError
 from jobwarden.model.job import Queue, State
 from jobwarden.model.settings import Address
 from jobwarden.model.units import parse_duration
+from jobwarden.notify.notifications import Notifications
 from jobwarden.report.build import report_on
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.telemetry import agent_client, agent_usage
@@ -78,7 +79,7 @@ class OneNode:
             cluster="lab",
             scheduler=self,
             telemetry=DirectTelemetry(self.config.telemetry.agents, "lab"),
-            notifier=None,
+            notifier=Notifications(self.config, "lab"),
             usage=connect_usage(self.config.telemetry, "lab", INTERVAL),
         )
         self.enforcer = Enforcer(self.wiring, self.ledger, self.clock, self.health)

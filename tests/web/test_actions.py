@@ -7,7 +7,10 @@ import subprocess
 
 import pytest
 
+from jobwarden.ledger.audit import group_actions, list_actions
 from jobwarden.model.action import Kind, Outcome
+from jobwarden.model.audit import ActionSelection
+from jobwarden.model.period import Period
 from jobwarden.model.units import DAY, HOUR
 from jobwarden.model.verdict import Obstacle, Step
 from tests.loop.test_upgrade import first_release  # noqa: F401
@@ -129,3 +132,12 @@ def test_a_client_of_the_first_release_reads_a_job_with_later_kinds(site, first_
     assert "4" in site.cli("jobs", "--all", env=released).stdout
     assert "Job 4" in site.cli("report", "4", env=released).stdout
     assert {action["kind"] for action in json.loads(site.cli("explain", "4", "--json").stdout)["actions"]} == set(Kind)
+
+
+def test_only_known_columns_sort_or_group(site):
+    selection, sql = ActionSelection(period=Period(0, 2e9)), "(SELECT 1)"
+    with pytest.raises(ValueError, match="cannot be sorted by"):
+        list_actions(site.ledger, selection, 1, order=sql)
+    with pytest.raises(ValueError, match="cannot be grouped by"):
+        group_actions(site.ledger, selection, sql, 1)
+    assert site.get(f"/actions?sort={sql}").status_code == 400

@@ -7,6 +7,7 @@ from jobwarden.system.signals import catch_reloads
 COMMANDS = (
     *("demo", "assess", "report", "jobs", "suggest", "explain", "why", "extend", "run", "actions", "usage", "link"),
     *("agent", "evaluator", "pause", "resume", "protect", "gpus", "status", "check", "doctor", "replay", "digest"),
+    *("hangs", "suspects"),
 )
 
 

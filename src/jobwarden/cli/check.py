@@ -48,7 +48,7 @@ def command(path: Path, previewing: bool) -> None:
     if previewing and config.email:
         composer = Composer(config.email, config.scheduler.cluster or "cluster")
         scheduler = SCHEDULERS[detect_kind(config.scheduler) or DEFAULT_SCHEDULER]
-        for what, letter in preview(policy, composer, scheduler, time.time()):
+        for what, letter in preview(policy, composer, scheduler, time.time(), hangs=config.email.hangs):
             click.echo(f"\n{f'==== {what} '.ljust(80, '=')}\nSubject: {letter.subject}\n\n{letter.text}", nl=False)
 
 

@@ -33,6 +33,7 @@ class EmailConfig(Section, frozen=True, kw_only=True):
     address_command: tuple[str, ...] = ()  # is given the user's name, and prints the address
     admins: tuple[str, ...] = ()
     copy_cancellations: bool = False  # the admins get a copy of each notice that a job was ended
+    hangs: bool = True  # owners are told once of a likely hang
     contact: str | None = None  # whom owners should ask
     time_zone: str | None = None
     templates: str | None = None  # a directory of overrides

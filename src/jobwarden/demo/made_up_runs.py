@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import inf
 from random import Random
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from jobwarden.policy.state import RunPolicyState
 
 READINGS = 16  # of a run that is not read in detail
 DETAILED_READINGS = 100
+_GPU_COUNTERS = (Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_MEMORY_BUSY, Signal.GPU_MEMORY_OBSERVED)
 
 Load = Callable[[int, float], float | None]  # of a GPU's place in the job, and the run time; None is unobserved
 
@@ -29,6 +31,8 @@ class Plan:
     memory_use: float = 0.55
     model: str = "NVIDIA H100 80GB HBM3"
     detailed: bool = False  # its last hours are read by the minute
+    hangs_at: float = inf  # the run time from which its GPUs only wait, whatever their load
+    gpu_memory: Callable[[float], float] | None = None  # by the run time; by default a large model, once it works
 
 
 def record_of(plan: Plan, run_id: int, random: Random) -> RunRecord:
@@ -56,7 +60,7 @@ class _MadeUpNode:
         self._plan, self._held, self._random = plan, held, random
         self._first = plan.job.nodes.index(held) * len(held.gpus)
         self._cpu = 0.0
-        self._counters = {index: {Signal.GPU_BUSY: 0.0, Signal.GPU_OBSERVED: 0.0} for index in held.gpus}
+        self._counters = {index: dict.fromkeys(_GPU_COUNTERS, 0.0) for index in held.gpus}
         self._loaded: set[str] = set()
 
     def read(self, before: float, age: float) -> Reading:
@@ -71,19 +75,22 @@ class _MadeUpNode:
             Signal.MEMORY: limit * plan.memory_use,
             Signal.MEMORY_LIMIT: limit,
         }
-        gpus = tuple(self._gpu(index, load, seconds) for index, load in zip(held.gpus, loads, strict=False))
+        gpus = tuple(self._gpu(index, load, age, seconds) for index, load in zip(held.gpus, loads, strict=False))
         return Reading(held.node, "demo", age, values, gpus, Mapping.PROVEN)
 
-    def _gpu(self, index: str, load: float | None, seconds: float) -> GpuReading:
-        counters, busy = self._counters[index], self._noisy(load or 0)
+    def _gpu(self, index: str, load: float | None, age: float, seconds: float) -> GpuReading:
+        plan, hung = self._plan, bool(load) and age > self._plan.hangs_at
+        counters, busy = self._counters[index], 1.0 if hung else self._noisy(load or 0)
+        counters[Signal.GPU_MEMORY_BUSY] += 0 if hung else 0.4 * busy * seconds
+        counters[Signal.GPU_MEMORY_OBSERVED] += 0 if load is None else seconds
         counters[Signal.GPU_BUSY] += busy * seconds
         counters[Signal.GPU_OBSERVED] += 0 if load is None else seconds
         if load:
             self._loaded.add(index)
         levels = {
-            Signal.GPU_MEMORY: 58 * GIB if index in self._loaded else 0,
+            Signal.GPU_MEMORY: plan.gpu_memory(age) if plan.gpu_memory else 58 * GIB * (index in self._loaded),
             Signal.GPU_MEMORY_TOTAL: 80 * GIB,
-            Signal.GPU_POWER: 70 + 550 * busy,
+            Signal.GPU_POWER: 118 if hung else 70 + 550 * busy,
             Signal.GPU_POWER_LIMIT: 700,
         }
         return GpuReading(gpu_uuid(self._held.node, index), index, {**counters, **levels}, self._plan.model)

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from jobwarden.config.loader import convert
 from jobwarden.demo.made_up_runs import Load, Plan, gpu_uuid, record_of
+from jobwarden.diagnosis.settings import DiagnosisSettings
+from jobwarden.evaluator.recorder.suspicions import examine, save_suspicions
 from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Action, Kind, Outcome
@@ -20,6 +22,7 @@ from jobwarden.report.totals import totals
 
 DAYS = 30
 LONG_JOB, WIDE_JOB, ARRAY, REQUEUED_JOB, HELD_JOB = "60001", "60002", "60003", "60004", "60005"
+HUNG_JOB, DODGING_JOB = "60006", "60007"
 PRICES = {"currency": "USD", "cpu_hour": 0.02, "gpu_hour": {"H100": 2.5, "A100": 1.4}}
 RULE = convert(
     {"name": "idle-gpu", "metric": "gpu_utilization", "below": "10%", "over": "1h", "cancel_after": "1h"},
@@ -54,6 +57,7 @@ class _Month:
         self._ledger, self._now, self._random = ledger, now, Random(0)
         self._jobids = map(str, count(60010))
         self._actions: list[Action] = []
+        self._records: list[RunRecord] = []
 
     def fill(self) -> None:
         for day in range(DAYS, 0, -1):
@@ -64,6 +68,8 @@ class _Month:
         self._array()
         self._requeued_job()
         self._held_job()
+        self._hung_job()
+        self._dodging_job()
         for kind, ago, detail in (
             (Kind.PAUSE, 9 * DAY + 3 * HOUR, "paused by ops: the file system is being repaired"),
             (Kind.RESUME, 9 * DAY, "resumed by ops"),
@@ -74,6 +80,8 @@ class _Month:
             )
         for action in sorted(self._actions, key=lambda action: action.at):
             self._ledger.save_action(action, 0)
+        for record in self._records:
+            save_suspicions(self._ledger, record, examine(self._ledger, record, "slurm", DiagnosisSettings()))
 
     def _usual_job(self, user: str, ago: float) -> None:
         random, (_, _, gpus, use, stalls) = self._random, _USERS[user]
@@ -130,6 +138,27 @@ class _Month:
         ).detail = "USR1 was sent, and the job has 5m to save"
         self._act(record, Kind.REQUEUE_HOLD, record.judged, 0)
 
+    def _hung_job(self) -> None:
+        """One rank dies, and the others wait for it until the time limit."""
+        job = self._job("cai", HUNG_JOB, 2 * DAY, DAY, state=State.TIMEOUT)
+        self._add(
+            Plan(job, lambda gpu, age: 0 if gpu == 5 and age > 15 * HOUR else 0.9, detailed=True, hangs_at=15 * HOUR)
+        )
+
+    def _dodging_job(self) -> None:
+        """It spins for 20 minutes after each warning."""
+
+        def spins(age: float) -> bool:
+            return age > HOUR and 2 * MINUTE < (age - HOUR) % (80 * MINUTE) <= 22 * MINUTE
+
+        job = self._job("kim", DODGING_JOB, 4 * DAY, 270 * MINUTE)
+        plan = Plan(job, lambda _, age: 0.9 * spins(age), detailed=True, gpu_memory=lambda age: 0.6 * GIB * spins(age))
+        record = self._add(plan)
+        for turn in range(3):
+            warned = job.started + HOUR + turn * 80 * MINUTE
+            self._act(record, Kind.WARN, warned, 0.09 if turn else 0)
+            self._act(record, Kind.ALL_CLEAR, warned + 9 * MINUTE, 0.11)
+
     def _job(self, user: str, jobid: str, ago: float, elapsed: float, **facts: Any) -> Job:
         account, name, gpus, _, _ = _USERS[user]
         job = Job(
@@ -156,6 +185,7 @@ class _Month:
         if (use := sums.gpu_utilization if last_use is None else last_use) is not None:
             record.verdicts = [_verdict(record.job, use)]
         self._ledger.add_run(record, sums, record.judged, 0)
+        self._records.append(record)
         return record
 
     def _cancelled(self, plan: Plan) -> None:

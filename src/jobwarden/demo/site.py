@@ -58,7 +58,7 @@ class DemoSite:
         }
         self.config, health = convert(settings, EvaluatorConfig, "the demo"), Health()
         self.ledger = stack.enter_context(closing(Ledger(self.config.state_path)))
-        self.web = stack.enter_context(WebServer(self.config, health.render))
+        self.web = stack.enter_context(WebServer(self.config, health.render, made_up=True))
         wiring = Wiring(
             config=self.config,
             cluster=CLUSTER,

@@ -64,6 +64,8 @@ def _serve(console: Console, site: DemoSite, cluster: DemoCluster, cancelled: De
         (month.ARRAY, "an array of 250 tasks"),
         (month.REQUEUED_JOB, "requeued twice"),
         (month.HELD_JOB, "reminded, signalled and held"),
+        (month.HUNG_JOB, "hung for nine hours; see also /hangs"),
+        (month.DODGING_JOB, "a load after each warning; see /suspects"),
     ):
         console.print(f"  {url}/job/{jobid:<6} {what}")
     console.print(f"  jobwarden explain {cancelled.key} --server {url}")

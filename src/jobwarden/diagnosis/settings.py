@@ -15,6 +15,7 @@ class DiagnosisSettings(Section, frozen=True, kw_only=True):
     gpu_low: Percent = Percent(0.5)
     gpu_memory_low: Percent = Percent(0.3)
     gpu_hang_power: Percent = Percent(0.3)  # of the power limit
+    gpu_hang_after: Duration | None = None  # see `likely_hang_after`
     cpu_low: Percent = Percent(0.5)
     cpu_saturated: Percent = Percent(0.85)
     cpu_lost: Percent = Percent(0.15)  # of CPU time, to a quota or a hypervisor
@@ -23,3 +24,8 @@ class DiagnosisSettings(Section, frozen=True, kw_only=True):
     memory_low: Percent = Percent(0.25)
     memory_high: Percent = Percent(0.75)
     time_low: Percent = Percent(0.25)
+
+    @property
+    def likely_hang_after(self) -> float:
+        """How long a job must look hung before that is mailed, counted and listed."""
+        return 6 * self.min_runtime if self.gpu_hang_after is None else self.gpu_hang_after

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from jobwarden.diagnosis.subject import Subject
-from jobwarden.diagnosis.wording import loaded, named_gpus, of_cpus, since
+from jobwarden.diagnosis.wording import full_at_low_power, loaded, named_gpus, of_cpus, since
 from jobwarden.model.report import GpuReport, Phase
 from jobwarden.model.units import format_duration, format_minute, format_percent
 
@@ -21,10 +21,8 @@ def ending(subject: Subject) -> str:
     has = "has" if report.live else "had"
     if hung := subject.hung_gpus:
         hang = max((gpu.hang for gpu in hung if gpu.hang), key=lambda phase: phase.started)
-        watts, limit = fmean(gpu.last_power_watts or 0 for gpu in hung), fmean(g.power_limit_watts or 0 for g in hung)
         sentences.append(
-            f"{named_gpus(report, hung)} {_plural(has, len(hung))} shown {format_percent(hang.gpu_utilization)} use at "
-            f"only {watts:.0f} W of {limit:.0f} W {since(hang)}."
+            f"{named_gpus(report, hung)} {_plural(has, len(hung))} shown {full_at_low_power(hung)} {since(hang)}."
         )
     if idle := subject.stalled_gpus:
         stalls = [gpu.stall for gpu in idle if gpu.stall]

@@ -89,7 +89,8 @@ def gpu_hang(subject: Subject) -> FindingText | None:
         return None
     return FindingText(
         ending(subject),
-        "A collective that waits for a lost rank looks like this. Check that the output still advances. "
+        "A collective that waits for a lost rank looks like this, but so can very small kernels and a server "
+        "that waits for requests. Check that the output still advances. "
         f"{where_it_waits(subject)} `NCCL_DEBUG=INFO` logs more, and a `timeout` in `init_process_group` turns the "
         "wait into an error.",
         subject.stalled_gpus,

@@ -3,11 +3,12 @@
 import shlex
 from collections.abc import Sequence
 from itertools import groupby
+from statistics import fmean
 
 from jobwarden.diagnosis.subject import Subject
 from jobwarden.model.report import GpuReport, NodeReport, Phase, Report
 from jobwarden.model.text import counted, listed
-from jobwarden.model.units import GIB, format_bytes, format_duration, format_minute
+from jobwarden.model.units import GIB, format_bytes, format_duration, format_minute, format_percent
 
 UNTOUCHED_BYTES = GIB  # an empty GPU shows up to several hundred MiB that the driver keeps
 MOST_NODES_NAMED = 32
@@ -50,6 +51,12 @@ def is_loaded(gpu: GpuReport) -> bool:
 def loaded(gpus: Sequence[GpuReport]) -> str:
     held = [gpu.last_memory_bytes or 0.0 for gpu in gpus if is_loaded(gpu)]
     return f", with {format_bytes(sum(held))} still loaded{' in all' if len(gpus) > 1 else ''}" if held else ""
+
+
+def full_at_low_power(hung: Sequence[GpuReport]) -> str:
+    use = fmean(gpu.hang.gpu_utilization or 0.0 for gpu in hung if gpu.hang)
+    watts, limit = fmean(gpu.last_power_watts or 0 for gpu in hung), fmean(gpu.power_limit_watts or 0 for gpu in hung)
+    return f"{format_percent(use)} use at only {watts:.0f} W of {limit:.0f} W"
 
 
 def since(phase: Phase) -> str:

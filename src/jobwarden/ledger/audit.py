@@ -1,5 +1,7 @@
 """The audit trail across jobs."""
 
+from typing import get_args
+
 from jobwarden.ledger.conditions import fitting
 from jobwarden.ledger.reader import Reader, decode_action
 from jobwarden.ledger.schema import ENDS_A_RUN
@@ -25,6 +27,8 @@ def list_actions(
     order: ActionOrder = "at",
     ascending: bool = False,
 ) -> ActionListing[ActionRow]:
+    if order not in get_args(ActionOrder):
+        raise ValueError(f"actions cannot be sorted by {order!r}")
     condition, values = _where(selection)
     way = "ASC" if ascending else "DESC"
     # The + keeps SQLite on the period, and off the whole of the column's index.
@@ -59,6 +63,8 @@ def group_actions(
     ledger: Reader, selection: ActionSelection, column: ActionGrouping, limit: int, offset: int = 0
 ) -> ActionListing[ActionGroup]:
     """Actions that have no such value, as a pause has no user, are left out."""
+    if column not in get_args(ActionGrouping):
+        raise ValueError(f"actions cannot be grouped by {column!r}")
     condition, values = _where(selection)
     counts = ", ".join(f"{sql} AS n_{name}" for name, sql in _COUNTS.items())
     # The + keeps SQLite on the period, and off the whole of the column's index.

@@ -10,7 +10,7 @@ COPY = "copy of "  # before an action's kind: the admins' copy of the owner's ma
 
 
 class Queued(NamedTuple):
-    kind: str  # an action's kind, or "report", "digest" or "summary"
+    kind: str  # an action's kind, or "hang", "report", "digest" or "summary"
     at: float  # the time of the action, or the end of the job or week
     user: str | None = None  # None for the admins
     run_id: int | None = None

@@ -25,11 +25,12 @@ _GROUPS = {"user": "user", "account": "account", "partition": "partition", "run"
 _USED = "min(gpu_hours * gpu_utilization, gpu_hours - coalesce(wasted_gpu_hours, 0))"
 _UNMEASURED = "CASE WHEN wasted_gpu_hours IS NULL THEN gpu_hours END"
 _WASTED = "CASE WHEN gpu_hours > 0 THEN wasted_gpu_hours END"
-_HOURS = ("gpu_hours", _USED, _WASTED, "cpu_hours", "wasted_cpu_hours", "energy_kwh", _UNMEASURED)
-_SHARE_OF_HOURS = (0, 1, 2, 0, 3, 0, 0)  # the field of Shares that divides each
+_HOURS = ("gpu_hours", _USED, _WASTED, "cpu_hours", "wasted_cpu_hours", "energy_kwh", _UNMEASURED, "hung_gpu_hours")
+_SHARE_OF_HOURS = (0, 1, 2, 0, 3, 0, 0, 4)  # the field of Shares that divides each; 4 is the share of the hang
 _END = f"CASE ended WHEN {STILL_LIVE} THEN saved ELSE ended END"  # as far as the totals reach
 
-_CHARGED = "LEFT JOIN charges ON run_id = id"
+_EVEN = Spread()
+_CHARGED = "LEFT JOIN charges ON charges.run_id = id"
 _INSIDE = "ended >= :since AND ended < :until AND started >= :since"
 _CROSSING = (
     ("runs", "ended > :since AND ended < :until AND started < :since"),
@@ -124,14 +125,21 @@ class _UsageQuery:
 
     def _crossing(self, group: str, period: Period, values: dict[str, object]) -> list[Any]:
         """As `_inside`, for the part of each run that crosses an edge."""
-        select = f"SELECT {group}, gpu_models, gpu_hours = 0, started, {_END}, spread, {', '.join(_HOURS)}"
-        selects = (f"{select} FROM {runs} {_CHARGED} WHERE {when} AND {self._condition}" for runs, when in _CROSSING)
+        select = (
+            f"SELECT {group}, gpu_models, gpu_hours = 0, started, {_END}, spread, since, until, {', '.join(_HOURS)}"
+        )
+        joined = f"{_CHARGED} LEFT JOIN hangs ON hangs.run_id = id"
+        selects = (f"{select} FROM {runs} {joined} WHERE {when} AND {self._condition}" for runs, when in _CROSSING)
         sums: dict[tuple[str, str | None, int | None], list[Any]] = {}
-        for name, models, no_gpus, started, ended, encoded, *hours in self._db.execute(
+        for name, models, no_gpus, started, ended, encoded, hung_since, hung_until, *hours in self._db.execute(
             " UNION ALL ".join(selects), values
         ):
-            spread = decode_spread(encoded) if encoded else Spread()
-            before, after = (spread.shares_by(edge, started, ended) for edge in (period.since, period.until))
+            spread = decode_spread(encoded) if encoded else _EVEN
+            hang = max(hung_since or started, started), min(hung_until or ended, ended)
+            before, after = (
+                (*spread.shares_by(edge, started, ended), _EVEN.shares_by(edge, *hang).held)
+                for edge in (period.since, period.until)
+            )
             found = sums.setdefault((name, models, no_gpus), [0, *[None] * len(_HOURS)])
             found[0] += 1
             for index, (value, share) in enumerate(zip(hours, _SHARE_OF_HOURS, strict=True), 1):
@@ -160,9 +168,9 @@ class _UsageQuery:
             yield name, replace(nothing, freed_gpu_hours=freed, cancelled=1, cancelled_without_limit=int(unknown))
 
     def _row(self, jobs: int, hours: Hours, models: str | None) -> UsageRow:
-        gpu, used, wasted, cpu, wasted_cpu, energy, unmeasured = hours
+        gpu, used, wasted, cpu, wasted_cpu, energy, unmeasured, hung = hours
         if gpu == 0:
-            used = wasted = energy = 0.0
+            used = wasted = hung = energy = 0.0
         row = UsageRow(
             group="",
             jobs=jobs,
@@ -173,6 +181,7 @@ class _UsageQuery:
             wasted_cpu_hours=wasted_cpu,
             energy_kwh=energy,
             unmeasured_gpu_hours=unmeasured or 0.0,
+            hung_gpu_hours=hung,
         )
         return self._priced(row, models, self._prices) if self._prices else row
 
@@ -194,7 +203,7 @@ class _UsageQuery:
     def _with_cost_of_nothing(self, row: UsageRow) -> UsageRow:
         """A group that held nothing with a price costs zero, which is not unknown."""
         if not row.jobs:
-            row = replace(row, cpu_hours=0.0, wasted_cpu_hours=0.0)
+            row = replace(row, cpu_hours=0.0, wasted_cpu_hours=0.0, hung_gpu_hours=0.0)
         if self._prices and row.gpu_hours == 0 and not (self._prices.cpu_hour and row.jobs):
             return replace(row, cost=0.0, wasted_cost=0.0, unpriced_gpu_hours=0.0)
         return row

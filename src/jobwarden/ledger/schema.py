@@ -136,6 +136,26 @@ MIGRATIONS = (
     CREATE INDEX actions_by_user ON actions (user, at);
     CREATE INDEX actions_by_account ON actions (account, at);
     """,
+    """
+    ALTER TABLE runs ADD COLUMN hung_gpu_hours REAL;
+    CREATE TABLE hangs (
+        run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+        status TEXT NOT NULL,
+        since REAL NOT NULL,
+        until REAL NOT NULL,
+        "offset" REAL NOT NULL,
+        seconds REAL NOT NULL,
+        gpus INTEGER NOT NULL,
+        evidence TEXT NOT NULL,
+        mail TEXT
+    );
+    CREATE INDEX hangs_by_end ON hangs (until);
+    CREATE TABLE suspects (
+        run_id INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+        at REAL NOT NULL,
+        evidence TEXT NOT NULL
+    );
+    """,
 )
 
 # For each migration after the first: views that stand in for it, so that a reader can use a ledger that no evaluator
@@ -149,5 +169,11 @@ STAND_INS = (
     CREATE TEMP VIEW charges AS SELECT NULL AS run_id, NULL AS energy_kwh, NULL AS gpu_models, NULL AS spread WHERE 0;
     CREATE TEMP VIEW actions AS
         SELECT *, {_ACTION_USER} AS user, {_ACTION_ACCOUNT} AS account, {_ACTION_RULE} AS rule FROM main.actions;
+    """,
+    """
+    CREATE TEMP VIEW runs AS SELECT *, NULL AS hung_gpu_hours FROM main.runs;
+    CREATE TEMP VIEW hangs (run_id, status, since, until, "offset", seconds, gpus, evidence, mail)
+        AS SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL WHERE 0;
+    CREATE TEMP VIEW suspects AS SELECT NULL AS run_id, NULL AS at, NULL AS evidence WHERE 0;
     """,
 )

@@ -2,7 +2,7 @@
 
 import math
 
-from jobwarden.measure.activity import note_activity, note_power
+from jobwarden.measure.activity import note_activity, note_level, note_work
 from jobwarden.measure.timeline import halve, record, record_recent, resampled
 from jobwarden.model.job import Job, State
 from jobwarden.model.metrics import COUNTERS, RECORDED, Signal
@@ -71,6 +71,9 @@ def adopt(usage: Usage, name: str, node: NodeUsage, step: float, *, late: float,
     for gpu in node.gpus.values():
         gpu.changes = [ActivityChange(change.at + skew, change.busy) for change in gpu.changes]
         gpu.power_highs = [(age + late, watts) for age, watts in gpu.power_highs]
+        gpu.memory_highs = [(age + late, held) for age, held in gpu.memory_highs]
+        gpu.worked_at = gpu.worked_at and gpu.worked_at + late
+        gpu.memory_watched = gpu.memory_watched and (gpu.memory_watched[0] + late, gpu.memory_watched[1] + late)
     node.offset += late
     node.read_at = node.read_at and node.read_at + skew
     usage.nodes[name] = node
@@ -137,23 +140,27 @@ def _fold_node(usage: Usage, node: NodeUsage, reading: Reading, wall: float) -> 
         if gpu is None:
             gpu = node.gpus[seen.gpu] = GpuUsage(load=PackedTimeline(), memory=PackedTimeline(), index=seen.index)
         gpu.model, gpu.shared = seen.model or gpu.model, seen.shared or gpu.shared
-        _fold_values(gpu, seen.values, clock, since, 2 * longest)
+        note_work(gpu, end, _fold_values(gpu, seen.values, clock, since, 2 * longest))
         busy, observed, seconds = _count_activity(gpu, seen, clock, since)
         if 0 < seconds <= longest and observed >= seconds / 2:
             record_recent(gpu, end - seconds, end, min(busy / observed, 1.0))
             record(gpu.load, end - seconds, end, min(busy / observed, 1.0), step)
         note_activity(gpu.changes, wall - seconds if seconds else before, wall, busy, observed)
-        if (watts := seen.values.get(_POWER)) is not None and 0 <= watts < math.inf:
-            note_power(gpu.power_highs, end, watts)
+        for highs, signal in ((gpu.power_highs, _POWER), (gpu.memory_highs, _GPU_MEMORY)):
+            if (level := seen.values.get(signal)) is not None and 0 <= level < math.inf:
+                note_level(highs, end, level)
         _draw_level(gpu.memory, seen.values.get(_GPU_MEMORY), start if drawn else end - ROUNDING, end, step)
 
 
-def _fold_values(measured: Measured, values: Values, clock: float, since: float, longest: float) -> None:
-    tallies = measured.tallies
+def _fold_values(measured: Measured, values: Values, clock: float, since: float, longest: float) -> Values:
+    """Returns the growth of each counter for which it is known."""
+    tallies, grown = measured.tallies, {}
     for signal, value in values.items():
         counter = _IS_COUNTER.get(signal)
         if counter:
-            _count(measured, signal, value, clock, since)
+            growth, seconds = _count(measured, signal, value, clock, since)
+            if seconds:
+                grown[signal] = growth
         elif counter is not None and 0 <= value < math.inf:
             tally = tallies.get(signal)
             if tally is None:
@@ -164,6 +171,7 @@ def _fold_values(measured: Measured, values: Values, clock: float, since: float,
             tally.last, tally.at = value, clock
             if value > tally.peak:
                 tally.peak = value
+    return grown
 
 
 def _count(measured: Measured, signal: Signal, value: float, clock: float, since: float) -> tuple[float, float]:

@@ -29,6 +29,7 @@ class UsageRow(Struct, frozen=True, kw_only=True):
     cancelled_without_limit: int = 0  # those of them that `freed_gpu_hours` leaves out
     unmeasured_gpu_hours: float = 0.0  # of runs whose waste is unknown
     unpriced_gpu_hours: float | None = None  # on GPUs that have no price, which `cost` leaves out
+    hung_gpu_hours: float | None = None  # in likely hangs; they read as busy, and so are part of `used_gpu_hours`
 
 
 class UsageTable(Struct, frozen=True, kw_only=True):
@@ -44,10 +45,11 @@ class UsageTable(Struct, frozen=True, kw_only=True):
 
 def add_up(rows: Sequence[UsageRow], group: str = EVERYTHING) -> UsageRow:
     if not rows:
-        return UsageRow(group=group)
+        return UsageRow(group=group, hung_gpu_hours=0.0)
     # Runs without GPUs waste none, which must not make a sum of unknowns read as zero.
     with_gpus = [row for row in rows if row.gpu_hours != 0] or rows
-    counted = dict.fromkeys(("gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "energy_kwh"), with_gpus)
+    of_gpus = ("gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "hung_gpu_hours", "energy_kwh")
+    counted = dict.fromkeys(of_gpus, with_gpus)
     counted["freed_gpu_hours"] = [row for row in rows if row.cancelled] or rows
     sums = {}
     for name in UsageRow.__struct_fields__[1:]:

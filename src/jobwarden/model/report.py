@@ -38,11 +38,14 @@ class GpuReport(Struct, frozen=True, kw_only=True):
     worked_seconds: float = 0.0  # in its own phases of work
     utilization_at_work: float | None = None  # in the job's phases of work, up to its own stall
     stall: Phase | None = None  # since when it has been idle, with its own use in that time
-    hang: Phase | None = None  # since when it has read as full while it drew little power
+    hang: Phase | None = None  # since when it has read as full with little power and no other sign of work
     memory_bytes: float | None = None  # the peak
     last_memory_bytes: float | None = None
     memory_capacity_bytes: float | None = None
+    memory_activity: float | None = None  # the share of the time in which memory was read or written
+    memory_idle_seconds: float | None = None  # for how long, up to the last reading, it has been seen at rest
     power_watts: float | None = None  # the mean
+    peak_power_watts: float | None = None
     last_power_watts: float | None = None
     power_limit_watts: float | None = None
     energy_kwh: float | None = None

@@ -72,6 +72,14 @@ class GpuUsage(Measured, kw_only=True, gc=False):
     sharers: int = 1  # the most jobs seen on it at once
     changes: list[ActivityChange] = []  # the latest times at which it went idle or back to work
     power_highs: list[tuple[float, float]] = []  # run time and watts of each reading that no later one came near
+    memory_highs: list[tuple[float, float]] = []  # likewise, in bytes
+    worked_at: float = 0.0  # the run time at which its memory or its arithmetic units were last seen at work
+    memory_watched: tuple[float, float] | None = None  # the latest span of run time with a memory activity figure
+
+    @property
+    def has_own_power(self) -> bool:
+        """True if its power and limit were read. Those of a slice or a shared GPU are the whole card's."""
+        return bool(self.power_highs and self.last(Signal.GPU_POWER_LIMIT)) and not (self.shared or "MIG" in self.model)
 
     @property
     def idle_since(self) -> float | None:

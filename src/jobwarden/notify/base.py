@@ -12,7 +12,7 @@ from jobwarden.model.job import Job
 from jobwarden.model.units import MINUTE
 
 if TYPE_CHECKING:
-    from jobwarden.notify.views import Digest, RunView, Summary
+    from jobwarden.notify.views import Digest, HangView, RunView, Summary
 
 RETRY_WITHIN = 5 * MINUTE  # the longest that a warning or a notice waits after a TemporaryError
 
@@ -59,6 +59,8 @@ class Notifier(Protocol):
 
     def mail_reports(self, user: str, runs: Sequence["RunView"], count: int) -> None:
         """`runs` are the first of `count` that have ended."""
+
+    def mail_hangs(self, user: str, hangs: Sequence["HangView"]) -> None: ...
 
     def mail_digest(self, user: str, digest: "Digest") -> None: ...
 

@@ -18,7 +18,7 @@ from jobwarden.notify.checks import check_addresses, check_owners, check_server
 from jobwarden.notify.compose import Composer, Letter
 from jobwarden.notify.deadline import in_background
 from jobwarden.notify.smtp import MailServer
-from jobwarden.notify.views import Digest, JobView, RunView, Summary, job_view
+from jobwarden.notify.views import Digest, HangView, JobView, RunView, Summary, job_view
 from jobwarden.notify.webhook import Webhook
 from jobwarden.schedulers.connect import detect_kind
 
@@ -72,6 +72,9 @@ class Notifications:
     def mail_reports(self, user: str, runs: Sequence[RunView], count: int) -> None:
         """`runs` are the first of `count` that have ended."""
         self._to_user(user, "report", {run.link for run in runs}, runs=runs, count=count)
+
+    def mail_hangs(self, user: str, hangs: Sequence[HangView]) -> None:
+        self._to_user(user, "hang", {hang.link for hang in hangs}, hangs=hangs)
 
     def mail_digest(self, user: str, digest: Digest) -> None:
         self._to_user(user, "digest", {run.link for run in digest.worst}, digest=digest)

@@ -8,9 +8,11 @@ from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.job import Job, State
 from jobwarden.model.rule import Rule
 from jobwarden.model.schedulers import SchedulerFacts
+from jobwarden.model.units import MINUTE
 from jobwarden.model.verdict import Measurement, Status, Verdict
 from jobwarden.notify.base import Notice
 from jobwarden.notify.compose import Composer, Letter
+from jobwarden.notify.samples import SAMPLE_HANG
 from jobwarden.notify.views import job_view
 from jobwarden.policy.context import Policy
 from jobwarden.policy.describe import describe_test
@@ -32,12 +34,17 @@ _JOB = Job(
 _HOLD = "12 jobs of 5 of the 6 owners who were recently at work went quiet together"
 
 
-def preview(policy: Policy, composer: Composer, scheduler: SchedulerFacts, now: float) -> Iterator[tuple[str, Letter]]:
+def preview(
+    policy: Policy, composer: Composer, scheduler: SchedulerFacts, now: float, *, hangs: bool
+) -> Iterator[tuple[str, Letter]]:
     """Each mail with a line that says what it is."""
     for rule in policy.rules.values():
         for what, notice in _notices(rule, policy.cancels(rule), scheduler, now):
             jobs = [job_view(notice, composer.zone, scheduler)]
             yield f"{rule.name}: {what}", composer.write(notice.action.kind, user=_JOB.user, jobs=jobs)
+    if hangs:
+        hang = replace(SAMPLE_HANG, since=int(now - 30 * MINUTE))
+        yield "a likely hang", composer.write("hang", user=_JOB.user, hangs=[hang])
     yield "a hold, to the admins", composer.write(Kind.HOLD, detail=_HOLD, at=now)
     yield "the end of a hold, to the admins", composer.write(Kind.HOLD_END, detail="an admin resumed", at=now)
 

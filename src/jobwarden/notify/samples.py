@@ -6,12 +6,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from jobwarden.model.finding import Finding
-from jobwarden.notify.views import Digest, Exempted, GpuView, Hours, JobView, Recurring, RunView, Summary
+from jobwarden.notify.views import Digest, Exempted, GpuView, HangView, Hours, JobView, Recurring, RunView, Summary
 
 _FINDING = Finding("sample", "A title", "Some evidence.", "Some advice.")
 _LINK = "https://example.org/job"
 _HOURS = Hours(user="ana", jobs=2, gpu_hours=9, used_gpu_hours=1, wasted_gpu_hours=8, cpu_hours=9, wasted_cpu_hours=8)
 _RUN = RunView(id="1", name="a", state="COMPLETED", elapsed="1h", gpu_use="1%", cpu_use="1%", link=_LINK, report="a")
+SAMPLE_HANG = HangView(
+    id="1234",
+    name="train",
+    since=0,
+    lasted="30m",
+    evidence="The GPU showed 100% use at only 110 W of 700 W.",
+    why="jobwarden why 1234",
+    link="",
+)
 
 
 def samples() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -23,6 +32,8 @@ def samples() -> Iterator[tuple[str, dict[str, Any]]]:
     for name in ("hold", "hold_end"):
         yield name, {"detail": "A sentence.", "at": 0.0}
     yield "test", {}
+    for hangs in ([SAMPLE_HANG], [replace(SAMPLE_HANG, id=str(number), link=_LINK) for number in range(5)]):
+        yield "hang", {"user": "ana", "hangs": hangs}
     yield "report", {"user": "ana", "runs": [replace(_RUN, findings=[_FINDING])], "count": 1}
     yield "report", {"user": "ana", "runs": [_RUN, replace(_RUN, report="")], "count": 99}
     for hours in (_HOURS, Hours()):

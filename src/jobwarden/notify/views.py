@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from jobwarden.model.action import Kind
 from jobwarden.model.finding import Finding
+from jobwarden.model.job import Job
 from jobwarden.model.rule_metrics import GPU_UTILIZATION, PER_GPU, RULE_METRICS
 from jobwarden.model.schedulers import SchedulerFacts
 from jobwarden.model.settings import Percent
+from jobwarden.model.suspicions import Hang
 from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
 from jobwarden.model.verdict import Status, Verdict
@@ -78,6 +80,18 @@ class RunView(Struct, frozen=True, kw_only=True):
     hours: Hours = Hours()
     report: str = ""  # the figures as `jobwarden report` prints them, on many lines
     findings: list[Finding] = []
+
+
+class HangView(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    account: str = ""
+    partition: str = ""
+    since: float
+    lasted: str
+    evidence: str
+    why: str
+    link: str
 
 
 class Recurring(Struct, frozen=True):
@@ -154,6 +168,20 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
         protected=printable(verdict.reason, 1000) if verdict and verdict.status is Status.EXEMPT else "",
         reminder=action.is_reminder,
         standing=notice.standing,
+    )
+
+
+def hang_view(job: Job, hang: Hang, link: str | None) -> HangView:
+    return HangView(
+        id=printable(job.jobid),
+        name=printable(job.name, 80),
+        account=printable(job.account, 80),
+        partition=printable(job.partition, 80),
+        since=math.ceil(hang.since),
+        lasted=format_duration(hang.seconds),
+        evidence=printable(hang.evidence, 2000),
+        why=f"jobwarden why {shlex.quote(printable(job.jobid))}",
+        link=link or "",
     )
 
 

@@ -19,13 +19,16 @@ def format_money(amount: float | None) -> str:
 
 def usage_rows_table(usage: UsageTable, by: UsageGrouping | None) -> Table:
     numbers = ["Held\nGPU-h", "Wasted\nGPU-h", "Freed\nGPU-h", "Held\nCPU-h", "Wasted\nCPU-h", "GPU\nkWh"]
+    hung = any(row.hung_gpu_hours for row in usage.rows)
+    numbers[2:2] = ["Hung\nGPU-h"] * hung
     if usage.currency is not None:
         currency = printable(usage.currency, 16)
         numbers += [f"Cost\n{currency}".strip(), f"Wasted\n{currency or 'cost'}"]
     table = new_table([by.title()] if by else [], numbers, gap=1 if by else 2)
 
     def add(name: str, row: UsageRow) -> None:
-        hours = row.gpu_hours, row.wasted_gpu_hours, row.freed_gpu_hours, row.cpu_hours, row.wasted_cpu_hours
+        gpu_hours = row.gpu_hours, row.wasted_gpu_hours, *[row.hung_gpu_hours] * hung, row.freed_gpu_hours
+        hours = *gpu_hours, row.cpu_hours, row.wasted_cpu_hours
         money = () if usage.currency is None else (row.cost, row.wasted_cost)
         add_row(table, *[name] * bool(by), *map(format_hours, (*hours, row.energy_kwh)), *map(format_money, money))
 
@@ -46,6 +49,9 @@ def usage_notes(usage: UsageTable, zone: tzinfo | None) -> Iterator[str]:
         yield "The evaluator is still adding the energy and cost of jobs from before its upgrade: ask again later."
     if total.unmeasured_gpu_hours:
         yield f"{format_hours(total.unmeasured_gpu_hours)} GPU-hours were not measured, and count as no waste."
+    if total.hung_gpu_hours:
+        hung = format_hours(total.hung_gpu_hours)
+        yield f"{hung} GPU-hours were likely hung. They read as busy, so they count as used and not as wasted."
     if total.unpriced_gpu_hours:
         unpriced = format_hours(total.unpriced_gpu_hours)
         yield f"The cost leaves out {unpriced} GPU-hours whose model is unknown or has no price."

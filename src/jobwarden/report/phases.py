@@ -39,6 +39,17 @@ def with_phases(
     return _Phases(report, usage, settings, clock_time).report() if usage.nodes else report
 
 
+def hang_power(gpu: GpuUsage, settings: DiagnosisSettings) -> float:
+    """The watts under which it looks stuck while it reads as full."""
+    return settings.gpu_hang_power * (gpu.last(Signal.GPU_POWER_LIMIT) or 0.0)
+
+
+def last_worked(gpu: GpuUsage, settings: DiagnosisSettings) -> float:
+    """The run time at which its power, its memory or its arithmetic units last showed work; 0 if they never did."""
+    low = hang_power(gpu, settings)
+    return max([gpu.worked_at, *(age for age, watts in gpu.power_highs if watts >= low)])
+
+
 class _Phases:
     def __init__(
         self, report: Report, usage: Usage, settings: DiagnosisSettings, clock_time: Callable[[float], float]
@@ -169,19 +180,16 @@ class _Phases:
         return [*earlier, before._replace(end=start), stall._replace(start=start)]
 
     def _hang(self, row: GpuReport, gpu: GpuUsage | None, load: Timeline) -> Phase | None:
-        """The last stretch, if the GPU read as full in it and drew little power."""
-        if not (gpu and gpu.power_highs and row.power_limit_watts) or self._report.state is State.COMPLETED:
+        """The last stretch, if the GPU read as full in it, drew little power and showed no other sign of work."""
+        if not (gpu and gpu.has_own_power) or row.shared or self._report.state is State.COMPLETED:
             return None
-        if row.shared or "MIG" in row.model:  # the power is the whole card's
-            return None
-        low = self._settings.gpu_hang_power * row.power_limit_watts
-        drew_more = max((age for age, watts in gpu.power_highs if watts >= low), default=0.0)
-        if not drew_more and ((gpu.peak(Signal.GPU_POWER) or 0.0) >= low or row.activity.get("sm", 0.0) >= 0.3):
+        low, worked = hang_power(gpu, self._settings), last_worked(gpu, self._settings)
+        if not worked and ((gpu.peak(Signal.GPU_POWER) or 0.0) >= low or row.activity.get("sm", 0.0) >= 0.3):
             return None
         last, (read_at, watts) = next(reversed(self._split(load, FULL_USE)), None), gpu.power_highs[-1]
-        if last is None or last.kind != "work" or watts >= low or last.end - read_at > LONGEST_GAP:
+        if last is None or last.kind != "work" or not 0 < watts < low or last.end - read_at > LONGEST_GAP:
             return None
-        start = max(last.start, drew_more)
+        start = max(last.start, worked)
         full = (mean_load(load, self._steps, (start, last.end)) or 0.0) >= FULL_USE
         lasted = last.end - start >= self._settings.min_runtime
         return self._phase(_Stretch("stall", start, last.end), load) if full and lasted else None

@@ -5,6 +5,7 @@ from jobwarden.model.job import Allocation, Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 from jobwarden.model.report import GpuReport, NodeReport, Timeline, share
+from jobwarden.model.units import MINUTE
 from jobwarden.model.usage import GpuUsage, NodeUsage, PackedTimeline
 from jobwarden.report.totals import node_cpu_time, node_cpus
 
@@ -67,7 +68,8 @@ def node_row(job: Job, allocation: Allocation, node: NodeUsage | None, steps: in
 def gpu_rows(allocation: Allocation, node: NodeUsage | None, steps: int, unread: str) -> list[GpuReport]:
     measured = node.gpus if node else {}
     proven = node is not None and node.mapping is not Mapping.UNPROVEN
-    rows = [_gpu_row(allocation, uuid, gpu, proven, steps) for uuid, gpu in measured.items()]
+    end = node.clock + node.offset if node else 0.0
+    rows = [_gpu_row(allocation, uuid, gpu, proven, steps, end) for uuid, gpu in measured.items()]
     if node is not None:
         unread = "the agent could not read it" if proven else "the agent cannot tell which GPU it is"
     missing = [index for index in allocation.gpus if all(row.index != index for row in rows)]
@@ -87,7 +89,7 @@ def gpu_rows(allocation: Allocation, node: NodeUsage | None, steps: int, unread:
     return sorted(rows, key=lambda row: (len(row.index), row.index))
 
 
-def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, steps: int) -> GpuReport:
+def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, steps: int, end: float) -> GpuReport:
     observed, profiled = gpu.total(Signal.GPU_OBSERVED), _covered(gpu, Signal.GPU_PROFILED)
     part = "MIG slice" if "MIG" in gpu.model else PARTITION
     silent = f"this {part} has no utilization signal" if is_slice(gpu.model) else "the driver gave no utilization"
@@ -104,7 +106,10 @@ def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, ste
         memory_bytes=gpu.peak(Signal.GPU_MEMORY),
         last_memory_bytes=gpu.last(Signal.GPU_MEMORY),
         memory_capacity_bytes=gpu.last(Signal.GPU_MEMORY_TOTAL),
+        memory_activity=share(_covered(gpu, Signal.GPU_MEMORY_BUSY), _covered(gpu, Signal.GPU_MEMORY_OBSERVED)),
+        memory_idle_seconds=_memory_idle_seconds(gpu, end),
         power_watts=gpu.mean(Signal.GPU_POWER),
+        peak_power_watts=gpu.peak(Signal.GPU_POWER),
         last_power_watts=gpu.last(Signal.GPU_POWER),
         power_limit_watts=gpu.last(Signal.GPU_POWER_LIMIT),
         energy_kwh=gpu.energy_kwh,
@@ -114,6 +119,13 @@ def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, ste
         timeline=_timeline(gpu.load, steps),
         memory_timeline=_timeline(gpu.memory, steps),
     )
+
+
+def _memory_idle_seconds(gpu: GpuUsage, end: float) -> float | None:
+    if gpu.memory_watched is None or end - gpu.memory_watched[1] > MINUTE:
+        return None
+    since, until = gpu.memory_watched
+    return max(until - max(since, gpu.worked_at), 0.0)
 
 
 def _covered(gpu: GpuUsage, signal: Signal) -> float | None:

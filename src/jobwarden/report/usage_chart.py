@@ -10,6 +10,8 @@ from jobwarden.report.jobs import format_hours
 
 _FILL = 0.8  # of a bar's slot
 
+Stack = dict[str, float | None]  # hours by style; None is unknown
+
 
 class Block(NamedTuple):
     style: str
@@ -39,7 +41,7 @@ def usage_charts(rows: list[UsageRow]) -> list[BarChart]:
     gpus = [_split(row.gpu_hours, row.used_gpu_hours, row.wasted_gpu_hours) for row in rows]
     charts = [_chart("GPU-hours held", rows, gpus)]
     if any(row.freed_gpu_hours for row in rows):
-        charts.append(_chart("GPU-hours freed", rows, [{"freed": row.freed_gpu_hours or 0.0} for row in rows]))
+        charts.append(_chart("GPU-hours freed", rows, [{"freed": row.freed_gpu_hours} for row in rows]))
     return charts
 
 
@@ -47,20 +49,22 @@ def _used_cpu_hours(row: UsageRow) -> float | None:
     return None if row.cpu_hours is None or row.wasted_cpu_hours is None else row.cpu_hours - row.wasted_cpu_hours
 
 
-def _split(held: float | None, used: float | None, wasted: float | None) -> dict[str, float]:
-    used, wasted = used or 0.0, wasted or 0.0
-    return {"used": used, "wasted": wasted, "unmeasured": max((held or 0.0) - used - wasted, 0.0)}
+def _split(held: float | None, used: float | None, wasted: float | None) -> Stack:
+    rest = None if held is None else max(held - (used or 0.0) - (wasted or 0.0), 0.0)
+    return {"used": used, "wasted": wasted, "unmeasured": rest}
 
 
-def _chart(title: str, rows: list[UsageRow], stacks: list[dict[str, float]]) -> BarChart:
-    top, slot = max(sum(stack.values()) for stack in stacks) or 1.0, 100 / len(rows)
+def _chart(title: str, rows: list[UsageRow], stacks: list[Stack]) -> BarChart:
+    top, slot = max(sum(filter(None, stack.values())) for stack in stacks) or 1.0, 100 / len(rows)
     bars = []
     for place, (row, stack) in enumerate(zip(rows, stacks, strict=True)):
         blocks, y = [], 100.0
         for style, hours in stack.items():
-            y -= (height := 100 * hours / top)
+            y -= (height := 100 * (hours or 0.0) / top)
             blocks += [Block(style, round(y, 2), round(height, 2))] if height >= 0.05 else []
-        figures = ", ".join(f"{format_hours(hours)} {style}" for style, hours in stack.items())
+        figures = ", ".join(
+            f"{style} unknown" if hours is None else f"{format_hours(hours)} {style}" for style, hours in stack.items()
+        )
         x = slot * (place + (1 - _FILL) / 2)
         bars.append(Bar(round(x, 2), round(slot * _FILL, 2), blocks, f"{_label(row.group)}: {figures}"))
     every = ceil(len(rows) / MOST_TICKS)

@@ -65,6 +65,11 @@ def viewer() -> Viewer:
     return current
 
 
+def is_admin() -> bool:
+    """Where everyone sees every job, nobody proves who they are, and so nobody is taken for an admin."""
+    return "viewer" in g and viewer().sees_all and (site().signer is not None or request.environ["jobwarden.made_up"])
+
+
 def munge_user() -> str | None:
     """The user whom MUNGE has proven. None where everyone sees every job."""
     user: str | None = g.get("munge_user")

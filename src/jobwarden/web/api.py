@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from werkzeug.exceptions import BadRequest
 
 from jobwarden.ledger.audit import group_actions, list_actions
+from jobwarden.ledger.hangs import list_hangs
 from jobwarden.ledger.queries import MOST_RUNS, earlier_namesakes, group_jobs, list_jobs
 from jobwarden.ledger.reader import Reader, read_ledger
 from jobwarden.ledger.records import RunRecord
@@ -82,6 +83,14 @@ class UsageQuery(msgspec.Struct, forbid_unknown_fields=True):
     since: str | None = None
     until: str | None = None
     group_by: UsageGrouping | None = None
+
+
+class HangsQuery(msgspec.Struct, forbid_unknown_fields=True):
+    user: str | None = None
+    account: str | None = None
+    since: str | None = None
+    until: str | None = None
+    ongoing: bool = False
 
 
 @api.get("/report")
@@ -192,6 +201,16 @@ def usage() -> Response:
     names = {"user": query.user, "account": query.account, "partition": query.partition}
     with read_ledger(config.state_path) as ledger:
         return _json(usage_table(ledger, period, query.group_by, scope, **names))
+
+
+@api.get("/hangs")
+def hangs() -> Response:
+    query, email = _query(HangsQuery), site().config.email
+    period = period_asked_for(query.since, query.until, time.time(), email.zone if email else None)
+    scope, names = viewer().scope_for(query.user, query.account), {"user": query.user, "account": query.account}
+    with read_ledger(site().config.state_path) as ledger:
+        listing = list_hangs(ledger, period, MOST_ROWS, 0, scope=scope, ongoing=query.ongoing, **names)
+    return _json(replace(listing, zone=email.time_zone if email else None))
 
 
 @api.get("/link")

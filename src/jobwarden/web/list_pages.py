@@ -1,26 +1,32 @@
 """The full lists. Their state is in the address."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import get_args
 
 from flask import Response, render_template
 from msgspec import Struct
 from msgspec.structs import astuple
-from werkzeug.exceptions import BadRequest
+from werkzeug.exceptions import BadRequest, Forbidden
 
 from jobwarden.ledger.audit import group_actions, list_actions
+from jobwarden.ledger.hangs import list_hangs
 from jobwarden.ledger.queries import list_jobs
 from jobwarden.ledger.reader import Reader
+from jobwarden.ledger.suspects import list_suspects
 from jobwarden.model.action import Kind
 from jobwarden.model.audit import ActionGroup, ActionGrouping, ActionListing, ActionRow, ActionSelection
 from jobwarden.model.job import State
 from jobwarden.model.listing import MOST_ROWS, Selection
 from jobwarden.model.period_usage import UsageGrouping, UsageRow, add_up
+from jobwarden.model.suspicions import HangRow, SuspectRow
 from jobwarden.model.units import shown_zone
 from jobwarden.report.export import csv_text
 from jobwarden.report.jobs import as_csv
 from jobwarden.report.period_usage import usage_notes
-from jobwarden.web.filters import ActionsFilter, JobsFilter, LiveFilter, UsageFilter, filter_asked_for
+from jobwarden.report.suspicions import HANGS_NOTE, SUSPECTS_NOTE
+from jobwarden.web.access import is_admin
+from jobwarden.web.filters import ActionsFilter, Filter, JobsFilter, LiveFilter, UsageFilter, filter_asked_for
 from jobwarden.web.live import live_now
 from jobwarden.web.lookup import usage_table, with_findings
 from jobwarden.web.rendering import ROWS_A_PAGE, Paging
@@ -86,6 +92,30 @@ def usage_page(ledger: Reader) -> str | Response:
         paging=paging,
         groupings=get_args(UsageGrouping),
     )
+
+
+def hangs_page(ledger: Reader) -> str | Response:
+    wanted = filter_asked_for(Filter)
+    period = wanted.period()
+    listing = partial(list_hangs, ledger, period, scope=wanted.scope, user=wanted.user, account=wanted.account)
+    paging = Paging.asked_for(listing(0).total)
+    rows = listing(*_rows_to_read(paging, wanted.format)).rows
+    if wanted.format:
+        return _download("hangs", _csv(rows, HangRow))
+    return render_template("hangs.html", wanted=wanted, period=period, rows=rows, paging=paging, note=HANGS_NOTE)
+
+
+def suspects_page(ledger: Reader) -> str | Response:
+    if not is_admin():
+        raise Forbidden("only admins see this page, and only under `visibility: owner`")
+    wanted = filter_asked_for(Filter)
+    period = wanted.period()
+    rows = list_suspects(ledger, period, user=wanted.user, account=wanted.account)
+    if wanted.format:
+        return _download("suspects", _csv(rows, SuspectRow))
+    paging = Paging.asked_for(len(rows))
+    rows = rows[paging.start : paging.end]
+    return render_template("suspects.html", wanted=wanted, period=period, rows=rows, paging=paging, note=SUSPECTS_NOTE)
 
 
 def live_page(ledger: Reader) -> str:

@@ -25,7 +25,7 @@ from jobwarden.model.units import (
 )
 from jobwarden.report import explain, jobs
 from jobwarden.report.period_usage import format_money
-from jobwarden.web.access import site
+from jobwarden.web.access import is_admin, site
 from jobwarden.web.links import job_path, name_path, runs_path
 
 ROWS_A_PAGE = 50
@@ -91,6 +91,7 @@ def query_of(**values: object) -> str:
 def helpers() -> dict[str, Any]:
     return {
         "root": root(),
+        "is_admin": is_admin,
         "job_path": job_path,
         "name_path": name_path,
         "runs_path": runs_path,

@@ -29,8 +29,9 @@ THREADS = 4
 class WebServer:
     """Serves from threads of its own while it is entered."""
 
-    def __init__(self, config: EvaluatorConfig, metrics: Callable[[], bytes]) -> None:
-        self._site = Site.load(config)
+    def __init__(self, config: EvaluatorConfig, metrics: Callable[[], bytes], *, made_up: bool = False) -> None:
+        """If the jobs are `made_up`, as the demo's are, anyone may see the admins' pages."""
+        self._site, self._made_up = Site.load(config), made_up
         self._app = create_app(metrics)
         self.refresh: Callable[[list[RunRecord]], list[RunRecord]] = list  # brings runs' usage up to date
         self._channels: dict[int, Any] = {}
@@ -101,7 +102,7 @@ class WebServer:
     def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """Takes off the path prefix, if a proxy has not."""
         site = environ["jobwarden.site"] = self._site
-        environ["jobwarden.refresh"] = self.refresh
+        environ["jobwarden.refresh"], environ["jobwarden.made_up"] = self.refresh, self._made_up
         prefix, path = site.config.web.prefix, environ["PATH_INFO"]
         if prefix and path == prefix:
             start_response("308 Permanent Redirect", [("Location", f"{prefix}/"), ("Content-Length", "0")])

@@ -1,6 +1,7 @@
 """The overview, and the page of a user or an account."""
 
 import time
+from math import inf
 from typing import Any
 
 from flask import render_template
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from werkzeug.exceptions import NotFound
 
 from jobwarden.ledger.audit import list_actions
+from jobwarden.ledger.hangs import list_hangs
 from jobwarden.ledger.names import NameKind, has_runs
 from jobwarden.ledger.period_usage import worst_runs
 from jobwarden.ledger.reader import Reader
@@ -61,6 +63,7 @@ def _summary(ledger: Reader, wanted: Filter, groupings: tuple[UsageGrouping, ...
         "short": SHORT_LIST,
         "status": build_status(evaluator_status(ledger), ledger.health(), time.time()),
         "live": live_now(ledger, wanted),
+        "hangs": list_hangs(ledger, Period(0, inf), SHORT_LIST, 0, scope=scope, ongoing=True, **names),
         "total": add_up(groups[groupings[0]]),
         "currency": over_time.currency,
         "notes": list(usage_notes(over_time, shown_zone())),

@@ -1,7 +1,7 @@
 """Sends the mail that the ledger has queued.
 
-A notice of an action leaves the queue once it is sent, so a crash can repeat it. A report or digest leaves before, so
-a crash can lose it.
+A notice of an action leaves the queue once it is sent, so a crash can repeat it. Any other mail leaves before, so a
+crash can lose it.
 """
 
 import logging
@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from jobwarden.evaluator.action_log import ActionLog
 from jobwarden.evaluator.mail.contents import Contents
+from jobwarden.evaluator.mail.hangs import HANG_MAIL, hang_to_tell
 from jobwarden.evaluator.mail.weekly import last_digest_time, queue_week
 from jobwarden.evaluator.wiring import Wiring
+from jobwarden.ledger.hangs import set_mail
 from jobwarden.ledger.outbox import Queued, dequeue, enqueue, queued_mail
 from jobwarden.ledger.records import RunRecord
 from jobwarden.model.action import Action, Kind
@@ -20,12 +22,15 @@ from jobwarden.model.text import printable
 from jobwarden.model.units import DAY, HOUR, MINUTE
 from jobwarden.notify.base import RETRY_WITHIN, DeliveryError, ServerDownError, TemporaryError, UnconfirmedError
 from jobwarden.notify.dispatch import Mail, dispatch, send_order, stall_time
+from jobwarden.notify.views import hang_view
 
 log = logging.getLogger(__name__)
 
 TIME_A_CYCLE = 10  # seconds after which no further mail is begun
 BETWEEN_REPORTS = 5 * MINUTE  # to one owner, so that an array's tasks share mails
 GIVE_UP_AFTER = 3 * DAY
+HANGS_A_MAIL = 200
+_SPACED = ("report", HANG_MAIL)  # the kinds that BETWEEN_REPORTS applies to
 
 Batch = list[Queued]  # what goes in one mail
 
@@ -40,7 +45,7 @@ class Outbox:
     def __init__(self, action_log: ActionLog) -> None:
         self._action_log, self._ledger, self._time = action_log, action_log.ledger, action_log.time
         self._retries: dict[str, _Retry] = {}  # by the name of a batch's first entry
-        self._reported: dict[str | None, float] = {}  # when each owner last got a report
+        self._reported: dict[tuple[str | None, str], float] = {}  # when each owner last got one of _SPACED
         self._unconfirmed: set[Queued] = set()  # notices that may have arrived, and are sent just once more
         self._sent: list[Queued] = []  # until the ledger has taken that in
 
@@ -73,13 +78,15 @@ class Outbox:
     def _due(self) -> list[Batch]:
         """Those that may be tried now: the admins' notices, then the owners', then reports and digests."""
         now, admins = self._time.tick(), []
-        self._reported = {user: at for user, at in self._reported.items() if now - at < BETWEEN_REPORTS}
+        self._reported = {key: at for key, at in self._reported.items() if now - at < BETWEEN_REPORTS}
         others: dict[tuple[str | None, str], Batch] = {}
         for mail in queued_mail(self._ledger):
             if mail.user is None and mail.action_id:
                 admins.append([mail])
-            elif mail.kind != "report" or mail.user not in self._reported:
-                others.setdefault((mail.user, mail.kind), []).append(mail)
+            elif (mail.user, mail.kind) not in self._reported:
+                batch = others.setdefault((mail.user, mail.kind), [])
+                if mail.kind != HANG_MAIL or len(batch) < HANGS_A_MAIL:
+                    batch.append(mail)
 
         def order(batch: Batch) -> tuple[int, bool, float]:
             failures, due = send_order((retry := self._retry(batch, now)).failures, retry.due)
@@ -94,11 +101,34 @@ class Outbox:
 
     def _mail(self, batch: Batch, wiring: Wiring, contents: Contents) -> Mail | None:
         """None if nothing is left to tell. Reads the ledger now, so that another thread can send."""
+        if batch[0].kind == HANG_MAIL:
+            return self._hang_mail(batch, wiring)
         send = self._notice(batch, wiring) if batch[0].action_id else self._report(batch, wiring, contents)
         if send is None or not batch[0].action_id:
             self._sent += batch
             self._dequeue_sent()
         return send and Mail(send, partial(self._done, batch), self._retry(batch, self._time.tick()).failures)
+
+    def _hang_mail(self, batch: Batch, wiring: Wiring) -> Mail | None:
+        """What is dropped here is queued again by the recorder, if it is still true when it may be told."""
+        ledger, wall, views = self._ledger, self._time.wall(), {}
+        for mail in batch:
+            if (run := ledger.run(mail.run_id or 0)) and (hang := hang_to_tell(ledger, run, wiring.config, wall)):
+                views[mail] = hang_view(run.job, hang, wiring.link(run))
+        with self._action_log.transaction():
+            set_mail(ledger, (mail.run_id or 0 for mail in views), "begun")
+            dequeue(ledger, batch)
+        if not (told := list(views)):
+            return None
+        send = partial(wiring.notifier.mail_hangs, told[0].user or "", list(views.values()))
+        return Mail(send, partial(self._hang_done, told), self._retry(told, self._time.tick()).failures)
+
+    def _hang_done(self, batch: Batch, outcome: object) -> None:
+        if not isinstance(outcome, UnconfirmedError):  # which may have arrived
+            with self._action_log.transaction():
+                state = None if isinstance(outcome, DeliveryError) else "sent"
+                set_mail(self._ledger, (mail.run_id or 0 for mail in batch), state)
+        self._done(batch, outcome)
 
     def _notice(self, batch: Batch, wiring: Wiring) -> Callable[[], object] | None:
         actions = [action for mail in batch if (action := self._ledger.action(mail.action_id or 0))]
@@ -135,8 +165,8 @@ class Outbox:
         elif outcome:
             self._action_log.health.worked("mail")
         self._retries.pop(batch[0].name, None)
-        if batch[0].kind == "report":
-            self._reported[batch[0].user] = self._time.tick()
+        if batch[0].kind in _SPACED:
+            self._reported[batch[0].user, batch[0].kind] = self._time.tick()
         if batch[0].action_id:
             self._sent += batch
             self._dequeue_sent()

@@ -1,5 +1,6 @@
 """Records the runs that are due: when they start or end, before a mail, and at a checkpoint."""
 
+import logging
 import re
 from collections.abc import Callable
 from math import ceil
@@ -7,10 +8,12 @@ from math import ceil
 from msgspec.structs import replace
 
 from jobwarden.evaluator.health import Health
+from jobwarden.evaluator.mail.hangs import HANG_MAIL, hang_to_tell
 from jobwarden.evaluator.recorder.accounts import Accounts
 from jobwarden.evaluator.recorder.collect import Collected, collect
 from jobwarden.evaluator.recorder.coordinators import CoordinatorCopier
 from jobwarden.evaluator.recorder.summaries import Summaries
+from jobwarden.evaluator.recorder.suspicions import Suspicions, examine, save_suspicions
 from jobwarden.evaluator.tick_clock import TickClock
 from jobwarden.evaluator.wiring import Wiring
 from jobwarden.ledger.database import LedgerError, ledger_errors
@@ -23,6 +26,8 @@ from jobwarden.model.units import DAY
 from jobwarden.report.totals import totals
 from jobwarden.schedulers.base import SchedulerError
 from jobwarden.telemetry.base import TelemetryError
+
+log = logging.getLogger(__name__)
 
 RUNS_A_BATCH = 100
 EARLIER_BATCHES_A_PASS = 100
@@ -87,14 +92,34 @@ class Recorder:
                 result = collect(runs, wiring.usage, now, min(status.at, now) if status else now, between)
             except TelemetryError as error:
                 failure, result = error, Collected(set(due), set())
+            found = {run.id: self._examine(run, wiring) for run in runs}
             with self._ledger.transaction():
                 for run in runs:
                     wait = 1 if run.id in result.sampled else _to_checkpoint(run.id, began / interval, cycles_apart)
+                    if (suspicions := found[run.id]) and suspicions.watch:
+                        wait = min(wait, max(int(wiring.config.diagnosis.min_runtime / interval), 1))
                     self._save(run, wiring, began + (wait - 0.5) * interval, due[run.id], run.id in result.incomplete)
+                    if suspicions:
+                        self._save_suspicions(run, wiring, suspicions)
         self._charge_earlier_runs(between)
         if failure:
             raise failure
         return bool(tried)
+
+    def _examine(self, run: RunRecord, wiring: Wiring) -> Suspicions | None:
+        try:
+            return examine(self._ledger, run, wiring.scheduler.kind, wiring.config.diagnosis)
+        except (ArithmeticError, LookupError, ValueError):  # a fault in a guess must not stop the recording
+            log.exception("cannot examine job %s", run.job.jobid)
+            return None
+
+    def _save_suspicions(self, run: RunRecord, wiring: Wiring, found: Suspicions) -> None:
+        ledger, wall = self._ledger, self._time.wall()
+        if not run.job.holds_gpus or ledger.job(run.id) is None:
+            return
+        save_suspicions(ledger, run, found)
+        if found.hang and hang_to_tell(ledger, run, wiring.config, wall):
+            enqueue(ledger, [Queued(HANG_MAIL, found.hang.since, run.job.user, run.id)])
 
     def _charge_earlier_runs(self, between: Callable[[], None]) -> None:
         """After an upgrade, a part in each pass, so that a large ledger delays neither the start nor other work."""
