@@ -26,6 +26,10 @@ CAUSES = {
     "untrusted_mig": lambda world, job: setattr(job, "sliced", True),
     "untrusted_amd": lambda world, job: job.amd.add(1),
     "unobserved": lambda world, job: setattr(job, "loads", [None, 0.9]),
+    "no_signal": lambda world, job: (
+        job.lacks.add(Signal.GPU_POWER_USED),
+        world.reload(IDLE_RULE | {"metric": "gpu_power", "below": "100W"}),
+    ),
     "suspended": lambda world, job: job.change(state=State.SUSPENDED),
     "protected": lambda world, job: job.change(protected="it comes from scrontab"),
     "exclusive": lambda world, job: job.change(unasked_gpus=2),

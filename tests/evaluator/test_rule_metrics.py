@@ -1,4 +1,4 @@
-"""Plays every row of the table of rule metrics. Nothing here names a row, so a new one is covered as it is."""
+"""Plays every row of the table of rule metrics. A new one is covered as it is."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from jobwarden.cli.check import command as check
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
 from jobwarden.model.metrics import METRICS, Signal
-from jobwarden.model.rule_metrics import PER_GPU, RULE_METRICS
+from jobwarden.model.rule_metrics import BESIDE_SM, GPU_POWER, GPU_SM_ACTIVITY, PER_GPU, RULE_METRICS
 from jobwarden.notify.notifications import Notifications
 from jobwarden.report.explain import build_explanation, render_explanation
 from tests.support.smtp import MailServer
@@ -24,7 +24,8 @@ def rule_on(metric):
 
 
 def breach(metric):
-    return metric.breach.format(gpus="every GPU", below="10%") + " for 10m"
+    below = "10% of the power limit" if metric is GPU_POWER else "10%"
+    return metric.breach.format(gpus="every GPU", below=below) + " for 10m"
 
 
 def one_line(text):
@@ -37,9 +38,10 @@ def submit(world, metric, share):
     usual, signals = fake.readings, convert(world.settings, EvaluatorConfig, "test").policy().signals
 
     def measured(part):
-        capacity = fake.clock if metric.kind == "activity" else 8
+        capacity = fake.clock if metric.kind in ("activity", "sampled") else 8
         used = share * capacity * (fake.clock if metric.kind == "counter" else 1)
-        values = {metric.used: used, metric.capacity: capacity}
+        values = dict.fromkeys(metric.also_reads, 100) | {metric.used: used, metric.capacity: capacity}
+        values = {Signal.GPU_BUSY: share * fake.clock, Signal.GPU_OBSERVED: fake.clock} | values
         return replace(part, values={signal: value for signal, value in values.items() if signal in signals})
 
     def reading(node):
@@ -51,14 +53,15 @@ def submit(world, metric, share):
 
 def test_its_signals_fit_its_kind(metric):
     used, capacity = METRICS[metric.used], METRICS[metric.capacity]
-    assert (used.counter, capacity.counter) == (metric.kind != "level", metric.kind == "activity")
+    assert (used.counter, capacity.counter) == (metric.kind != "level", metric.kind in ("activity", "sampled"))
     assert (used.scope == "gpu") == (capacity.scope == "gpu")
 
 
 def test_a_policy_needs_its_signals_and_those_of_the_hold(metric):
     always = {Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_VACANT, Signal.NODE_UNOWNED_WORK}
     policy = convert({"rules": [rule_on(metric)]}, EvaluatorConfig, "test").policy()
-    assert policy.signals == always | {metric.used, metric.capacity}
+    confirming = {*BESIDE_SM, *GPU_POWER.signals} if metric is GPU_SM_ACTIVITY else set()
+    assert policy.signals == always | {*metric.signals} | confirming
 
 
 def test_it_is_documented(metric):
@@ -92,4 +95,5 @@ def test_low_use_is_mailed_and_explained(metric, make_world):
 
     record = next(run for run in world.ledger.live_runs() if run.job.jobid == low.job.jobid)
     explanation = build_explanation(record, [], world.ledger.status(), world.clock.wall())
-    assert f"low: breach Rule {breach(metric)} Why use was 5" in one_line(render_explanation(explanation))
+    what = metric.label if metric.kind == "sampled" else "use"
+    assert f"low: breach Rule {breach(metric)} Why {what} was 5" in one_line(render_explanation(explanation))

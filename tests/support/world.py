@@ -1,6 +1,6 @@
 """The real evaluator and ledger on a fake clock, in a cluster that exists only in memory."""
 
-from collections import deque
+from collections import Counter, deque
 
 from msgspec.structs import replace
 
@@ -37,6 +37,9 @@ class FakeJob:
         self.node_values, self.model = {}, ""
         self.io_wait, self.outside_load = 0.0, 0.0  # shares of the time, or None where the agent does not tell
         self.sliced, self.has_process, self.false_zero = False, True, False  # MIG, whose GPM may read 0 under load
+        self.spins, self.sm_false_zero = False, False  # it reads 100% busy whatever its loads; its SMs read 0
+        self.power_limit, self.shared = 700.0, False
+        self.lacks, self.frozen = set(), set()  # signals that its agent does not give, and those that stand still
         self.amd = set()  # the indexes of its AMD GPUs
         self.epoch, self.clock, self.held = 0, 0.0, False
         self.lose_state()
@@ -48,6 +51,7 @@ class FakeJob:
         self.epoch += 1
         self.cpu, self.busy, self.observed = 0.0, [0.0] * len(self.loads), [0.0] * len(self.loads)
         self.vacant = [0.0] * len(self.loads)
+        self.sampled = [Counter() for _ in self.loads]
         self.blocked = self.outside = 0.0
 
     def requeue(self, wall):
@@ -64,9 +68,22 @@ class FakeJob:
         self.outside += (self.outside_load or 0) * seconds
         for gpu, load in enumerate(self.loads):
             if load is not None:
-                self.busy[gpu] += 0 if self.false_zero else load * seconds * running
+                self.busy[gpu] += 0 if self.false_zero else max(load, self.spins) * seconds * running
                 self.observed[gpu] += seconds
                 self.vacant[gpu] += 0 if self.has_process or load else seconds
+                self._sample(self.sampled[gpu], load * running, seconds)
+
+    def _sample(self, totals, load, seconds):
+        """A GPU draws 70 W with no load, and 700 W with a full one."""
+        shares = {
+            (Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED): min((70 + 630 * load) / self.power_limit, 1),
+            (Signal.GPU_SM_ACTIVE, Signal.GPU_PROFILED): 0 if self.sm_false_zero else load,
+            (Signal.GPU_MEMORY_BUSY, Signal.GPU_MEMORY_OBSERVED): load,
+        }
+        for (used, observed), share in shares.items():
+            if used not in self.frozen:
+                totals[used] += share * seconds
+                totals[observed] += seconds
 
     def readings(self):
         values = {Signal.CPU: self.cpu, Signal.CPUS: 4, Signal.MEMORY: self.memory, Signal.MEMORY_LIMIT: 16 * GIB}
@@ -89,10 +106,12 @@ class FakeJob:
     def _gpu(self, index):
         values = {Signal.GPU_BUSY: self.busy[index], Signal.GPU_OBSERVED: self.observed[index]}
         values |= {Signal.GPU_MEMORY: self.gpu_memory, Signal.GPU_MEMORY_TOTAL: 80 * GIB}
+        sampled = {**self.sampled[index], Signal.GPU_POWER_LIMIT: self.power_limit}
+        values |= {signal: value for signal, value in sampled.items() if signal not in self.lacks}
         if self.sliced:
             values[Signal.GPU_VACANT] = self.vacant[index]
         uuid = f"{'MIG' if self.sliced else 'AMD' if index in self.amd else 'GPU'}-{self.job.raw_id}-{index}"
-        return GpuReading(uuid, str(index + self.index_shift), values, model=self.model)
+        return GpuReading(uuid, str(index + self.index_shift), values, model=self.model, shared=self.shared)
 
 
 def fake_job(raw_id, wall, loads, nodes=1, prefix="node", **fields):

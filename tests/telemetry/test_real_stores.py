@@ -94,7 +94,7 @@ def test_history_steps_through_the_past(store):
     until(lambda: store.telemetry.read(["n1"], RECORDED)["12"][0].clock > clock + 24)
     for lookback, step in [(120, 1), (2, 0.5), (3, 4)]:  # one query, several steps a query, and one step a query
         config = PrometheusConfig(url=store.config.url, lookback=Duration(lookback))
-        snapshots = list(history(config, "lab", start, start + 8, step))
+        snapshots = list(history(config, "lab", RECORDED, start, start + 8, step))
         assert [snapshot.wall - start for snapshot in snapshots] == [n * step for n in range(int(8 / step) + 1)]
         seen = [snapshot for snapshot in snapshots if "12" in snapshot.readings]
         for snapshot in seen:
@@ -102,7 +102,9 @@ def test_history_steps_through_the_past(store):
             assert_one_scrape(reading)
             assert (reading.values[Signal.CPUS], snapshot.owners["12"]) == (4, ("ana", "bio", "gpu"))
         assert seen[-1].readings["12"][0].clock > seen[0].readings["12"][0].clock
-    assert [snapshot.readings for snapshot in history(store.config, "lab", start - 7200, start - 3600, 3600)] == [
+    assert [
+        snapshot.readings for snapshot in history(store.config, "lab", RECORDED, start - 7200, start - 3600, 3600)
+    ] == [
         {},
         {},
     ]

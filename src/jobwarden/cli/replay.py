@@ -22,7 +22,8 @@ from jobwarden.ledger.database import FILE_NAME
 from jobwarden.ledger.reader import read_ledger
 from jobwarden.model.errors import UsageError
 from jobwarden.model.rule import Rule
-from jobwarden.model.settings import Duration, Percent
+from jobwarden.model.rule_metrics import GPU_POWER
+from jobwarden.model.settings import Duration, Threshold, Watts
 from jobwarden.model.text import counted, printable
 from jobwarden.model.units import format_duration, format_time, parse_since
 
@@ -44,7 +45,7 @@ def _each(parse: Callable[[str], float]) -> Callable[[str], list[float]]:
 @click.option("--since", type=lambda text: parse_since(text, time.time()), metavar="T", help="Such as 7d or a date.")
 @click.option("--source", type=click.Choice(["ledger", "prometheus"]), help="Default: whichever reaches back to T.")
 @click.option("--step", type=Duration.parse, metavar="DURATION", help="Prometheus's resolution. Default: `interval`.")
-@click.option("--below", type=_each(Percent.parse), metavar="LIST", help="Sweep thresholds, such as 5%,10%.")
+@click.option("--below", type=_each(Threshold.parse), metavar="LIST", help="Sweep thresholds, such as 5%,10% or 100W.")
 @click.option("--over", type=_each(Duration.parse), metavar="LIST", help="Sweep windows, such as 30m,1h.")
 @json_option
 def command(
@@ -52,7 +53,7 @@ def command(
     since: float | None,
     source: str | None,
     step: float | None,
-    below: list[Percent] | None,
+    below: list[Threshold] | None,
     over: list[Duration] | None,
     as_json: bool,
 ) -> None:
@@ -94,18 +95,26 @@ def command(
     console.print("Regret: jobs that would have been cancelled, and later went on to work.")
 
 
-def _policies(config: EvaluatorConfig, below: list[Percent] | None, over: list[Duration] | None) -> list[list[Rule]]:
+def _policies(config: EvaluatorConfig, below: list[Threshold] | None, over: list[Duration] | None) -> list[list[Rule]]:
     """The file's rules together or, in a sweep, each variant of each rule alone. All run as if enforced."""
     rules = [replace(rule, mode=None) for rule in config.rules]
     if not rules:
         raise UsageError("the file has no rules to replay")
     if not (below or over):
         return [rules]
-    variants = [[replace(r, below=b, over=o)] for r in rules for b, o in product(below or [r.below], over or [r.over])]
+    variants = [
+        [replace(rule, below=threshold, over=window)]
+        for rule in rules
+        for threshold, window in product(below or [rule.below], over or [rule.over])
+        if rule.metric == GPU_POWER.name or not isinstance(threshold, Watts)
+    ]
+    if not variants:
+        raise UsageError("--below in watts needs a rule with `metric: gpu_power`")
     if len(variants) > MOST_VARIANTS:
         raise UsageError(f"a sweep may have at most {MOST_VARIANTS} variants, and this has {len(variants)}")
     return variants
 
 
 def _judged_none(rule: Rule, replays: list[Replay]) -> bool:
-    return all(rule.name in replay.unjudged for replay in replays if rule.name in replay.policy.rules)
+    own = [replay for replay in replays if rule.name in replay.policy.rules]
+    return bool(own) and all(rule.name in replay.unjudged for replay in own)

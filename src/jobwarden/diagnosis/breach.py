@@ -37,7 +37,7 @@ def explain_breach(subject: Subject, action: Action, found: list[tuple[Finding, 
     return Finding(
         RULE_BROKEN,
         "The job used less than the site's rule asks",
-        f"{metric.label} was {format_percent(verdict.use if verdict else None)} when the job was {done}, on "
+        f"{metric.label} was {verdict.use_text if verdict else format_percent(None)} when the job was {done}, on "
         f"{format_minute(action.at)}.{which} The rule applies when {printable(action.rule_text)}.",
         f"{metric.advice} {where_it_waits(subject) if metric.kind != 'level' else ''}".strip(),
     )

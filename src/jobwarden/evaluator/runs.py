@@ -47,7 +47,8 @@ class LiveRun(JudgedRun):
             if verdict.rehearsal:
                 continue
             rule = context.policy.rules[verdict.rule]
-            if verdict.use is not None and verdict.use < rule.below + notice / rule.over:
+            below = rule.below / rule.scale(verdict.evidence[0].power_limit if verdict.evidence else None)
+            if verdict.use is not None and verdict.use < below + notice / rule.over:
                 return True
             too_early = verdict.status is Status.UNKNOWN and verdict.obstacle is Obstacle.NOT_WARNED
             if too_early and self.job.elapsed + notice >= rule.grace + rule.over:

@@ -23,6 +23,7 @@ class Exclusion(StrEnum):
     UNTRUSTED_AMD = "untrusted_amd"
     UNTRUSTED_MIG = "untrusted_mig"
     UNOBSERVED = "unobserved"
+    NO_SIGNAL = "no_signal"
     SUSPENDED = "suspended"
     PROTECTED = "protected"
     EXCLUSIVE = "exclusive"
@@ -45,6 +46,7 @@ ADVICE = {
     Exclusion.UNTRUSTED_AMD: "A job on an AMD GPU is only warned, until `trusted_hardware` has `amd`.",
     Exclusion.UNTRUSTED_MIG: "A MIG slice with a process counts as idle only with `trusted_hardware: [mig]`.",
     Exclusion.UNOBSERVED: "The job's activity is unknown, or was for too long. Run `jobwarden doctor` on the node.",
+    Exclusion.NO_SIGNAL: "A GPU gives no figure of power or SM activity that the rule can use. `explain` says why.",
     Exclusion.SUSPENDED: "The job is suspended or ending, or was resumed less than a window ago.",
     Exclusion.PROTECTED: "Cancelling its id would touch more than this job, so it is only warned.",
     Exclusion.EXCLUSIVE: "The job asked for no GPU and holds them through `--exclusive`, so it is only warned.",
@@ -75,3 +77,4 @@ class Coverage(Struct, frozen=True):
     allocated_gpus: int
     enforceable_gpus: int
     excluded: list[Excluded]  # most GPUs first
+    without_signal: dict[str, int] = {}  # by rule: the jobs that it cannot judge, whatever other rules can

@@ -11,8 +11,16 @@ from msgspec import Meta
 
 from jobwarden.model.job_ids import JobIds, parse_job_ids
 from jobwarden.model.names import NameSet, validate_name
-from jobwarden.model.rule_metrics import CANCELLING, GPU_UTILIZATION, PER_GPU, RuleMetricName
-from jobwarden.model.settings import Duration, HostList, Percent, Section, UserName
+from jobwarden.model.rule_metrics import (
+    CANCELLING,
+    CANCELLING_ON_GPUS,
+    GPU_POWER,
+    GPU_UTILIZATION,
+    PER_GPU,
+    RULE_METRICS,
+    RuleMetricName,
+)
+from jobwarden.model.settings import Duration, HostList, Percent, Section, Threshold, UserName, Watts
 from jobwarden.model.weekly_hours import WeeklyHours
 
 Mode = Literal["observe", "warn", "enforce"]
@@ -89,7 +97,7 @@ class Exemption(Selector, frozen=True, kw_only=True, omit_defaults=True):
 class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     metric: RuleMetricName
-    below: Percent
+    below: Threshold
     over: Duration
     gpus: Literal["all", "any", "mean"] = "all"
     grace: Duration = Duration(0)
@@ -114,13 +122,17 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
         for key in ("below", "over", "cancel_after", "remind_before", "unless_gpu_memory_above"):
             if getattr(self, key) == 0:
                 raise ValueError(f"`{key}` must be above zero")
+        if self.in_watts and self.metric != GPU_POWER.name:
+            raise ValueError("`below` in watts needs `metric: gpu_power`")
         if self.cancel_after and self.metric not in CANCELLING:
             raise ValueError(
                 f"`cancel_after` needs `metric: {' or '.join(CANCELLING)}`; a {self.metric} rule can only warn"
             )
-        for key in ("only_if", "unless_gpu_memory_above", "cancel_only_if_waiting"):
+        for key in ("only_if", "unless_gpu_memory_above"):
             if getattr(self, key) and self.metric != GPU_UTILIZATION.name:
                 raise ValueError(f"`{key}` needs `metric: gpu_utilization`")
+        if self.cancel_only_if_waiting and self.metric not in CANCELLING_ON_GPUS:
+            raise ValueError(f"`cancel_only_if_waiting` needs `metric: {' or '.join(CANCELLING_ON_GPUS)}`")
         if self.unless_default_memory and self.metric != "memory":
             raise ValueError("`unless_default_memory` needs `metric: memory`")
         for key in ("remind_before", "cancel_only_if_waiting", "cancel_hours", "hold_array_after"):
@@ -137,12 +149,32 @@ class Rule(Section, frozen=True, kw_only=True, omit_defaults=True):
     def on_gpus(self) -> bool:
         return self.metric in PER_GPU
 
+    @property
+    def sampled(self) -> bool:
+        """Its metric is one that a GPU may lack, and that can be low on a GPU that looks busy."""
+        return RULE_METRICS[self.metric].kind == "sampled"
+
+    @property
+    def in_watts(self) -> bool:
+        return isinstance(self.below, Watts)
+
+    def scale(self, power_limit: float | None) -> float:
+        """What turns a share into the unit of `below`."""
+        return power_limit if power_limit and self.in_watts else 1.0
+
     def as_json(self) -> dict[str, Any]:
-        """The rule for the audit trail, with durations in seconds and shares from 0 to 1."""
+        """The rule for the audit trail, with durations in seconds and shares from 0 to 1. Watts add a `unit`."""
         encoded = msgspec.json.encode(self, enc_hook=lambda v: float(v) if isinstance(v, float) else "".join(v))
-        return msgspec.json.decode(encoded, type=dict[str, Any])
+        return msgspec.json.decode(encoded, type=dict[str, Any]) | ({"unit": "W"} if self.in_watts else {})
 
     def terms(self, mode: Mode) -> str:
         """A hash of the mode and of the keys that a warning states, which leaves out `match` and `exempt`."""
         told = {key: value for key, value in self.as_json().items() if key not in ("match", "exempt", "mode")}
         return hashlib.sha256(msgspec.json.encode([mode, told], order="sorted")).hexdigest()[:16]
+
+
+def threshold_text(rule: dict[str, Any]) -> str:
+    """The `below` of a rule that `as_json` wrote, for owners."""
+    if rule.get("unit") == "W":
+        return str(Watts(rule["below"]))
+    return str(Percent(rule["below"])) + (" of the power limit" if rule.get("metric") == GPU_POWER.name else "")

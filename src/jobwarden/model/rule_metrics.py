@@ -7,9 +7,10 @@ from msgspec import Struct
 from jobwarden.model.metrics import METRICS, Signal
 
 # activity: seconds busy over seconds observed, both counters. Time that was not observed is unknown.
+# sampled: the same, but the counters may run some seconds behind the job's clock, and not every GPU has them.
 # counter: a counter's growth a second, over a capacity. A job's nodes are averaged, weighted by their capacities.
 # level: a gauge over a capacity, judged by its peak in the window.
-ShareKind = Literal["activity", "counter", "level"]
+ShareKind = Literal["activity", "sampled", "counter", "level"]
 
 
 class RuleMetric(Struct, frozen=True):
@@ -22,9 +23,17 @@ class RuleMetric(Struct, frozen=True):
     explained_by: tuple[str, ...]  # the findings that can tell an owner why the rule was broken
     advice: str  # for when none of them does
     capacity_text: str = "the job's capacity"  # for the message that a counter's capacity is not known
+    also_reads: tuple[Signal, ...] = ()
+
+    @property
+    def signals(self) -> tuple[Signal, ...]:
+        return self.used, self.capacity, *self.also_reads
 
 
-_NO_WORK = ("idle-nodes", "running-on-cpu", "stalled", "gpu-unused", "gpu-hang")
+_LITTLE_WORK = (
+    *("idle-nodes", "running-on-cpu", "stalled", "gpu-unused", "gpu-hang"),
+    *("some-gpus-idle", "input-bottleneck", "small-batch", "gpu-too-large", "low-gpu"),
+)
 
 GPU_UTILIZATION = RuleMetric(  # tracked even where no rule names it
     name="gpu_utilization",
@@ -33,8 +42,31 @@ GPU_UTILIZATION = RuleMetric(  # tracked even where no rule names it
     capacity=Signal.GPU_OBSERVED,
     label="GPU use",
     breach="{gpus} is busy under {below} of the time",
-    explained_by=(*_NO_WORK, "some-gpus-idle", "input-bottleneck", "small-batch", "gpu-too-large", "low-gpu"),
+    explained_by=_LITTLE_WORK,
     advice="Find out what the program did in that time, in place of work on the GPU.",
+)
+
+GPU_POWER = RuleMetric(
+    name="gpu_power",
+    kind="sampled",
+    used=Signal.GPU_POWER_USED,
+    capacity=Signal.GPU_POWER_OBSERVED,
+    also_reads=(Signal.GPU_POWER_LIMIT,),
+    label="GPU power",
+    breach="{gpus} draws under {below} on average",
+    explained_by=_LITTLE_WORK,
+    advice="A GPU that waits, or gets very little to do, draws little power. Check that the job makes progress.",
+)
+
+GPU_SM_ACTIVITY = RuleMetric(
+    name="gpu_sm_activity",
+    kind="sampled",
+    used=Signal.GPU_SM_ACTIVE,
+    capacity=Signal.GPU_PROFILED,
+    label="SM activity",
+    breach="{gpus} has on average under {below} of its compute units (SMs) at work",
+    explained_by=_LITTLE_WORK,
+    advice="A GPU that waits, or gets very little to do, uses few of its SMs. Check that the job makes progress.",
 )
 
 GPU_MEMORY = RuleMetric(
@@ -65,6 +97,8 @@ CPU_UTILIZATION = RuleMetric(
 
 _ROWS = (
     GPU_UTILIZATION,
+    GPU_POWER,
+    GPU_SM_ACTIVITY,
     GPU_MEMORY,
     CPU_UTILIZATION,
     RuleMetric(
@@ -81,7 +115,9 @@ _ROWS = (
 
 RULE_METRICS = {row.name: row for row in _ROWS}
 PER_GPU = frozenset(row.name for row in _ROWS if METRICS[row.used].scope == "gpu")  # the others are per node
-CANCELLING = (GPU_UTILIZATION.name, CPU_UTILIZATION.name)  # the others can only warn
+CANCELLING_ON_GPUS = (GPU_UTILIZATION.name, GPU_POWER.name, GPU_SM_ACTIVITY.name)
+CANCELLING = (*CANCELLING_ON_GPUS, CPU_UTILIZATION.name)  # the others can only warn
+BESIDE_SM = (Signal.GPU_MEMORY_BUSY, Signal.GPU_MEMORY_OBSERVED)  # with use and power, they confirm a low SM figure
 BESIDE_CPU = (Signal.BLOCKED, Signal.OUTSIDE_CPU)  # seconds that must be low too, before idle CPUs cancel a job
 
 if TYPE_CHECKING:

@@ -7,7 +7,14 @@ from typing import Self
 from msgspec import Struct
 
 from jobwarden.model.hosts import expand_hosts
-from jobwarden.model.units import format_duration, format_percent, parse_duration, parse_percent
+from jobwarden.model.units import (
+    format_duration,
+    format_percent,
+    format_watts,
+    parse_duration,
+    parse_percent,
+    parse_watts,
+)
 
 # Cached, since every verdict formats its rule's window and threshold in every cycle.
 _duration_text, _percent_text = lru_cache(format_duration), lru_cache(format_percent)
@@ -28,7 +35,29 @@ class Duration(float):
         return _duration_text(self)
 
 
-class Percent(float):
+class Threshold(float):
+    """A Percent or Watts, by its unit."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Threshold":
+        if "w" in text.lower():
+            return Watts.parse(text)
+        try:
+            return Percent.parse(text)
+        except ValueError as error:
+            raise ValueError(f"{error}; or a power, such as 100W, for gpu_power") from None
+
+
+class Watts(Threshold):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(parse_watts(text))
+
+    def __str__(self) -> str:
+        return format_watts(self)
+
+
+class Percent(Threshold):
     """A share, 0 to 1."""
 
     @classmethod

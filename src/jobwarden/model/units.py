@@ -60,6 +60,17 @@ def format_percent(share: float | None) -> str:
     return f"{round(percent, 2 if percent < 1 else 1 if percent < 10 else 0):g}%"
 
 
+def parse_watts(text: str) -> float:
+    match = re.fullmatch(rf"({_NUMBER})\s*(?:w|watts?)", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text[:40]!r} is not a power: write a number with W, such as 100W")
+    return float(match[1])
+
+
+def format_watts(watts: float) -> str:
+    return f"{watts:.0f} W"
+
+
 def format_bytes(count: float | None) -> str:
     if count is None:
         return "unknown"

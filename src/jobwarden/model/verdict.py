@@ -1,8 +1,11 @@
 """What a rule makes of a job."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
+
+from jobwarden.model.units import format_percent, format_watts
 
 
 class Status(StrEnum):
@@ -40,7 +43,7 @@ class Obstacle(StrEnum):
     RETRY = "retry"
 
 
-class Measurement(Struct, frozen=True, gc=False):
+class Measurement(Struct, frozen=True, omit_defaults=True, gc=False):
     """A GPU or a node over a rule's window. The true share lies between `low` and `high`."""
 
     node: str
@@ -49,6 +52,22 @@ class Measurement(Struct, frozen=True, gc=False):
     use: float | None  # over the time that was observed
     low: float
     high: float
+    power_limit: float | None = None  # in watts, where the shares are of it
+
+    @property
+    def use_text(self) -> str:
+        return format_use(self.use, [self])
+
+
+def format_use(use: float | None, measurements: Sequence[Measurement]) -> str:
+    """A share as a percentage, or power in watts. GPUs with unequal limits get a range."""
+    limits = {each.power_limit for each in measurements if each.power_limit}
+    if use is None or not limits:
+        return format_percent(use)
+    if len(limits) == 1:
+        return f"{format_watts(use * max(limits))} of {format_watts(max(limits))}"
+    watts = [each.use * each.power_limit for each in measurements if each.use is not None and each.power_limit]
+    return " to ".join(dict.fromkeys(map(format_watts, (min(watts), max(watts)))))
 
 
 class Delay(Struct, frozen=True, gc=False):
@@ -76,6 +95,10 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     extended_until: float | None = None
     extension_left: float | None = None  # seconds that the owner may still add; None if the rule allows none
     exclusion: str | None = None  # an Exclusion: why this rule would not cancel the job however long it sat idle
+
+    @property
+    def use_text(self) -> str:
+        return format_use(self.use, [each for each in self.evidence if each.gpu in self.accused] or self.evidence)
 
     @property
     def deadline_caveat(self) -> str:

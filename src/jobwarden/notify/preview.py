@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.job import Job, State
 from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import GPU_POWER
 from jobwarden.model.schedulers import SchedulerFacts
 from jobwarden.model.units import MINUTE
 from jobwarden.model.verdict import Measurement, Status, Verdict
@@ -20,6 +21,7 @@ from jobwarden.policy.signal_request import USUAL_WAIT
 from jobwarden.report.ending import ending_notes
 
 _GPU = "GPU-00000000-1111-2222-3333-444444444444"
+_POWER_LIMIT = 700.0
 _JOB = Job(
     jobid="1234",
     raw_id="1234",
@@ -51,13 +53,14 @@ def preview(
 
 def _notices(rule: Rule, cancels: bool, scheduler: SchedulerFacts, now: float) -> Iterator[tuple[str, Notice]]:
     def notice(kind: Kind, deadline: float | None = None, *, warned: bool = True) -> Notice:
-        use = 1.0 if kind is Kind.ALL_CLEAR else 0.0
+        limit = max(_POWER_LIMIT, 2 * rule.below) if rule.metric == GPU_POWER.name else None
+        use = 1.0 if kind is Kind.ALL_CLEAR else 0.75 * rule.below / rule.scale(limit) if limit else 0.0
         verdict = Verdict(
             rule=rule.name,
-            status=Status.CLEAR if use else Status.BREACH,
+            status=Status.CLEAR if kind is Kind.ALL_CLEAR else Status.BREACH,
             reason="",
             use=use,
-            evidence=(Measurement("node01", _GPU, "0", use, use, use),) if rule.on_gpus else (),
+            evidence=(Measurement("node01", _GPU, "0", use, use, use, limit),) if rule.on_gpus else (),
             accused=(_GPU,) if rule.on_gpus else (),
             warned=warned,
             deadline=deadline,

@@ -9,9 +9,9 @@ from msgspec import Struct
 from jobwarden.model.action import Kind
 from jobwarden.model.finding import Finding
 from jobwarden.model.job import Job
+from jobwarden.model.rule import threshold_text
 from jobwarden.model.rule_metrics import GPU_UTILIZATION, PER_GPU, RULE_METRICS
 from jobwarden.model.schedulers import SchedulerFacts
-from jobwarden.model.settings import Percent
 from jobwarden.model.suspicions import Hang
 from jobwarden.model.text import printable
 from jobwarden.model.units import HOUR, format_duration, format_percent, format_time
@@ -38,6 +38,7 @@ class JobView(Struct, frozen=True, kw_only=True):
     measure: str
     threshold: str = ""
     resource: str = "GPUs"  # or CPUs: what a rule that cancels found idle
+    idle: bool = True  # False where the rule is on power or SM activity, so that the GPUs may look busy
     use: str
     gpus: list[GpuView]
     deadline: str  # empty, like the rest, where there is none
@@ -53,6 +54,11 @@ class JobView(Struct, frozen=True, kw_only=True):
     protected: str = ""  # of an all-clear: the admin's protection that ended the warning
     reminder: bool = False  # of a warning: it repeats an earlier one
     standing: list[str] = []  # of an all-clear: the rules whose warnings go on; none of them has a deadline
+
+    @property
+    def fault(self) -> str:
+        """What a rule that cancels found, for a subject."""
+        return f"idle {self.resource}" if self.idle else f"low {self.measure}"
 
 
 class Hours(Struct, frozen=True, kw_only=True):
@@ -151,9 +157,10 @@ def job_view(notice: Notice, zone: tzinfo | None, scheduler: SchedulerFacts) -> 
         rule=verdict.rule if verdict else "",
         rule_text=action.rule_text,
         measure=metric.label,
-        threshold=str(Percent(rule["below"])) if "below" in rule else "",
+        threshold=threshold_text(rule) if "below" in rule else "",
         resource="GPUs" if metric.name in PER_GPU else "CPUs",
-        use=format_percent(verdict.use if verdict else None),
+        idle=metric.kind != "sampled",
+        use=verdict.use_text if verdict else format_percent(None),
         gpus=_gpus(verdict) if verdict else [],
         deadline="" if deadline is None else format_time(math.floor(deadline), zone),
         extend=f"jobwarden extend {shlex.quote(jobid)} {suggested}" if left > 0 else "",
@@ -197,7 +204,7 @@ def _names_its_gpus(verdict: Verdict | None, *, on_gpus: bool) -> bool:
 
 def _gpus(verdict: Verdict) -> list[GpuView]:
     return [
-        GpuView(printable(f"{m.node} GPU {m.index}"), printable(m.gpu), format_percent(m.use))
+        GpuView(printable(f"{m.node} GPU {m.index}"), printable(m.gpu), m.use_text)
         for m in verdict.evidence
         if m.gpu and m.gpu in verdict.accused
     ]

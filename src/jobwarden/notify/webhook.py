@@ -11,7 +11,7 @@ from jobwarden.config.notify import WebhookConfig
 from jobwarden.model.action import Action, Kind, Outcome
 from jobwarden.model.errors import UsageError
 from jobwarden.model.text import printable
-from jobwarden.model.units import MIB, format_percent
+from jobwarden.model.units import MIB
 from jobwarden.notify.base import DeliveryError, ServerDownError
 from jobwarden.notify.deadline import in_background
 from jobwarden.system.files import read_secret
@@ -86,7 +86,7 @@ def _heading(action: Action) -> str:
 def _line(action: Action) -> str:
     parts = [f"job {_inert(action.jobid)} of {_inert(action.user or '?')}"] if action.jobid else []
     if verdict := action.verdict:
-        parts.append(f"rule {_inert(verdict.rule)}, use {format_percent(verdict.use)}")
+        parts.append(f"rule {_inert(verdict.rule)}, use {verdict.use_text}")
     if action.detail:
         parts.append(_inert(action.detail))
     return f"{_heading(action)}: {', '.join(parts)}" if parts else _heading(action)

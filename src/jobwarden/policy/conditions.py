@@ -35,7 +35,7 @@ def against_reminding(
     if doubt := _against_acting(extended, context):
         return doubt
     if (left := idle_time_left(rule, warning)) > (rule.remind_before or 0):
-        return _not_yet(left)
+        return _not_yet(rule, left)
     if rule.cancel_hours and not rule.cancel_hours.include(datetime.fromtimestamp(context.wall + left)):
         return _out_of_hours(rule)
     if (wait := rule_state.remind_from - context.now) > 0:
@@ -62,7 +62,7 @@ def against_cancelling(
     if doubt := protected or _against_acting(extended, context):
         return doubt
     if (left := idle_time_left(rule, warning)) > 0:
-        return _not_yet(left)
+        return _not_yet(rule, left)
     if doubt := doubt_present(rule, job, parts, warning.gpus, context):
         return doubt
     if rule.cancel_only_if_waiting and job.partition not in context.waiting:
@@ -102,8 +102,9 @@ def array_key(rule: Rule, job: Job) -> str:
     return f"{job.array} {rule.name}"
 
 
-def _not_yet(left: float) -> Doubt:
-    return Doubt(Obstacle.DEADLINE, f"it can be cancelled if it stays idle for another {format_duration(left)}")
+def _not_yet(rule: Rule, left: float) -> Doubt:
+    stays = "that stays so" if rule.sampled else "it stays idle"
+    return Doubt(Obstacle.DEADLINE, f"it can be cancelled if {stays} for another {format_duration(left)}")
 
 
 def _out_of_hours(rule: Rule) -> Doubt:

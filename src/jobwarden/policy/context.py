@@ -7,7 +7,14 @@ from msgspec import Struct
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import MODES, Mode, Rule
-from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_MEMORY, RULE_METRICS
+from jobwarden.model.rule_metrics import (
+    BESIDE_CPU,
+    BESIDE_SM,
+    GPU_MEMORY,
+    GPU_POWER,
+    GPU_SM_ACTIVITY,
+    RULE_METRICS,
+)
 from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import ClusterPolicyState, RecentActions, RunPolicyState
 
@@ -31,7 +38,8 @@ class Policy:
         metrics = [RULE_METRICS[name] for name in self.windows if name in RULE_METRICS]
         self.signals: frozenset[Signal] = _ALWAYS_READ.union(
             (signal for signal in BESIDE_CPU if signal in self.windows),
-            *((each.used, each.capacity) for each in metrics),
+            BESIDE_SM if GPU_SM_ACTIVITY in metrics else (),
+            *(each.signals for each in metrics),
         )
         self.follows_each_gpu = any(rule.only_if and rule.gpus == "any" for rule in rules)
         # The rules that cancel, or will once the file's mode is enforce.
@@ -51,6 +59,8 @@ class Policy:
 
 
 def _tracked(rule: Rule) -> tuple[str, ...]:
+    if rule.metric == GPU_SM_ACTIVITY.name:
+        return rule.metric, GPU_POWER.name
     if rule.unless_gpu_memory_above:
         return rule.metric, GPU_MEMORY.name
     return (rule.metric, *BESIDE_CPU) if rule.cancel_after and not rule.on_gpus else (rule.metric,)

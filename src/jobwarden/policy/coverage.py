@@ -1,6 +1,6 @@
 """Adds up which allocated GPUs can be enforced."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from jobwarden.model.coverage import ADVICE, Coverage, Excluded, Exclusion
@@ -34,7 +34,8 @@ def coverage_of(runs: Collection[JudgedRun], policy: Policy) -> Coverage:
             no_gpus = not any(job.holds_gpus for job in jobs[reason])
             excluded.append(Excluded(reason, ADVICE[reason], len(gpus), len(jobs[reason]), jobids, nodes, no_gpus))
     enforceable = len(_gpus(jobs[None]) - counted)
-    return Coverage(len(counted) + enforceable, enforceable, sorted(excluded, key=lambda each: -each.gpus))
+    blind = Counter(each.rule for run in runs for each in run.verdicts if each.exclusion == Exclusion.NO_SIGNAL)
+    return Coverage(len(counted) + enforceable, enforceable, sorted(excluded, key=lambda each: -each.gpus), dict(blind))
 
 
 def _exclusion(run: JudgedRun, policy: Policy) -> str | None:

@@ -79,6 +79,9 @@ def decide(
     deadline = delay = None
     if cancellable and (warning or step is Step.WARN):
         deadline, delay = deadline_of(rule, warning, extended, state, context)
+    exclusion = _exclusion(rule, parts, evidence, protected or doubt, failing) if rule.cancel_after else None
+    if rule.sampled and _exclusion(rule, parts, evidence, doubt, None) is Exclusion.NO_SIGNAL:
+        exclusion = Exclusion.NO_SIGNAL  # also where it only warns, since `status` names each such rule
     verdict = Verdict(
         rule=rule.name,
         status=evidence.status,
@@ -94,7 +97,7 @@ def decide(
         delay=delay,
         extended_until=context.wall + extended if extended else None,
         extension_left=extension_left if rule.max_extension else None,
-        exclusion=_exclusion(rule, parts, evidence, protected or doubt, failing) if rule.cancel_after else None,
+        exclusion=exclusion,
     )
     return verdict, rule_state
 
@@ -226,6 +229,8 @@ def _exclusion(
         return None
     if any(part.untrusted and part.track.last_observed < part.track.last_step / 2 for part in parts):
         return Exclusion.UNTRUSTED_MIG
-    if (evidence.status is Status.UNKNOWN and not doubt) or not all(part.track.observing for part in parts):
-        return Exclusion.UNOBSERVED
+    # Sampled counters are followed from their first reading on, so the first step is never observed.
+    unobserved = any(not (part.track.observing or (rule.sampled and part.track.is_first_step)) for part in parts)
+    if (evidence.status is Status.UNKNOWN and not doubt) or unobserved:
+        return Exclusion.NO_SIGNAL if rule.sampled else Exclusion.UNOBSERVED
     return None

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from jobwarden.model.rule import NAME_KEYS, Rule, Selector
-from jobwarden.model.rule_metrics import RULE_METRICS
+from jobwarden.model.rule import NAME_KEYS, Rule, Selector, threshold_text
+from jobwarden.model.rule_metrics import GPU_POWER, RULE_METRICS
 from jobwarden.model.text import counted
 from jobwarden.model.units import format_duration
 from jobwarden.policy.context import Policy
@@ -14,7 +14,7 @@ _GPUS = {"all": "every GPU", "any": "any one GPU", "mean": "the average of the G
 
 def describe_test(rule: Rule) -> str:
     """The breach, as a clause that an owner can read."""
-    subject = RULE_METRICS[rule.metric].breach.format(gpus=_GPUS[rule.gpus], below=rule.below)
+    subject = RULE_METRICS[rule.metric].breach.format(gpus=_GPUS[rule.gpus], below=threshold_text(rule.as_json()))
     text = f"{subject} for {rule.over}" + (f", not counting the first {rule.grace}" if rule.grace else "")
     if rule.only_if:
         text = f"{text}, and has never been used" if rule.gpus == "any" else f"no GPU has been used yet and {text}"
@@ -47,12 +47,26 @@ def describe(rule: Rule, policy: Policy) -> list[str]:
         until = f" through {exemption.until}" if exemption.until else ""
         reason = f" ({exemption.reason})" if exemption.reason else ""
         lines.append(f"Exempts {_selection(exemption) or 'all jobs'}{until}{reason}.")
-    gap = format_duration(rule.below * rule.over)
-    lines.append(f"Tolerates a gap in data of under {gap} a window on a fully idle job; with more, it is unknown.")
-    if rule.below * rule.over < policy.interval:
-        lines.append(f"That gap is less than one cycle ({format_duration(policy.interval)}).")
+    lines += _unknown_when(rule, policy)
     if policy.rehearses(rule):
         lines.append("The mode is observe: all of this is only recorded.")
+    return lines
+
+
+def _unknown_when(rule: Rule, policy: Policy) -> list[str]:
+    if rule.metric == GPU_POWER.name:
+        limited = f", or a power limit of {rule.below} or less" if rule.in_watts else ""
+        return [
+            f"Cannot judge a MIG slice, a shared GPU, or one with no energy counter{limited}.",
+            "Counts a gap in data as time at the power limit.",
+        ]
+    gap = format_duration(rule.below * rule.over)
+    lines = [f"Tolerates a gap in data of under {gap} a window on a fully idle job; with more, it is unknown."]
+    if rule.below * rule.over < policy.interval:
+        lines.append(f"That gap is less than one cycle ({format_duration(policy.interval)}).")
+    if rule.sampled:
+        lines.append("Cannot judge a MIG slice, or a GPU without profiling counters, such as an A100.")
+        lines.append("Believes a low figure only if the GPU's use is low too, or its power and memory activity are.")
     return lines
 
 

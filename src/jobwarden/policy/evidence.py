@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job
 from jobwarden.model.rule import Rule
 from jobwarden.model.rule_metrics import RULE_METRICS
-from jobwarden.model.units import MINUTE, format_duration, format_percent
-from jobwarden.model.verdict import Measurement, Obstacle, Status
+from jobwarden.model.units import MINUTE, format_duration, format_percent, format_watts
+from jobwarden.model.verdict import Measurement, Obstacle, Status, format_use
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale
 from jobwarden.policy.track import MARGIN, Track
@@ -24,7 +25,7 @@ class Evidence(Struct, frozen=True, gc=False):
     use: float | None = None
     measurements: tuple[Measurement, ...] = ()
     accused: tuple[str, ...] = ()
-    high: float = 1.0  # the job's share if all unobserved time was busy
+    high: float = 1.0  # the job's use if all unobserved time was busy, in the unit of the rule's threshold
     spared: bool = False  # the rule would leave the job alone however idle it was
 
 
@@ -66,10 +67,16 @@ def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...], e
     elif any(part.untrusted for part in parts):
         reason = "a MIG slice can read as idle while it works, so it counts as idle only while it has no process"
         return Evidence(Status.UNKNOWN, reason)
+    elif any(part.unconfirmed for part in parts):
+        reason = "SM activity can read 0 on a GPU that works, and power and memory activity do not both confirm it"
+        return Evidence(Status.UNKNOWN, reason)
     else:
-        status, side = Status.UNKNOWN, f"but gaps in the data leave {format_percent(low)} to {format_percent(high)}:"
+        status, side = Status.UNKNOWN, f"but gaps in the data leave {_figure(rule, low)} to {_figure(rule, high)}:"
         side += f" neither side of {rule.below}"
-    reason = f"use was {format_percent(use)} over {rule.over}, {side}"
+    if rule.in_watts:
+        measurements, judged = tuple(map(_as_shares, measurements)), tuple(map(_as_shares, judged))
+        _, _, use = _combine(rule, job, judged)
+    reason = f"{_what_was_used(rule, use, judged)} over {rule.over}, {side}"
     return Evidence(status, reason, use, measurements, tuple(sorted(m.gpu for m in judged if m.gpu)), high)
 
 
@@ -98,18 +105,18 @@ def doubt_present(
             what = f"GPU {part.number}" if part.gpu else "the job"
             return Doubt(Obstacle.UNACCOUNTED, f"{what} on {part.node} is unobserved", Exclusion.UNOBSERVED)
     judged = [part for part in parts if part.gpu is None or part.gpu in accused]
-    spans: dict[str, Callable[[Track], float]] = {
+    spans: dict[str, Callable[[Track | Part], float]] = {
         format_duration(rule.over / 4): lambda track: track.bounds(recent_span(rule.over / 4, track, interval)).high,
         "reading": lambda track: _undiluted_last_step(track, interval),
     }
     for label, highest in spans.items():
-        highs = [highest(part.track) * part.scale for part in judged]
+        highs = [highest(part) for part in judged]
         if not rule.on_gpus:
             high = fmean(highs, [part.weight for part in judged])
         else:
             high = max(highs) if rule.gpus == "any" else job_share(rule, job, highs)
         if not under(rule, high):
-            reason = f"use in the last {label} was up to {format_percent(min(high, 1))}"
+            reason = f"use in the last {label} was up to {_figure(rule, high if rule.in_watts else min(high, 1))}"
             return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {reason}")
         if not under(rule, _beside_cpu(parts, highest)):
             reason = (
@@ -119,12 +126,12 @@ def doubt_present(
     return None
 
 
-def recent_span(span: float, track: Track, interval: float) -> float:
+def recent_span(span: float, track: Track | Part, interval: float) -> float:
     """`span`, widened to the last step between readings (up to three intervals), as a shorter one proves nothing."""
     return max(span, min(track.last_step, 3 * interval))
 
 
-def _undiluted_last_step(track: Track, interval: float) -> float:
+def _undiluted_last_step(track: Track | Part, interval: float) -> float:
     """The highest possible use in the last step. For a very long step, as if all of its work came at the end."""
     step = track.last_step
     return track.bounds(step).high * max(step / max(3 * interval, 2.5 * MINUTE), 1)
@@ -166,15 +173,32 @@ def _suspects(
 
 
 def _measure(rule: Rule, part: Part, span: float) -> Measurement:
-    bounds = part.track.bounds(span)
-    low, high, use = bounds.low * part.scale, bounds.high * part.scale, bounds.use and bounds.use * part.scale
-    if part.untrusted and use is not None:
-        use = low  # its track lacks the pauses of a running process, so the share of observed time is too high
+    """In the unit of the rule's threshold."""
+    bounds = part.bounds(span)
+    low, high, use = bounds.low, bounds.high, bounds.use
+    if (part.untrusted or part.unconfirmed) and use is not None:
+        use = low  # its track lacks idle time that is not believed, so the share of observed time is too high
     if RULE_METRICS[rule.metric].kind == "level" and use is not None:
         # A job needs its peak, however briefly.
         use = low = part.track.highest(span)
         high = max(high, low)
-    return Measurement(part.node, part.gpu, part.number, use, low, high)
+    return Measurement(part.node, part.gpu, part.number, use, low, high, part.power_limit)
+
+
+def _as_shares(watts: Measurement) -> Measurement:
+    limit = watts.power_limit or 1
+    return replace(watts, use=watts.use and watts.use / limit, low=watts.low / limit, high=watts.high / limit)
+
+
+def _figure(rule: Rule, amount: float) -> str:
+    return format_watts(amount) if rule.in_watts else format_percent(amount)
+
+
+def _what_was_used(rule: Rule, use: float | None, judged: tuple[Measurement, ...]) -> str:
+    if not rule.sampled:
+        return f"use was {format_percent(use)}"
+    share = f" ({format_percent(use)})" if use is not None and judged[0].power_limit and not rule.in_watts else ""
+    return f"{RULE_METRICS[rule.metric].label} was {format_use(use, judged)}{share}"
 
 
 def _combine(

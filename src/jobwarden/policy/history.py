@@ -1,18 +1,48 @@
 """One run's readings, as one Track for each rule metric and each GPU or node."""
 
 from collections.abc import Mapping as Map
+from math import inf
+from typing import NamedTuple
 
 from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
-from jobwarden.model.readings import Mapping, Reading, Values
-from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_UTILIZATION, PER_GPU, RULE_METRICS, RuleMetric
+from jobwarden.model.readings import GpuReading, Mapping, Reading, Values
+from jobwarden.model.rule_metrics import (
+    BESIDE_CPU,
+    BESIDE_SM,
+    GPU_POWER,
+    GPU_SM_ACTIVITY,
+    GPU_UTILIZATION,
+    PER_GPU,
+    RULE_METRICS,
+    RuleMetric,
+)
+from jobwarden.policy.false_zero import discount_if_unconfirmed
 from jobwarden.policy.track import Stamp, Track
 
 Windows = Map[str, float]  # by rule metric, or signal of BESIDE_CPU: the longest window of any rule that needs it
 
+_SM_AND_OTHERS = GPU_SM_ACTIVITY.name, GPU_UTILIZATION.name, GPU_POWER.name, Signal.GPU_MEMORY_BUSY
+
+
+class PowerLimit(NamedTuple):
+    watts: float
+    changed_at: float  # a time on the GPU's track of power
+
+
+def why_unusable(metric: RuleMetric, gpu: GpuReading) -> str | None:
+    """Why a reading of this GPU says nothing under a sampled metric."""
+    if gpu.gpu.startswith("MIG-"):
+        return f"is a MIG slice, which is not judged by {metric.label}"
+    if gpu.shared and metric is GPU_POWER:
+        return "is shared, so its power is not this job's alone"
+    if not all(signal in gpu.values for signal in metric.signals):
+        return f"reports no {metric.label}: the card or its agent does not measure it"
+    return None
+
 
 class History:
-    __slots__ = ("capacities", "models", "newest", "tracks", "untrusted")
+    __slots__ = ("capacities", "models", "newest", "power_limits", "tracks", "unconfirmed", "untrusted")
 
     def __init__(self) -> None:
         self.newest: dict[str, Reading] = {}  # by node
@@ -20,6 +50,8 @@ class History:
         self.tracks: dict[tuple[str, str], Track] = {}  # by rule metric, and GPU or node
         self.untrusted: dict[str, Track] = {}  # by MIG slice: its use, with only time without a process as idle
         self.capacities: dict[tuple[str, str], float] = {}  # the last known, since older frames often lack them
+        self.power_limits: dict[str, PowerLimit] = {}  # by GPU
+        self.unconfirmed: dict[str, float] = {}  # by GPU: when its SM activity was last discounted, on that track
 
     def add(self, readings: list[Reading], windows: Windows, tick: float) -> None:
         if GPU_UTILIZATION.name not in windows:
@@ -40,9 +72,16 @@ class History:
                     continue
                 for gpu in reading.gpus:
                     values = gpu.values if reading.mapping is Mapping.PROVEN else {}
-                    self._add(metric, gpu.gpu, stamp, values, window)
+                    if metric.kind == "sampled":
+                        self._add_sampled(metric, gpu.gpu, stamp, {} if why_unusable(metric, gpu) else values, window)
+                    else:
+                        self._add(metric, gpu.gpu, stamp, values, window)
                     if metric is GPU_UTILIZATION and gpu.gpu.startswith("MIG-"):
                         self._add_untrusted(gpu.gpu, stamp, values, window)
+            for gpu in reading.gpus if GPU_SM_ACTIVITY.name in windows else ():
+                sm, *others = (self.tracks[name, gpu.gpu] for name in _SM_AND_OTHERS)
+                if discount_if_unconfirmed(sm, *others):
+                    self.unconfirmed[gpu.gpu] = sm.age
 
     def take_gpu_peaks(self) -> dict[str, float]:
         """By GPU, its highest use between two readings since the last call, unless that is 0."""
@@ -68,6 +107,22 @@ class History:
             track = self.tracks[signal, reading.node] = Track(from_origin=False)
         track.forget(window)
         track.add_busy_seconds(stamp, reading.values.get(signal))
+
+    def _add_sampled(self, metric: RuleMetric, gpu: str, stamp: Stamp, values: Values, window: float) -> None:
+        pairs = {metric.name: (metric.used, metric.capacity)}
+        if metric is GPU_SM_ACTIVITY:
+            pairs[Signal.GPU_MEMORY_BUSY] = BESIDE_SM
+        for name, (used, observed) in pairs.items():
+            if (track := self.tracks.get((name, gpu))) is None:
+                track = self.tracks[name, gpu] = Track(from_origin=False)
+            track.forget(window)
+            track.add_sampled(
+                stamp, (values[used], values[observed]) if used in values and observed in values else None
+            )
+        if metric is GPU_POWER and (watts := values.get(Signal.GPU_POWER_LIMIT)):
+            known = self.power_limits.get(gpu)
+            if known is None or known.watts != watts:
+                self.power_limits[gpu] = PowerLimit(watts, self.tracks[metric.name, gpu].age if known else -inf)
 
     def _add_untrusted(self, gpu: str, stamp: Stamp, values: Values, window: float) -> None:
         if (track := self.untrusted.get(gpu)) is None:

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from jobwarden.model.job import State
 from jobwarden.model.rule import Rule
-from jobwarden.model.rule_metrics import CPU_UTILIZATION, GPU_UTILIZATION
+from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
 from jobwarden.policy.judged_run import JudgedRun
-from jobwarden.policy.parts import asked_for_no_gpu
+from jobwarden.policy.parts import Part, asked_for_no_gpu, sampled_part
 from jobwarden.policy.protections import protection_for
 from jobwarden.policy.selection import exemption_for, matches
 from jobwarden.policy.state import NEVER, Hold
+from jobwarden.policy.track import Track
 
 FEWEST_JOBS = 5
 FEWEST_OWNERS = 3
@@ -44,12 +45,7 @@ class _Vote(NamedTuple):
 
 
 def update_hold(runs: Collection[JudgedRun], context: CycleContext) -> None:
-    cluster = context.cluster
-    on_gpus = [rule for rule in context.policy.rules.values() if rule.metric == GPU_UTILIZATION.name]
-    on_cpus = [rule for rule in context.policy.rules.values() if rule.metric == CPU_UTILIZATION.name]
-    rules = ([rule for rule in on_gpus if rule.cancel_after] or on_gpus) + [
-        rule for rule in on_cpus if rule.cancel_after
-    ]
+    cluster, rules = context.cluster, _watched(context.policy.rules.values())
     for rule in rules:
         for run in runs:
             _note_activity(rule, run, context)
@@ -58,7 +54,7 @@ def update_hold(runs: Collection[JudgedRun], context: CycleContext) -> None:
     for rule in rules:
         if outage := _outage(rule, runs, context):
             hold = cluster.hold = cluster.hold or outage
-            if hold.metric != outage.metric:
+            while hold.metric != outage.metric:
                 hold.other = hold.other or outage
                 hold = hold.other
             hold.runs |= outage.runs
@@ -78,6 +74,15 @@ def release(context: CycleContext) -> None:
     cluster.lapsed = None
 
 
+def _watched(rules: Collection[Rule]) -> list[Rule]:
+    """Of each metric, the rules that cancel. On GPUs, failing those, the rules that warn."""
+    watched = []
+    for metric in (*CANCELLING_ON_GPUS, CPU_UTILIZATION.name):
+        own = [rule for rule in rules if rule.metric == metric]
+        watched += [rule for rule in own if rule.cancel_after] or [rule for rule in own if rule.on_gpus]
+    return watched
+
+
 def _note_activity(rule: Rule, run: JudgedRun, context: CycleContext) -> None:
     quiet_since = run.policy_state.quiet_since
     match _is_busy(rule, run, context, read_since=context.now):
@@ -92,11 +97,17 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
     job = run.job
     if not rule.on_gpus and job.holds_gpus:
         return None
-    tracks = [track for (metric, _), track in run.history.tracks.items() if metric == rule.metric]
-    if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks):
+    tracks = {part: track for (metric, part), track in run.history.tracks.items() if metric == rule.metric}
+    if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks.values()):
         return None
+    parts: list[Track | Part] = []
+    for gpu, track in tracks.items():
+        part = sampled_part(rule, Part("", gpu, None, track), run.history) if rule.sampled else track
+        if isinstance(part, str):
+            return None
+        parts.append(part)
     span = min(rule.over / 4, 5 * MINUTE)
-    bounds = [track.bounds(recent_span(span, track, context.policy.interval)) for track in tracks]
+    bounds = [part.bounds(recent_span(span, part, context.policy.interval)) for part in parts]
     if job_share(rule, job, [each.low for each in bounds]) >= rule.below:
         return True
     return False if job_share(rule, job, [each.high for each in bounds]) < rule.below else None
@@ -153,16 +164,7 @@ def _follow(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context:
     cluster = context.cluster
     if hold.began == NEVER:  # saved by a release that did not keep it
         hold.began = hold.told = context.now
-    course = _course(hold, rules, runs, context)
-    if other := hold.other:
-        its_course = _course(other, rules, runs, context)
-        if its_course is _Course.OVER:
-            hold.other = None
-        elif course is _Course.OVER:
-            hold.rule, hold.metric, hold.other = other.rule, other.metric, None
-            hold.runs, hold.owners, hold.unaffected, course = other.runs, other.owners, other.unaffected, its_course
-        elif its_course is _Course.GOES_ON:
-            course = its_course
+    course = _joint_course(hold, rules, runs, context)
     if course is _Course.GOES_ON:
         cluster.hold, cluster.lapsed = hold, None
         return
@@ -170,6 +172,21 @@ def _follow(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context:
         cluster.recovered = context.now
     _end(hold, context)
     cluster.lapsed = hold if course is _Course.UNSEEN else None
+
+
+def _joint_course(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context: CycleContext) -> _Course:
+    """Over all of the hold's metrics. Drops those under which it is over."""
+    course = _course(hold, rules, runs, context)
+    if other := hold.other:
+        its_course = _joint_course(other, rules, runs, context)
+        if its_course is _Course.OVER:
+            hold.other = None
+        elif course is _Course.OVER:
+            hold.rule, hold.metric, hold.other = other.rule, other.metric, other.other
+            hold.runs, hold.owners, hold.unaffected, course = other.runs, other.owners, other.unaffected, its_course
+        elif its_course is _Course.GOES_ON:
+            course = its_course
+    return course
 
 
 def _course(hold: Hold, rules: list[Rule], runs: Collection[JudgedRun], context: CycleContext) -> _Course:

@@ -83,7 +83,8 @@ class JudgedRun:
                 rule_state, warning=warning, attempts=0, remind_from=NEVER
             )
             return
-        high = max((each.high for each in verdict.evidence if each.gpu in verdict.accused), default=float(rule.below))
+        highs = (each.high * rule.scale(each.power_limit) for each in verdict.evidence if each.gpu in verdict.accused)
+        high = max(highs, default=float(rule.below))
         self.policy_state.rule_states[rule.name] = RuleState(
             rule_state.terms,
             ActiveWarning(verdict.accused, judged=accepted, counted_to=accepted, proven=context.now, high=high),

@@ -52,4 +52,5 @@ def _goes_first(other: Verdict, verdict: Verdict, rules: Mapping[str, Rule]) -> 
         return "a deadline for the job"
     # Two thresholds under one `match` are steps, and each is meant to be heard.
     alike = (theirs.metric, theirs.over, theirs.gpus) == (own.metric, own.over, own.gpus) and theirs.match != own.match
-    return "a higher threshold for the job" if alike and theirs.below > own.below else None
+    higher = theirs.in_watts == own.in_watts and theirs.below > own.below
+    return "a higher threshold for the job" if alike and higher else None

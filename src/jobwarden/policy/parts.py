@@ -1,5 +1,7 @@
 """Matches what the scheduler allocated to a job with its readings."""
 
+from math import inf
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -8,12 +10,12 @@ from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping, Reading
 from jobwarden.model.rule import Rule
-from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_UTILIZATION, RULE_METRICS
-from jobwarden.model.units import MINUTE, format_duration
+from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_POWER, GPU_UTILIZATION, RULE_METRICS
+from jobwarden.model.units import MINUTE, format_duration, format_watts
 from jobwarden.model.verdict import Obstacle
 from jobwarden.policy.context import CycleContext
-from jobwarden.policy.history import History
-from jobwarden.policy.track import Track
+from jobwarden.policy.history import History, why_unusable
+from jobwarden.policy.track import Bounds, Track
 
 
 class Part(Struct, frozen=True, gc=False):
@@ -25,10 +27,23 @@ class Part(Struct, frozen=True, gc=False):
     track: Track
     weight: float = 1.0
     untrusted: bool = False  # a MIG slice that counts as idle only while it has no process
+    scale: float = 1.0  # watts for a share of 1; or, where idle CPUs may cancel, the CPUs held for each asked for
+    power_limit: float | None = None
+    unconfirmed: bool = False  # in the window, its SM activity read lower than its other figures allow
     # These are set only where idle CPUs may cancel the job.
-    scale: float = 1.0  # the CPUs that it holds for each that it asked for
     blocked: Track | None = None  # time in which a thread waited for I/O, or was starved of CPU
     outside: Track | None = None  # CPU time outside all jobs that may be this job's
+
+    @property
+    def last_step(self) -> float:
+        return self.track.last_step
+
+    def bounds(self, span: float) -> Bounds:
+        """In the unit of the rule's threshold."""
+        bounds, scale = self.track.bounds(span), self.scale
+        return (
+            bounds if scale == 1 else Bounds(bounds.low * scale, bounds.high * scale, bounds.use and bounds.use * scale)
+        )
 
 
 class Doubt(Struct, frozen=True, gc=False):
@@ -75,9 +90,37 @@ def parts_of(rule: Rule, job: Job, history: History, context: CycleContext) -> l
             parts.append(Part(node, gpu, number, track, weight, untrusted))
     if len(parts) > 1 and len({part.track for part in parts}) < len(parts):
         return _unproven("two of the job's GPUs report the same UUID")
+    if parts and metric.kind == "sampled":
+        return _sampled(rule, job, parts, history, oldest)
     if parts and rule.cancel_after and not on_gpus and not job.holds_gpus:
         return _for_cancelling(job, parts, history)
     return parts or _unproven("the scheduler does not say where the job runs")
+
+
+def sampled_part(rule: Rule, part: Part, history: History) -> Part | str:
+    """The GPU with what a rule on power or SM activity needs beside its track, or why it cannot be judged."""
+    gpu = part.gpu or ""
+    if rule.metric != GPU_POWER.name:
+        return replace(part, unconfirmed=part.track.age - history.unconfirmed.get(gpu, -inf) < rule.over)
+    if (limit := history.power_limits.get(gpu)) is None:
+        return "reports no power limit"
+    if rule.in_watts and limit.watts <= rule.below:
+        return f"is limited to {format_watts(limit.watts)}, so it would be under {rule.below} however hard it worked"
+    if rule.in_watts and part.track.age - limit.changed_at < rule.over:  # the track holds shares of the limit
+        return f"had its power limit changed less than {rule.over} ago"
+    return replace(part, power_limit=limit.watts, scale=rule.scale(limit.watts))
+
+
+def _sampled(rule: Rule, job: Job, gpus: list[Part], history: History, oldest: float) -> list[Part] | Doubt:
+    parts = []
+    for part in gpus:
+        reading = next(gpu for gpu in history.newest[part.node].gpus if gpu.gpu == part.gpu)
+        found = why_unusable(RULE_METRICS[rule.metric], reading) or sampled_part(rule, part, history)
+        if isinstance(found, str):
+            exclusion = Exclusion.NO_SIGNAL if job.elapsed > oldest else Exclusion.JUST_STARTED
+            return Doubt(Obstacle.UNACCOUNTED, f"GPU {part.number} on {part.node} {found}", exclusion)
+        parts.append(found)
+    return parts
 
 
 def stale(node: str, track: Track | None, now: float) -> Doubt:

@@ -115,7 +115,7 @@ class Hold(Struct):
     minor: bool = False  # a repeat that has lasted under a window: it sends no mail and resets no deadline
     told: float | None = None  # when the admins were last told
     metric: str = GPU_UTILIZATION.name  # that of its rule
-    other: "Hold | None" = None  # the same outage under the other metric that cancels; it must be over too
+    other: "Hold | None" = None  # the same outage under the next metric; it must be over too
 
 
 class RecentActions(Struct, omit_defaults=True):

@@ -12,6 +12,7 @@ from jobwarden.model.units import DAY, MINUTE
 
 LONGEST_LAG = 5 * MINUTE  # how much older than its arrival a reading may be
 LONGEST_GAP = 1000 * DAY  # caps a step, so that a wild clock cannot cost later steps their precision
+LONGEST_BACKLOG = 10  # seconds by which sampled counters may run ahead of the clock between two readings
 FINE_POINTS = 256
 MARGIN = 1e-9  # for rounding
 
@@ -57,6 +58,20 @@ class Track:
         self._totals = totals
         self._append(elapsed, busy, observed)
 
+    def add_sampled(self, stamp: Stamp, totals: tuple[float, float] | None) -> None:
+        """For counters that advance in jumps. What does not fit into a step, idle time first, waits for the next."""
+        if (elapsed := self._advance(stamp)) is None:
+            return
+        busy = observed = 0.0
+        if totals and self._totals:
+            busy_due, due = totals[0] - self._totals[0], totals[1] - self._totals[1]
+            if min(busy_due, due) > -MARGIN and busy_due - ROUNDING <= due <= elapsed + LONGEST_BACKLOG:
+                observed = min(max(due, 0), elapsed)
+                busy = min(max(busy_due, 0), observed)
+                totals = totals[0] - max(busy_due - busy, 0), totals[1] - max(due - observed, 0)
+        self._totals = totals
+        self._append(elapsed, busy, observed)
+
     def add_busy_seconds(self, stamp: Stamp, busy: float | None) -> None:
         """For a counter such as CPU time, which has no unobserved part and may pass 100%."""
         if (elapsed := self._advance(stamp)) is None:
@@ -74,6 +89,10 @@ class Track:
         else:
             self._append(elapsed, 0, 0)
         self._totals = None if share is None else (share, 0)
+
+    def cap_last_idle(self, seconds: float) -> None:
+        """The rest of the last step's idle time becomes unobserved."""
+        self.idle[-1] = min(self.idle[-1], self.idle[-2] + max(seconds, 0))
 
     def bounds(self, span: float) -> Bounds:
         """The busy share in the last `span` seconds. Time that may lie before them counts as unobserved."""

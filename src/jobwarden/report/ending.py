@@ -7,8 +7,8 @@ from jobwarden.model.units import format_duration
 from jobwarden.policy.signal_request import SIGNAL_TOKEN, SignalRequest, signal_request
 
 CAME_BACK = (
-    "The job was requeued when it was last signalled or cancelled for sitting idle. So that it cannot go round for"
-    " ever, this run gets no signal to save: if it stays idle, it is stopped and held in the queue."
+    "The job was requeued when it was last signalled or cancelled under a rule. So that it cannot go round for"
+    " ever, this run gets no signal to save: if it still breaks the rule, it is stopped and held in the queue."
 )
 ON_AMD = "The job runs on AMD GPUs. The site does not yet trust their readings, so jobwarden only warns such a job."
 

@@ -11,8 +11,8 @@ from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import LIVE_STATES, Job, State
 from jobwarden.model.rule import Mode
 from jobwarden.model.text import counted, printable
-from jobwarden.model.units import format_duration, format_percent, format_time
-from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict
+from jobwarden.model.units import format_duration, format_percent, format_time, format_watts
+from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict, format_use
 from jobwarden.policy.extension import TOKEN, unreadable
 from jobwarden.policy.parts import asked_for_no_gpu
 from jobwarden.policy.signal_request import SIGNAL_TOKEN, unreadable_signal
@@ -44,7 +44,7 @@ _OBSTACLES = {
     Obstacle.NOT_WARNED: "its owner has not been warned",
     Obstacle.DEADLINE: "its deadline has not come",
     Obstacle.STALE: "its readings are not fresh",
-    Obstacle.WOKE_UP: "the newest readings do not show it idle",
+    Obstacle.WOKE_UP: "the newest readings do not show it in breach",
     Obstacle.UNACCOUNTED: "not all of its GPUs are accounted for",
     Obstacle.NOT_RUNNING: "it has not run without a break for a whole window",
     Obstacle.EXEMPT: "it is exempt",
@@ -182,7 +182,7 @@ def verdict_facts(verdict: Verdict, explanation: Explanation) -> Iterator[tuple[
     if verdict.deadline:
         would = "would be" if verdict.rehearsal else "is"
         when = f" then{verdict.deadline_caveat}" if verdict.deadline_caveat else " no sooner"
-        yield "Deadline", f"{format_time(verdict.deadline)}; it {would} cancelled{when}, and only if still idle"
+        yield "Deadline", f"{format_time(verdict.deadline)}; it {would} cancelled{when}, and only if still in breach"
     if verdict.extended_until:
         yield "Extended", f"until {format_time(verdict.extended_until)}"
     if verdict.extension_left is not None:
@@ -192,16 +192,17 @@ def verdict_facts(verdict: Verdict, explanation: Explanation) -> Iterator[tuple[
 
 def measurement_text(measurement: Measurement) -> str:
     place = measurement.node + (f" GPU {measurement.index}" if measurement.index is not None else "")
-    low, high = format_percent(measurement.low), format_percent(measurement.high)
+    limit, bounds = measurement.power_limit, (measurement.low, measurement.high)
+    low, high = (format_watts(share * limit) if limit else format_percent(share) for share in bounds)
     gaps = f" ({low} to {high}, allowing for gaps)" if measurement.high - measurement.low >= 0.005 else ""
-    return f"{place}: {format_percent(measurement.use)}{gaps}"
+    return f"{place}: {measurement.use_text}{gaps}"
 
 
 def evidence_lines(verdict: Verdict) -> list[str]:
     """A line for each GPU or node, the least used first."""
     ranked = sorted(verdict.evidence, key=lambda measurement: measurement.high)
     shown, rest = ranked[:MOST_MEASUREMENTS], ranked[MOST_MEASUREMENTS:]
-    more = [f"and {len(rest)} more, at up to {format_percent(rest[-1].high)}"] if rest else []
+    more = [f"and {len(rest)} more, at up to {format_use(rest[-1].high, rest[-1:])}"] if rest else []
     return [*map(measurement_text, shown), *more]
 
 

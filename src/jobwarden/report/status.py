@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from jobwarden.ledger.records import EvaluatorHealth, EvaluatorStatus
-from jobwarden.model.coverage import Excluded
+from jobwarden.model.coverage import ADVICE, Excluded, Exclusion
 from jobwarden.model.rule import Mode
 from jobwarden.model.text import counted
 from jobwarden.model.units import format_percent, format_time
@@ -49,8 +49,15 @@ def build_status(status: EvaluatorStatus, health: EvaluatorHealth, now: float) -
             coverage.enforceable_gpus / coverage.allocated_gpus if coverage and coverage.allocated_gpus else None
         ),
         excluded=coverage.excluded if coverage else [],
-        notes=[*status_notes(status, now), *([_TWO_EVALUATORS] if "sole_evaluator" in health.failing else [])],
+        notes=[*status_notes(status, now), *_health_notes(health)],
     )
+
+
+def _health_notes(health: EvaluatorHealth) -> Iterator[str]:
+    if "sole_evaluator" in health.failing:
+        yield _TWO_EVALUATORS
+    for rule, jobs in health.coverage.without_signal.items() if health.coverage else ():
+        yield f"The rule {rule} cannot be enforced on {counted(jobs, 'job')}. {ADVICE[Exclusion.NO_SIGNAL]}"
 
 
 def render_status(status: ClusterStatus) -> str:

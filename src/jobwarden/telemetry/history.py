@@ -1,7 +1,7 @@
 """The readings of the past, from Prometheus, for `replay`."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from math import floor
 from operator import attrgetter
 
@@ -10,14 +10,11 @@ from msgspec import Struct
 from jobwarden.config.telemetry import PrometheusConfig
 from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.readings import Readings
-from jobwarden.model.rule_metrics import BESIDE_CPU, RULE_METRICS
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.query import QueryApi
 from jobwarden.telemetry.series import Series, reading_names
 from jobwarden.telemetry.series_groups import group_series
 
-_FOR_RULES = [signal for metric in RULE_METRICS.values() for signal in (metric.used, metric.capacity)]
-_NAMES = reading_names([*_FOR_RULES, *BESIDE_CPU, Signal.GPU_VACANT, Signal.NODE_UNOWNED_WORK, Signal.INFO])
 _LOOKBACKS_A_QUERY = 3
 
 _time = attrgetter("time")
@@ -31,17 +28,19 @@ class PastReadings(Struct, frozen=True):
     owners: dict[str, tuple[str, str, str]]  # user, account and partition by raw id; empty where the agent hides them
 
 
-def history(config: PrometheusConfig, cluster: str, start: float, end: float, step: float) -> Iterator[PastReadings]:
+def history(
+    config: PrometheusConfig, cluster: str, signals: Set[Signal], start: float, end: float, step: float
+) -> Iterator[PastReadings]:
     """One snapshot at `start` and at every `step` after it, up to and including `end`. Raises TelemetryError."""
     if step <= 0:
         raise ValueError("the step must be above zero")
-    api = QueryApi(config, cluster)
+    api, names = QueryApi(config, cluster), reading_names([*signals, Signal.INFO])
     count = floor((end - start) / step) + 1
     # Steps share a query only where their lookbacks overlap; the samples between longer steps are never fetched.
     together = floor(_LOOKBACKS_A_QUERY * config.lookback / step) if step < config.lookback else 1
     for first in range(0, count, together):
         walls = [start + step * number for number in range(first, min(first + together, count))]
-        chunk = list(api.select(_NAMES, span=walls[-1] - walls[0] + config.lookback, end=walls[-1]).series)
+        chunk = list(api.select(names, span=walls[-1] - walls[0] + config.lookback, end=walls[-1]).series)
         for wall in walls:
             yield _snapshot(list(_between(chunk, wall - config.lookback, wall)), cluster, wall)
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from jobwarden.model.metrics import METRICS, Signal
 from jobwarden.model.readings import MAPPING_LABELS, GpuReading, Mapping, Reading, Values
+from jobwarden.model.rule_metrics import BESIDE_SM, GPU_POWER, GPU_SM_ACTIVITY
 from jobwarden.telemetry.series import Sample, Series
 
 Samples = tuple[Sample, ...]
@@ -19,7 +20,9 @@ Labels = dict[str, str]
 SMALLEST, LARGEST = 1e-9, 2e19  # no agent says more or less, but for 0, and shares would overflow
 
 _KINDS = {metric.name: (signal, metric.scope == "gpu", metric.extra_labels) for signal, metric in METRICS.items()}
-_POLICY = frozenset(signal for signal, metric in METRICS.items() if metric.use == "policy")
+_POLICY = frozenset(signal for signal, metric in METRICS.items() if metric.use == "policy").union(
+    BESIDE_SM, GPU_POWER.signals, GPU_SM_ACTIVITY.signals
+)
 _TIME = attrgetter("time")
 
 

@@ -18,9 +18,8 @@ def json_lines(replays: list[Replay], *, sweep: bool) -> Iterator[dict[str, Any]
         for fate in replay.fates.values():
             rule = replay.policy.rules[fate.rule]
             action = {"action": "cancel" if fate.cancelled_at else "warn", "resolution": float(replay.policy.interval)}
-            yield (
-                msgspec.to_builtins(fate) | action | ({"below": rule.below + 0, "over": rule.over + 0} if sweep else {})
-            )
+            variant = {key: value for key, value in rule.as_json().items() if key in ("below", "unit", "over")}
+            yield msgspec.to_builtins(fate) | action | (variant if sweep else {})
 
 
 def _table(words: tuple[str, ...], numbers: tuple[str, ...]) -> Table:

@@ -10,6 +10,7 @@ from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Status, Step, Verdict
 from jobwarden.policy.context import CycleContext, Policy
@@ -135,18 +136,21 @@ class _CancelledRun:
     def _shares(self, readings: Iterable[Reading]) -> list[float]:
         shares = []
         for reading in readings:
-            for part, busy, observed in self._counters(reading):
+            for part, busy, observed, scale in self._counters(reading):
                 if busy is None or observed is None:
                     continue
                 epoch, was_busy, was_observed = self._last.get(part, ("", 0.0, 0.0))
                 if epoch == reading.epoch and observed > was_observed:
-                    shares.append((busy - was_busy) / (observed - was_observed))
+                    shares.append(scale * (busy - was_busy) / (observed - was_observed))
                 self._last[part] = reading.epoch, busy, observed
         return shares
 
-    def _counters(self, reading: Reading) -> Iterator[tuple[str, float | None, float | None]]:
+    def _counters(self, reading: Reading) -> Iterator[tuple[str, float | None, float | None, float]]:
+        """Each GPU or node, its used and observed seconds, and what turns their ratio into the rule's unit."""
+        metric = RULE_METRICS[self._rule.metric]
         if cpus := self._cpus.get(reading.node):
-            yield reading.node, reading.values.get(Signal.CPU), cpus * reading.clock
+            yield reading.node, reading.values.get(Signal.CPU), cpus * reading.clock, 1
         for gpu in reading.gpus:
             if gpu.gpu in self.gpus:
-                yield gpu.gpu, gpu.values.get(Signal.GPU_BUSY), gpu.values.get(Signal.GPU_OBSERVED)
+                scale = self._rule.scale(gpu.values.get(Signal.GPU_POWER_LIMIT))
+                yield gpu.gpu, gpu.values.get(metric.used), gpu.values.get(metric.capacity), scale

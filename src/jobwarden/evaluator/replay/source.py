@@ -63,7 +63,8 @@ def find_past(
         return Past(title, traced.tracer.period.since, step, len(traced.steps), traced.cycles(), traced)
     status = ledger.status() if ledger else None
     cluster = config.scheduler.cluster or (status.cluster if status else connect(config.scheduler).cluster())
-    played = from_prometheus(history(prometheus, cluster, start, now, step), ledger)
+    signals = config.policy().signals
+    played = from_prometheus(history(prometheus, cluster, signals, start, now, step), ledger)
     ours = replace(prometheus, labels={"cluster": cluster})
     return Past("Prometheus", start, step, count, _with_a_job(played, ours, period))
 

@@ -1,0 +1,26 @@
+"""Checks a GPU's SM activity against figures that need no profiling, which can read 0 on a GPU that works."""
+
+from jobwarden.policy.track import Track
+
+# The most that a GPU with no SM at work is taken to show. An H100 that waits draws about a fifth of its limit.
+WAITING_POWER, WAITING_MEMORY_ACTIVITY = 0.3, 0.02
+_SAME = 0.01  # shares that differ by less are one figure, measured twice
+
+
+def discount_if_unconfirmed(sm: Track, use: Track, power: Track, memory_activity: Track) -> bool:
+    """Unless power and memory bear out the last step of `sm`, it keeps only the idle time that `use` has too.
+
+    Returns whether that made a difference.
+    """
+    if not sm.observing:
+        return False
+    step = sm.last_step
+    read = sm.bounds(step)
+    if (
+        power.bounds(step).high < WAITING_POWER + read.low
+        and memory_activity.bounds(step).high < WAITING_MEMORY_ACTIVITY + 2 * read.low
+    ):
+        return False
+    high = use.bounds(step).high
+    sm.cap_last_idle((1 - high) * step)
+    return high > read.high + _SAME

@@ -1,0 +1,253 @@
+"""Rules on power and SM activity, against jobs that read 100% busy."""
+
+import pytest
+from msgspec.structs import replace
+
+from jobwarden.config.evaluator import EvaluatorConfig
+from jobwarden.config.loader import convert
+from jobwarden.evaluator.replay.past import from_ledger
+from jobwarden.evaluator.replay.player import Replay
+from jobwarden.model.errors import UsageError
+from jobwarden.model.metrics import Signal
+from jobwarden.model.verdict import Obstacle, Status
+from jobwarden.notify.notifications import Notifications
+from jobwarden.report.explain import build_explanation, render_explanation
+from jobwarden.report.status import build_status
+from tests.support.smtp import MailServer
+from tests.support.world import IDLE_RULE
+
+POWER = IDLE_RULE | {"name": "power", "metric": "gpu_power", "below": "150W"}
+SHARE = POWER | {"below": "20%"}
+SM = IDLE_RULE | {"name": "sm", "metric": "gpu_sm_activity"}
+HUNG = 40 / 630  # the load at which a GPU draws 110 W
+
+each_rule = pytest.mark.parametrize("rule", [POWER, SHARE, SM], ids=["watts", "share", "sm"])
+
+
+def spinning(world, *loads, facts=(), **fields):
+    job = world.submit(*loads, **fields)
+    vars(job).update(facts, spins=True)
+    return job
+
+
+def config_of(*rules):
+    return convert({"rules": list(rules)}, EvaluatorConfig, "test")
+
+
+def status_notes(world):
+    return build_status(world.ledger.status(), world.ledger.health(), world.clock.wall()).notes
+
+
+@each_rule
+def test_a_hung_job_is_cancelled_also_across_restarts_and_its_working_neighbour_is_not(make_world, rule):
+    world = make_world(rule, IDLE_RULE)
+    spinning(world, HUNG, HUNG, nodes=2)
+    busy = spinning(world, HUNG, 0.9, nodes=2)
+    for _ in range(4):
+        world.run("40m")
+        world.restart()
+    assert [[jobids for _, jobids in found] for found in (world.mailed("warn"), world.cancelled)] == [[["1"]], ["1"]]
+    assert 120 <= world.cancelled[0][0] <= 122
+    assert (world.verdict(busy).status, status_notes(world)) == (Status.CLEAR, [])
+
+
+@each_rule
+def test_without_cancel_after_it_only_warns(make_world, rule):
+    world = make_world(rule | {"cancel_after": None})
+    spinning(world, HUNG)
+    world.run("5h")
+    assert (len(world.mailed("warn")), world.cancelled) == (1, [])
+
+
+@each_rule
+def test_any_names_the_gpu_that_waits(make_world, rule):
+    world = make_world(rule | {"gpus": "any"})
+    job = spinning(world, 0.9, HUNG)
+    world.run("70m")
+    assert world.verdict(job).accused == ("GPU-1-1",)
+
+
+@each_rule
+@pytest.mark.parametrize("false_zero", [False, True])
+def test_work_in_the_last_minute_spares_the_job(make_world, rule, false_zero):
+    world = make_world(rule)
+    job = spinning(world, HUNG)
+    world.run("119m")
+    job.loads, job.sm_false_zero = [0.5], false_zero
+    world.run("2m")
+    assert world.verdict(job).obstacle is (Obstacle.UNACCOUNTED if false_zero and rule is SM else Obstacle.WOKE_UP)
+    world.run("3h")
+    assert world.cancelled == []
+
+
+@each_rule
+def test_an_extension_moves_the_deadline(make_world, rule):
+    world = make_world(rule | {"max_extension": "1h"})
+    job = spinning(world, HUNG)
+    world.run("90m")
+    job.change(comment="jobwarden:idle-ok=1h")
+    world.run("3h")
+    assert 180 <= world.cancelled[0][0] <= 183
+
+
+@each_rule
+@pytest.mark.parametrize("beside", [[], [IDLE_RULE]], ids=["alone", "beside the idle rule"])
+def test_jobs_that_hang_together_begin_a_hold_that_ends_when_they_work(make_world, rule, beside):
+    world = make_world(rule, *beside)
+    jobs = [spinning(world, 0.9, user=f"user{number}") for number in range(6)]
+    world.run("30m")
+    for job in jobs:
+        job.loads = [HUNG]
+    world.run("4h")
+    assert [kind for _, kind, *_ in world.mails] == ["hold"]
+    for job in jobs:
+        job.loads = [0.9]
+    world.run("2h")
+    assert [kind for _, kind, *_ in world.mails] == ["hold", "hold_end"]
+
+
+def test_a_hold_under_three_metrics_lasts_until_the_jobs_do_more_than_spin(make_world):
+    world = make_world(IDLE_RULE, SM, POWER | {"below": "300W"})
+    jobs = [world.submit(0.9, user=f"user{number}") for number in range(6)]
+    for load, spins, held in [(0.9, False, False), (0, False, True), (0, True, True), (0.2, True, True), (1, 1, False)]:
+        for job in jobs:
+            job.loads, job.spins = [load], spins
+        world.run("3h")
+        assert (bool(world.ledger.status().hold), world.mailed("warn")) == (held, [])
+
+
+@pytest.mark.parametrize(
+    ("rule", "facts", "reason"),
+    [
+        (POWER, {"lacks": {Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED}}, "reports no GPU power"),
+        (POWER, {"lacks": {Signal.GPU_POWER_LIMIT}}, "reports no GPU power"),
+        (POWER, {"sliced": True}, "is a MIG slice"),
+        (POWER, {"shared": True}, "is shared"),
+        (POWER, {"power_limit": 150}, "however hard it worked"),
+        (SM, {"lacks": {Signal.GPU_SM_ACTIVE, Signal.GPU_PROFILED}}, "reports no SM activity"),
+        (SM, {"sliced": True}, "is a MIG slice"),
+        (SM, {"lacks": {Signal.GPU_MEMORY_BUSY}}, "do not both confirm"),
+        (SM, {"lacks": {Signal.GPU_POWER_USED}}, "do not both confirm"),
+        (SM, {"sm_false_zero": True, "loads": [0.9]}, "do not both confirm"),
+        (SM, {"sm_false_zero": True, "loads": [0.12]}, "do not both confirm"),
+    ],
+)
+@pytest.mark.parametrize("cancel_after", ["1h", None])
+def test_a_gpu_without_the_signal_is_unknown_and_status_says_so(make_world, rule, facts, reason, cancel_after):
+    world = make_world(rule | {"cancel_after": cancel_after}, IDLE_RULE)
+    job = spinning(world, HUNG, facts=facts)
+    world.run("3h")
+    verdict = world.verdict(job)
+    assert (world.mails, verdict.status, verdict.use) == ([], Status.UNKNOWN, None)
+    assert reason in verdict.reason
+    (note,) = status_notes(world)
+    assert note.startswith(f"The rule {rule['name']} cannot be enforced on 1 job.")
+
+
+def test_an_energy_counter_that_stops_after_the_warning_spares_the_job(make_world):
+    world = make_world(POWER)
+    job = spinning(world, HUNG)
+    world.run("119m")
+    job.frozen = {Signal.GPU_POWER_USED}
+    world.run("3h")
+    assert (world.cancelled, world.verdict(job).status, len(status_notes(world))) == ([], Status.UNKNOWN, 1)
+
+
+def test_low_use_confirms_sm_activity_by_itself(make_world):
+    world = make_world(SM)
+    world.submit(0).lacks = {Signal.GPU_POWER_USED, Signal.GPU_MEMORY_BUSY}
+    world.run("3h")
+    assert len(world.cancelled) == 1
+
+
+def test_a_lower_power_limit_does_not_shrink_the_watts_already_drawn(make_world):
+    world = make_world(POWER)
+    job = spinning(world, 0.3)
+    world.run("2h")
+    job.power_limit = 300
+    world.run("5m")
+    assert "power limit changed" in world.verdict(job).reason
+    world.run("2h")
+    assert (world.mails, world.verdict(job).use_text) == ([], "259 W of 300 W")
+
+
+def test_watts_are_compared_on_cards_of_unequal_limits(make_world):
+    world = make_world(POWER | {"gpus": "mean"})
+    job = spinning(world, HUNG, 0)
+    gpu = job._gpu
+
+    def halved(index):
+        found = gpu(index)
+        used = found.values[Signal.GPU_POWER_USED]
+        small = {Signal.GPU_POWER_USED: 2 * used, Signal.GPU_POWER_LIMIT: 350}
+        return replace(found, values=found.values | small) if index else found
+
+    job._gpu = halved
+    world.run("70m")
+    assert world.verdict(job).reason.startswith("GPU power was 70 W to 110 W over 1h, under 150 W")
+
+
+@pytest.mark.parametrize(
+    ("rule", "figure", "threshold", "fault"),
+    [
+        (POWER, "110 W of 700 W", "150 W", "low GPU power"),
+        (SHARE, "110 W of 700 W", "20% of the power limit", "low GPU power"),
+        (SM, "6.3%", "10%", "low SM activity"),
+    ],
+)
+def test_the_owner_is_told_the_real_breach_and_never_that_the_gpu_is_idle(make_world, rule, figure, threshold, fault):
+    world = make_world(rule | {"remind_before": "10m"})
+    spinning(world, HUNG, comment="jobwarden:signal=USR1@60")
+    world.run("90m")
+    (record,) = world.ledger.live_runs()
+    explained = render_explanation(build_explanation(record, [], world.ledger.status(), world.clock.wall()))
+    world.run("1h")
+    with MailServer() as server:
+        config = convert({"email": server.config(timeout="1m")}, EvaluatorConfig, "test")
+        for *_, notices in world.mails:
+            Notifications(config, "lab").mail_owner(notices)
+        mails = server.mails
+    assert [fault in mail.subject for mail in mails] == [True, True, False, True]  # the third tells of the signal
+    for text in (explained, *(f"{mail.subject} {mail.text}" for mail in mails)):
+        words = " ".join(text.split())
+        assert (figure in words, threshold in words, "idle" in words) == (True, True, False), text
+
+
+@each_rule
+def test_replay_finds_the_job_that_went_on_to_work(make_world, rule):
+    world = make_world(rule, mode="observe")
+    late, _ = spinning(world, HUNG), spinning(world, HUNG)
+    world.run("3h")
+    late.loads = [0.5]
+    world.run("10m")
+    config = config_of(rule)
+    replay = Replay(config.rules, 60, config)
+    for cycle in from_ledger(world.ledger, [cycle[0] for cycle in world.ledger.cycles()]):
+        replay.play(cycle)
+    fates = [(fate.jobid, bool(fate.cancelled_at), fate.regret) for fate in replay.fates.values()]
+    assert fates == [("1", True, True), ("2", True, False)]
+
+
+@pytest.mark.parametrize("text", ["150W", "150 w", " 150.0 Watts"])
+def test_watts_are_read_as_people_write_them(text):
+    assert str(config_of(POWER | {"below": text}).rules[0].below) == "150 W"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"below": "0W"}, "above zero"),
+        ({"below": "0.1kW"}, "is not a power"),
+        ({"below": "150"}, "or a power, such as 100W"),
+        ({"metric": "gpu_sm_activity"}, "in watts needs `metric: gpu_power`"),
+        ({"only_if": "never_used"}, "needs `metric: gpu_utilization`"),
+    ],
+)
+def test_a_bad_rule_is_refused_by_name(change, message):
+    with pytest.raises(UsageError, match=message):
+        config_of(POWER | change)
+
+
+def test_a_change_of_unit_voids_a_warning():
+    (watt,), (all_of_it,) = (config_of(POWER | {"below": below}).rules for below in ("1W", "100%"))
+    assert watt.terms("enforce") != all_of_it.terms("enforce")
