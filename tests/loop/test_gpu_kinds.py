@@ -1,8 +1,10 @@
-"""Slices, shared GPUs and heterogeneous jobs, on real Slurm."""
+"""Slices, shared GPUs, GPUs that only look busy and heterogeneous jobs, on real Slurm."""
+
+import re
 
 import pytest
 
-from tests.support.site import SlurmSite
+from tests.support.site import RULE, SlurmSite
 from tests.support.site.slurm import GRES, GRES_CONF
 from tests.support.waiting import until
 
@@ -70,6 +72,27 @@ def test_a_shared_gpu_convicts_only_when_all_of_it_is_idle_and_counts_once():
             assert report["gpu_hours"] == pytest.approx(report["elapsed"] / 3600 / 2)
         rows = [row for row in site.cli_json("jobs", "--all") if row["jobid"] in jobs]
         assert sum(row["gpu_hours"] for row in rows) == pytest.approx(sum(row["elapsed"] for row in rows) / 3600 / 2)
+
+
+def test_a_job_at_full_use_and_low_power_is_warned_and_its_working_neighbour_is_not():
+    rule = {"name": "low-power", "metric": "gpu_power", "below": "250W", "over": "15s"}
+    sm_rule = rule | {"name": "few-sms", "metric": "gpu_sm_activity", "below": "10%", "mode": "observe"}
+    with SlurmSite() as site:
+        hung, working = site.submit("ana", load=100), site.submit("ben", load=100)
+        site.load(hung, 100, power=110, power_limit=700, gpm=True, profile={"sm": 1.5}, memory_activity=0)
+        site.load(working, 100, power=570, power_limit=700, gpm=True, profile={"sm": 0})  # a false zero
+        site.start(rules=[rule, sm_rule, RULE])
+        (mail,) = site.until(lambda: site.mails(hung), "the warning")
+        assert re.search(r"GPU power: +1[01]\d W of 700 W", mail.text)
+        assert "draws under 250 W" in " ".join(mail.text.split())
+
+        def statuses(job):
+            return [verdict["status"] for verdict in site.explain(job)["verdicts"]]
+
+        site.until(lambda: statuses(hung) == ["breach", "breach", "clear"], "the hung job's verdicts")
+        site.until(lambda: statuses(working) == ["clear", "unknown", "clear"], "the working job's verdicts")
+        site.until(lambda: "few-sms cannot be enforced on 1 job" in site.cli("status").stdout, "a note in status")
+        site.audit(untouched=[working])
 
 
 def test_a_heterogeneous_job_is_warned_and_never_cancelled():
