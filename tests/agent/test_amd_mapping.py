@@ -11,6 +11,7 @@ from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 from jobwarden.probes.amd.sampler import Sampler
 from jobwarden.probes.amd.source import AmdSource
+from jobwarden.probes.gpus import GpuDrain
 from jobwarden.schedulers.connect import connect_node
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.exposition import parse_page
@@ -127,6 +128,12 @@ def test_only_a_job_with_both_dies_has_their_energy(node):
     assert page.value(Signal.GPU_ENERGY, gpu=gpus.uuids[1]) > 0
     assert page.value(Signal.GPU_POWER, gpu=gpus.uuids[0]) == 45
     assert [page.value(signal, jobid="2") for signal in (Signal.GPU_ENERGY, Signal.GPU_POWER)] == [None, None]
+
+
+def test_an_agent_that_is_denied_the_gpus_says_so(node, caplog):
+    node.gpus = SimpleNamespace(drain=lambda: GpuDrain(denied=4))
+    assert [sample.value for sample in node.start().all(Signal.SOURCE_UP)].count(0) == 1
+    assert "DeviceAllow" in caplog.text
 
 
 def test_doctor_names_a_hidden_card_and_the_missing_confinement(node, monkeypatch):

@@ -110,6 +110,16 @@ def test_a_percentage_that_cannot_be_is_dropped(tmp_path):
     assert Bench(tmp_path, model="MI100", snapshot=65535).time(5) == (0, 0)
 
 
+def test_a_sensor_that_fails_or_a_missing_list_of_processes_costs_only_itself(tmp_path):
+    bench = Bench(tmp_path, utilization=50)
+    bench.gpus.path(0, "hwmon/hwmon3/power1_cap").unlink()
+    bench.gpus.path(0, "hwmon/hwmon3/power1_cap").mkdir()
+    (tmp_path / "class/kfd/kfd/proc").rmdir()
+    assert bench.time(10) == (5, 10)
+    (sample,) = bench.last.samples
+    assert (sample.processes, sample.levels.get(Signal.GPU_POWER_LIMIT)) == (None, None)
+
+
 def test_video_work_counts(tmp_path):
     bench = Bench(tmp_path)
     bench.gpus.path(0, "vcn_busy_percent").write_text("60\n")
@@ -170,6 +180,7 @@ def test_inside_a_job_only_its_gpu_shows(tmp_path, monkeypatch, mode, node, mino
     drain = Bench(tmp_path, 2, mode=mode).last
     (device,) = (sample.device for sample in drain.samples)
     assert (device.index, device.minor, bool(device.card), drain.problem) == (0, minor, mode == "CPX", None)
+    assert drain.denied
 
 
 def test_a_process_uses_a_gpu_once_it_has_memory_or_a_queue_there(tmp_path):

@@ -218,11 +218,13 @@ def test_a_run_that_ends_during_the_question_counts_once(site, tmp_path):
         ("NVIDIA L40S", None),
         ("NVIDIA A100-SXM4-80GB MIG 1g.10gb", 5),
         ("NVIDIA A100-SXM4-80GB MIG 3g.40gb", None),
+        ("AMD Instinct MI300X", 6),
+        ("AMD Instinct MI300X CPX partition", None),
         ("", None),
     ],
 )
 def test_a_price_names_a_model_by_whole_words(model, price):
-    prices = Prices(gpu_hour={"a100": 1, "A100 80GB": 2, "A10": 3, "L4": 4, "MIG 1g.10gb": 5})
+    prices = Prices(gpu_hour={"a100": 1, "A100 80GB": 2, "A10": 3, "L4": 4, "MIG 1g.10gb": 5, "MI300X": 6})
     assert prices.of_gpu(model) == price
 
 

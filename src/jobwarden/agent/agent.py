@@ -34,6 +34,7 @@ from jobwarden.system.clock import Clock, SystemClock
 log = logging.getLogger(__name__)
 
 _WAIT_FOR_FIRST_ANSWER = 3
+_DENIED = "the agent may not read every GPU; take PrivateDevices, DevicePolicy and DeviceAllow out of its unit"
 
 
 class Agent:
@@ -88,7 +89,7 @@ class Agent:
             now = self._clock.monotonic()
             self._follow_jobs(now)
             self._gpus.update(drain, now)
-            self._health.report(self._gpu_interface, drain.problem)
+            self._health.report(self._gpu_interface, drain.problem or (drain.denied and _DENIED))
             runs = self._tracker.runs
             newly_used = any(run.has_reached_more(self._gpus) for run in runs.values())
             for run in runs.values():

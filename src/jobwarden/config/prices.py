@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from jobwarden.model.gpu_names import PARTITION
 from jobwarden.model.settings import Section
 
 ANY_MODEL = "*"
@@ -26,11 +27,11 @@ class Prices(Section, frozen=True, kw_only=True):
     def of_gpu(self, model: str) -> float | None:
         """The price of the key with most words, all of which are in the model's name.
 
-        A MIG slice's name includes its card's, so it takes only a key that has MIG.
+        A slice's name includes its card's, so it takes only a key that has MIG, or partition.
         """
         words = _words(model)
         fitting = [key for key in self.gpu_hour if _words(key) and _words(key) <= words]
-        fitting = [key for key in fitting if "mig" not in words or "mig" in _words(key)]
+        fitting = [key for key in fitting if words & {"mig", PARTITION} <= _words(key)]
         return self.gpu_hour.get(max(fitting, key=lambda key: len(_words(key)), default=ANY_MODEL))
 
 

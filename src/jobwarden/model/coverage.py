@@ -42,7 +42,9 @@ ADVICE = {
     Exclusion.OLD_READINGS: "The newest readings are too old. Check the agent, the scrapes and the store's delay.",
     Exclusion.UNOWNED_WORK: "A GPU works for a process in no job, such as a container. The agent's log names it.",
     Exclusion.STRAY_PROCESS: "The job ran on a GPU outside its allocation. Have the scheduler confine devices.",
-    Exclusion.UNPROVEN_MAPPING: "It is not proven which GPUs the job holds. Run `jobwarden doctor` on the node.",
+    Exclusion.UNPROVEN_MAPPING: (
+        "It is not proven which GPUs the job holds. Run `jobwarden doctor` on the node, and read its agent's log."
+    ),
     Exclusion.UNTRUSTED_AMD: "A job on an AMD GPU is only warned, until `trusted_hardware` has `amd`.",
     Exclusion.UNTRUSTED_MIG: "A MIG slice with a process counts as idle only with `trusted_hardware: [mig]`.",
     Exclusion.UNOBSERVED: "The job's activity is unknown, or was for too long. Run `jobwarden doctor` on the node.",

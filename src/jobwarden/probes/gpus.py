@@ -72,6 +72,7 @@ def power_used(joules: float, seconds: float, limit_watts: float | None) -> Valu
 class GpuDrain(Struct, frozen=True):
     samples: tuple[GpuSample, ...] = ()
     problem: str | None = None  # set when devices may be missing from `samples`; a node with no GPU has none
+    denied: int = 0  # AMD GPUs that the device cgroup hides from this process, as it should inside a job
 
 
 class GpuSource(Protocol):

@@ -35,10 +35,15 @@ class _Node(Struct, frozen=True):
         return f"{self.domain:04x}:{self.location >> 8:02x}:{self.location >> 3 & 31:02x}.{function}"
 
 
-def find_devices(root: str) -> tuple[list[Found], list[str]]:
-    """The devices in ROCm's order, and a problem for each that could not be read."""
+class Inventory(Struct, frozen=True):
+    found: list[Found] = []  # in ROCm's order
+    problems: list[str] = []  # one for each device that could not be read
+    denied: int = 0
+
+
+def find_devices(root: str) -> Inventory:
     cards = {card.address: card for card in instinct_cards(root)}
-    nodes = _nodes(f"{root}/class/kfd/kfd/topology/nodes")
+    nodes, denied = _nodes(f"{root}/class/kfd/kfd/topology/nodes")
     homes = [cards.get(node.address(node.location & _FUNCTION)) or cards.get(node.address(0)) for node in nodes]
     parts, found, problems = Counter(homes), [], []
     for index, (node, card) in enumerate(zip(nodes, homes, strict=True)):
@@ -46,21 +51,23 @@ def find_devices(root: str) -> tuple[list[Found], list[str]]:
             found += [Found(_device(index, node, card, parts[card]), card, node.kfd_id)] if card else []
         except OSError as error:
             problems.append(f"GPU {index}: {error.strerror}")
-    return _with_other_dies(found, list(cards.values())), problems
+    return Inventory(_with_other_dies(found, list(cards.values())), problems, denied)
 
 
-def _nodes(directory: str) -> list[_Node]:
-    nodes = []
+def _nodes(directory: str) -> tuple[list[_Node], int]:
+    """And how many the device cgroup denies, which ROCm skips too."""
+    nodes, denied = [], 0
     for number in numbers_in(directory):
         try:
             kfd_id, text = read_number(f"{directory}/{number}/gpu_id"), read_word(f"{directory}/{number}/properties")
         except PermissionError:
-            continue  # the device cgroup denies this GPU, and ROCm skips it too
+            denied += 1
+            continue
         facts = {key: int(value) for key, value in re.findall(r"^(\w+) ([0-9]{1,20})$", text, re.MULTILINE)}
         if kfd_id and {"drm_render_minor", "location_id"} <= facts.keys():  # a CPU's id is 0
             place = facts.get("domain", 0), facts["location_id"]
             nodes.append(_Node(kfd_id, facts["drm_render_minor"], *place, facts.get("unique_id", 0)))
-    return nodes
+    return nodes, denied
 
 
 def _device(index: int, node: _Node, card: Card, parts: int) -> Device:

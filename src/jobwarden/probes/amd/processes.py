@@ -1,5 +1,6 @@
 """The processes that have opened the compute driver."""
 
+import os
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -25,7 +26,7 @@ def list_processes(root: str) -> list[Process] | None:
 
 
 def _read(directory: str) -> Iterator[Process]:
-    for pid in numbers_in(directory):
+    for pid in sorted(map(int, filter(str.isdecimal, os.listdir(directory)))):
         home = f"{directory}/{pid}"
         ids = [int(name[5:]) for name in names_in(home) if name.startswith("vram_") and name[5:].isdecimal()]
         queues = {read_number(f"{home}/queues/{queue}/gpuid") for queue in numbers_in(f"{home}/queues")}

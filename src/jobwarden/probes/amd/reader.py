@@ -90,13 +90,19 @@ class CardReader:
         return {}
 
     def _power_and_heat(self) -> Values:
-        sensors = self._card.sensors()
-        power = read_number(f"{sensors}/power1_average") or read_number(f"{sensors}/power1_input")
-        microwatts = {Signal.GPU_POWER: power, Signal.GPU_POWER_LIMIT: read_number(f"{sensors}/power1_cap")}
+        power = self._sensor("power1_average") or self._sensor("power1_input")
+        microwatts = {Signal.GPU_POWER: power, Signal.GPU_POWER_LIMIT: self._sensor("power1_cap")}
         levels = {signal: value / 1e6 for signal, value in microwatts.items() if value and value < _MOST_WATTS * 1e6}
-        if (millidegrees := read_number(f"{sensors}/temp2_input")) and millidegrees < 200_000:
+        if (millidegrees := self._sensor("temp2_input")) and millidegrees < 200_000:
             levels[Signal.GPU_TEMPERATURE] = millidegrees / 1000
         return levels
+
+    def _sensor(self, file: str) -> int | None:
+        """One that fails does not cost the card its activity."""
+        try:
+            return read_number(f"{self._card.sensors()}/{file}")
+        except OSError:
+            return None
 
 
 def _mean(grown: dict[Field, int], field: Field, elapsed: float) -> float | None:

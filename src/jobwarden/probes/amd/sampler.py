@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.probes.amd.inventory import Found, find_devices
+from jobwarden.probes.amd.inventory import Found, Inventory, find_devices
 from jobwarden.probes.amd.processes import Process, list_processes
 from jobwarden.probes.amd.reader import CardReader
 from jobwarden.probes.amd.sysfs import numbers_in
@@ -21,7 +21,7 @@ class Sampler:
     def __init__(self, root: str, monotonic: Callable[[], float]) -> None:
         self._root, self._monotonic = root, monotonic
         self._readers: dict[Found, CardReader] = {}
-        self._unlisted: list[str] = []
+        self._inventory = Inventory()
         self._refresh_at = float("-inf")
 
     def drain(self) -> Reply:
@@ -44,10 +44,10 @@ class Sampler:
 
     def _read_devices(self) -> GpuDrain:
         if refresh := self._monotonic() >= self._refresh_at:
-            devices, self._unlisted = find_devices(self._root)
-            self._readers = {found: self._readers.get(found) or CardReader(found.card) for found in devices}
+            self._inventory = find_devices(self._root)
+            self._readers = {one: self._readers.get(one) or CardReader(one.card) for one in self._inventory.found}
             self._refresh_at = self._monotonic() + REFRESH_EVERY
-        processes, samples, problems = list_processes(self._root), {}, list(self._unlisted)
+        processes, samples, problems = list_processes(self._root), {}, list(self._inventory.problems)
         for found, reader in self._readers.items():
             try:
                 # The files are the whole card's, and say nothing of one partition.
@@ -57,7 +57,7 @@ class Sampler:
                 problems.append(f"GPU {found.device.index}: {error.strerror}")
         dies = {found.device.uuid for found in self._readers if found.card.is_one_of_two_dies}
         shared = (_with_half_the_power(one, samples) if uuid in dies else one for uuid, one in samples.items())
-        return GpuDrain(tuple(shared), "; ".join(problems) or None)
+        return GpuDrain(tuple(shared), "; ".join(problems) or None, self._inventory.denied)
 
 
 def _sample(found: Found, growth: Values, levels: Values, processes: list[Process] | None) -> GpuSample:
