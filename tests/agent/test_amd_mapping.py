@@ -9,7 +9,7 @@ from jobwarden.config.agent import AgentConfig
 from jobwarden.config.scheduler import SchedulerConfig
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
-from jobwarden.probes.amd.sampler import Sampler
+from jobwarden.probes.amd.sampler import AmdSampler
 from jobwarden.probes.amd.source import AmdSource
 from jobwarden.probes.gpus import GpuDrain
 from jobwarden.schedulers.connect import connect_node
@@ -27,7 +27,7 @@ FILES = "Name=gpu File=/dev/dri/renderD[128-131]"
 
 def install(node, gres=FILES, *, layout=MIXED, confined="yes", count=4, model="MI210"):
     gpus = FakeAmdGpus(node.dir / "sys", 4, clock=node.clock, model=model, **layout)
-    sampler = Sampler(str(gpus.directory), node.clock.monotonic)
+    sampler = AmdSampler(str(gpus.directory), node.clock.monotonic)
     node.gpus = SimpleNamespace(drain=lambda: gpus.advance(0) or sampler.drain().drain)
     node.write("slurm.conf", f"ClusterName=lab\nTaskPlugin=task/cgroup\nNodeName=node1 Gres=gpu:{count}\n")
     node.write("cgroup.conf", f"ConstrainDevices={confined}\n")

@@ -10,7 +10,7 @@ from pytest import approx
 
 from jobwarden.model.metrics import Signal
 from jobwarden.probes.amd import inventory
-from jobwarden.probes.amd.sampler import Sampler
+from jobwarden.probes.amd.sampler import AmdSampler
 from jobwarden.probes.amd.table import parse_table
 from jobwarden.probes.gpus import POWER_SIGNALS, for_holder
 from tests.support.amd import FakeAmdGpus
@@ -21,7 +21,7 @@ class Bench:
     def __init__(self, directory, count=1, **settings):
         clock = FakeClock()
         self.gpus = FakeAmdGpus(directory, count, clock=clock, **settings)
-        self.sampler = Sampler(str(directory), clock.monotonic)
+        self.sampler = AmdSampler(str(directory), clock.monotonic)
         self.run(1, every=1)
 
     def run(self, seconds, every=1.0):

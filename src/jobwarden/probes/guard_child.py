@@ -20,7 +20,7 @@ class Reply(msgspec.Struct, frozen=True):
     installed: bool = True  # the node has the vendor's driver
 
 
-class Sampler(Protocol):
+class DriverSampler(Protocol):
     def drain(self) -> Reply: ...
 
     @property
@@ -38,13 +38,13 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _wait_for_question(sampler: Sampler) -> bytes:
+def _wait_for_question(sampler: DriverSampler) -> bytes:
     while sampler.needs_polling and not select.select([0], [], [], _POLL_EVERY)[0]:
         sampler.poll()
     return os.read(0, 1)
 
 
-def serve(sampler: Sampler) -> None:
+def serve(sampler: DriverSampler) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(ConnectionError), open(0, "wb") as parent:
         while _wait_for_question(sampler):

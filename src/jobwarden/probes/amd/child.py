@@ -2,9 +2,9 @@
 
 import time
 
-from jobwarden.probes.amd.sampler import Sampler
+from jobwarden.probes.amd.sampler import AmdSampler
 from jobwarden.probes.amd.sysfs import sysfs_root
 from jobwarden.probes.guard_child import serve
 
 if __name__ == "__main__":
-    serve(Sampler(sysfs_root(), time.monotonic))
+    serve(AmdSampler(sysfs_root(), time.monotonic))

@@ -4,6 +4,7 @@ import os
 import re
 import socket
 from collections import Counter
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,13 +19,13 @@ from jobwarden.probes.gpus import Device
 _FUNCTION = 0b111  # the bits of a PCI location into which KFD also puts a partition's number
 
 
-class Found(Struct, frozen=True):
+class KfdGpu(Struct, frozen=True):
     device: Device
     card: Card
     kfd_id: int  # names the GPU in each process's files
 
 
-class _Node(Struct, frozen=True):
+class _KfdNode(Struct, frozen=True):
     kfd_id: int
     minor: int
     domain: int
@@ -35,10 +36,10 @@ class _Node(Struct, frozen=True):
         return f"{self.domain:04x}:{self.location >> 8:02x}:{self.location >> 3 & 31:02x}.{function}"
 
 
-class Inventory(Struct, frozen=True):
-    found: list[Found] = []  # in ROCm's order
-    problems: list[str] = []  # one for each device that could not be read
-    denied: int = 0
+class Inventory(NamedTuple):
+    found: list[KfdGpu]  # in ROCm's order
+    problems: list[str]  # one for each device that could not be read
+    denied: int
 
 
 def find_devices(root: str) -> Inventory:
@@ -48,13 +49,13 @@ def find_devices(root: str) -> Inventory:
     parts, found, problems = Counter(homes), [], []
     for index, (node, card) in enumerate(zip(nodes, homes, strict=True)):
         try:
-            found += [Found(_device(index, node, card, parts[card]), card, node.kfd_id)] if card else []
+            found += [KfdGpu(_device(index, node, card, parts[card]), card, node.kfd_id)] if card else []
         except OSError as error:
             problems.append(f"GPU {index}: {error.strerror}")
     return Inventory(_with_other_dies(found, list(cards.values())), problems, denied)
 
 
-def _nodes(directory: str) -> tuple[list[_Node], int]:
+def _nodes(directory: str) -> tuple[list[_KfdNode], int]:
     """And how many the device cgroup denies, which ROCm skips too."""
     nodes, denied = [], 0
     for number in numbers_in(directory):
@@ -66,11 +67,11 @@ def _nodes(directory: str) -> tuple[list[_Node], int]:
         facts = {key: int(value) for key, value in re.findall(r"^(\w+) ([0-9]{1,20})$", text, re.MULTILINE)}
         if kfd_id and {"drm_render_minor", "location_id"} <= facts.keys():  # a CPU's id is 0
             place = facts.get("domain", 0), facts["location_id"]
-            nodes.append(_Node(kfd_id, facts["drm_render_minor"], *place, facts.get("unique_id", 0)))
+            nodes.append(_KfdNode(kfd_id, facts["drm_render_minor"], *place, facts.get("unique_id", 0)))
     return nodes, denied
 
 
-def _device(index: int, node: _Node, card: Card, parts: int) -> Device:
+def _device(index: int, node: _KfdNode, card: Card, parts: int) -> Device:
     # The name must be unique in the cluster. A serial may be missing, or the same for several GPUs of a node.
     serial = f"{node.serial:016x}" if node.serial else short_host(socket.gethostname())
     uuid, model = f"{AMD_PREFIX}{serial}-{card.address}", f"{AMD_MODEL} {card.model}"
@@ -82,7 +83,7 @@ def _device(index: int, node: _Node, card: Card, parts: int) -> Device:
     return replace(whole, uuid=f"{uuid}-{mode}{number}", model=name, card=uuid, gpu_instance=number)
 
 
-def _with_other_dies(found: list[Found], cards: list[Card]) -> list[Found]:
+def _with_other_dies(found: list[KfdGpu], cards: list[Card]) -> list[KfdGpu]:
     """No file tells which two dies share a package. One with a power sensor is taken to pair with the next."""
     dies = [card for card in cards if card.is_one_of_two_dies]
     if [os.path.exists(f"{die.sensors()}/power1_average") for die in dies] != [True, False] * (len(dies) // 2):

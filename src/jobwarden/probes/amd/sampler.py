@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
-from jobwarden.probes.amd.inventory import Found, Inventory, find_devices
-from jobwarden.probes.amd.processes import Process, list_processes
+from jobwarden.probes.amd.inventory import Inventory, KfdGpu, find_devices
+from jobwarden.probes.amd.processes import KfdProcess, list_processes
 from jobwarden.probes.amd.reader import CardReader
 from jobwarden.probes.amd.sysfs import numbers_in
 from jobwarden.probes.gpus import POWER_SIGNALS, REFRESH_EVERY, GpuDrain, GpuSample, without_power
@@ -17,11 +17,11 @@ from jobwarden.probes.guard_child import Reply
 _SHARES = (Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED)
 
 
-class Sampler:
+class AmdSampler:
     def __init__(self, root: str, monotonic: Callable[[], float]) -> None:
         self._root, self._monotonic = root, monotonic
-        self._readers: dict[Found, CardReader] = {}
-        self._inventory = Inventory()
+        self._readers: dict[KfdGpu, CardReader] = {}
+        self._inventory = Inventory([], [], 0)
         self._refresh_at = float("-inf")
 
     def drain(self) -> Reply:
@@ -60,7 +60,7 @@ class Sampler:
         return GpuDrain(tuple(shared), "; ".join(problems) or None, self._inventory.denied)
 
 
-def _sample(found: Found, growth: Values, levels: Values, processes: list[Process] | None) -> GpuSample:
+def _sample(found: KfdGpu, growth: Values, levels: Values, processes: list[KfdProcess] | None) -> GpuSample:
     if processes is None:
         return GpuSample(found.device, growth, levels, None)
     kfd_id, known = found.kfd_id, found.card.has_own_memory
