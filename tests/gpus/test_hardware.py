@@ -1,87 +1,53 @@
-"""`pytest -m gpu`: known loads on a real card, which nothing else may be using."""
+"""`pytest -m gpu`: known loads on a real GPU, which nothing else may be using. It needs no scheduler and no root."""
 
-import contextlib
+import json
 import os
 import subprocess
 import sys
-import time
+from contextlib import closing
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
-from jobwarden.measure.gpu_counters import GpuCounters
 from jobwarden.model.metrics import Signal
-from jobwarden.probes.nvml.source import NvmlSource
+from jobwarden.probes.gpu_sources import open_gpu_source
+from jobwarden.verify.load import TorchLoad
+from jobwarden.verify.trial import GpuTrial, device_of
+from tests.support.playback import play_and_check
 
 pytestmark = pytest.mark.gpu
 
-SECONDS = 20
-SETTLING = 3
 
-
-@pytest.fixture(scope="module")
-def source():
-    with contextlib.closing(NvmlSource(first_deadline=120)) as source:
-        yield source
-
-
-@pytest.fixture(scope="module")
-def card(source):
-    drain = source.drain()
-    cards = [sample for sample in drain.samples if sample.device.card is None]
-    if not cards:
-        pytest.skip(f"needs an NVIDIA GPU that is not in MIG mode ({drain.problem or 'found none'})")
-    return min(cards, key=lambda sample: len(sample.processes or ())).device.uuid
-
-
-@contextlib.contextmanager
-def load(card, duty, kind):
+@pytest.fixture(autouse=True)
+def one_gpu(monkeypatch):
+    with closing(open_gpu_source()) as source:
+        drain = source.drain()
+    if not drain.samples:
+        pytest.skip(f"needs a GPU ({drain.problem or 'found none'})")
     if not find_spec("torch"):
         pytest.skip("needs PyTorch to make a load")
-    argv = [sys.executable, Path(__file__).with_name("torch_load.py"), str(duty), kind]
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": card}
-    with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout.readline() == "ready\n"
-            yield
-            assert process.poll() is None
-        finally:
-            process.kill()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0])
 
 
-def measure(source, card):
-    time.sleep(SETTLING)
-    source.drain()
-    counters = GpuCounters()
-    began = ticked = time.monotonic()
-    for _ in range(SECONDS):
-        time.sleep(1)
-        samples = {sample.device.uuid: sample for sample in source.drain().samples}
-        now = time.monotonic()
-        counters.add(samples.get(card), now - ticked)
-        ticked = now
-    return counters.totals, ticked - began
+def test_verify_passes_the_driver_and_its_recording_plays_back(tmp_path, monkeypatch):
+    recording = tmp_path / "recording.jsonl"
+    options = "--driver-only", "--json", f"--python={sys.executable}", f"--record={recording}"
+    argv = sys.executable, "-m", "jobwarden", "gpus", "verify", *options
+    done = subprocess.run(argv, stdout=subprocess.PIPE, text=True, timeout=550)
+    assert done.returncode == 3, done.stdout  # nothing failed, and the agent was not checked
+    assert {check["name"]: check["status"] for check in json.loads(done.stdout)["checks"]}["driver"] == "pass"
+    play_and_check(recording, tmp_path / "played", monkeypatch)
 
 
-@pytest.mark.parametrize("percent", [0, 5, 15, 50, 100])
-def test_the_counters_are_within_three_points_of_the_duty(source, card, percent):
-    with load(card, percent / 100, "tensor") if percent else contextlib.nullcontext():
-        totals, elapsed = measure(source, card)
-    assert 100 * totals[Signal.GPU_BUSY] / totals[Signal.GPU_OBSERVED] == pytest.approx(percent, abs=3)
-    assert totals[Signal.GPU_OBSERVED] > 0.95 * elapsed
-
-
-def test_gpm_tells_fp32_from_tensor_work(source, card):
+def test_gpm_tells_fp32_from_tensor_work():
     shares = {}
-    for kind in ("fp32", "tensor"):
-        with load(card, 1, kind):
-            totals, _ = measure(source, card)
-        if Signal.GPU_PROFILED not in totals:
+    for dtype in ("float32", "float16"):
+        with closing(TorchLoad(sys.executable, dtype)) as load, closing(open_gpu_source()) as source:
+            counted = GpuTrial(load, source, device_of(load.facts, source.drain()), None).run(1, 10)
+        if Signal.GPU_PROFILED not in counted.by_driver:
             pytest.skip("needs GPM, which Hopper and later cards have")
-        shares[kind] = {signal: total / totals[Signal.GPU_PROFILED] for signal, total in totals.items()}
-    assert shares["fp32"][Signal.GPU_FP32] > 0.3
-    assert shares["fp32"][Signal.GPU_TENSOR] < 0.05
-    assert shares["tensor"][Signal.GPU_TENSOR] > 0.3
-    assert shares["tensor"][Signal.GPU_FP32] < 0.1
-    assert all(share[Signal.GPU_SM_ACTIVE] > 0.5 for share in shares.values())
+        shares[dtype] = {signal: total / counted.busy for signal, total in counted.by_driver.items()}
+    assert shares["float32"][Signal.GPU_FP32] > 0.3
+    assert shares["float32"][Signal.GPU_TENSOR] < 0.05
+    assert shares["float16"][Signal.GPU_TENSOR] > 0.3
+    assert shares["float16"][Signal.GPU_FP32] < 0.1

@@ -62,6 +62,7 @@ class AmdGpu:
     frozen: bool = False  # the firmware has stopped, so the table and the percentages stand still
     suspended: bool = False
     resetting: bool = False  # reads fail
+    queued: float = 0  # seconds of work at full load that are still to do; only the counters show it
     ticks: float = 3_600_000  # the firmware's counters
     busy: float = 1000
     memory_busy: float = 1000
@@ -90,6 +91,10 @@ class AmdGpu:
             self.busy += seconds * 1000 * self.utilization
             self.memory_busy += seconds * 1000 * self.memory_percent
             self.joules += seconds * self.watts
+            worked = min(self.queued, seconds)
+            self.queued -= worked
+            self.busy += worked * 1000 * 100
+            self.joules += worked * MODELS[self.model][3] / 2
 
     def table(self):
         version = self.version or MODELS[self.model][1]
@@ -178,6 +183,11 @@ class FakeAmdGpus:
             if settings.keys() & {"mode", "serial", "model"}:
                 self._write_topology()
             self._write_processes()
+
+    def work(self, which, seconds):
+        with self._lock:
+            self._run()
+            self[which].queued += seconds
 
     def path(self, which, name):
         return self.directory / "bus/pci/devices" / self[which].address / name

@@ -13,6 +13,7 @@ GPM_IDS |= {"pcie_tx": 20, "pcie_rx": 21, "nvdec": 30, "nvjpg": 40, "nvlink_rx":
 GPM_IDS |= {"nvofa": 50, "nvofa1": 51}
 _NOT_SUPPORTED, _GPU_IS_LOST = 3, 15
 _SLOTS_A_CARD = 8
+_WORK_DELAY = 0.75
 _PLAIN = (
     *("minor", "instance", "mig", "gpm", "memory", "memory_total", "memory_reserved", "power_limit", "temperature"),
     *("throttle", "period", "empty_buffer", "stamp_offset", "energy_since"),
@@ -58,6 +59,7 @@ class Gpu:
     compute_instance: int = 0
     instance_size: int = 1
     compute_size: int = 1  # under instance_size where the GPU instance is divided
+    works_until: float = 0
     history: dict = field(default_factory=dict)
 
     def record(self, now):
@@ -133,6 +135,17 @@ class FakeGpus:
             for name, value in settings.items():
                 setattr(self[which], name, value)
             self[which].record(self.now())
+            self._write()
+
+    def work(self, which, seconds):
+        """Queues so many seconds at full load. They begin a little later, so that no sample of them is taken early."""
+        with self._lock:
+            gpu = self[which]
+            start = max(self.now() + _WORK_DELAY, gpu.works_until)
+            gpu.works_until = start + seconds
+            for percent, at in ((100, start), (0, gpu.works_until)):
+                gpu.utilization = percent
+                gpu.record(at)
             self._write()
 
     def partition(self, index, profiles):

@@ -43,6 +43,7 @@ int nvmlInitWithFlags(unsigned flags) {
 
 /* Inventory */
 
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { ENTER(NULL); snprintf(out, size, "stand-in"); return OK; }
 int nvmlDeviceGetCount_v2(unsigned *out) { ENTER(NULL); GIVE(card_count); }
 int nvmlDeviceGetMinorNumber(Handle handle, unsigned *out) { ON_CARD; GIVE(d->minor); }
 int nvmlDeviceGetUUID(Handle handle, char *out, unsigned size) { ON_DEVICE; snprintf(out, size, "%s", d->uuid); return OK; }
