@@ -165,6 +165,33 @@ def test_the_mail_waits_while_the_job_is_spared(watch, spare):
     assert len(world.hang_mails()) == 1
 
 
+def test_the_mail_waits_during_a_hold(watch):
+    world = watch()
+    others, job = [world.start(TRAINS, user=user) for user in "bbccd"], world.start(TRAINS)
+    world.run("30m")
+    for other in others:
+        world.set(other, IDLES)
+    world.play(job, ("45m", HANGS))
+    assert (bool(world.ledger.status().hold), len(world.hangs()), world.hang_mails()) == (True, 1, [])
+    for other in others:
+        world.set(other, TRAINS)
+    world.run("20m")
+    assert len(world.hang_mails()) == 1
+
+
+def test_a_mail_that_may_have_arrived_is_not_repeated(watch, server):
+    world = watch(email=server.config(timeout="2s"))
+    world.start(HANGS)
+    server.misbehave("unconfirmed")
+    while not server.mails:  # a slow machine may time out earlier, and then tries again
+        world.run("1m")
+        assert world.minute < 120
+    server.misbehave(None)
+    world.restart()
+    world.run("30m")
+    assert len(server.mails) == 1
+
+
 def test_a_pause_stops_a_mail_that_is_already_queued(watch):
     world = watch()
     job = world.start(HANGS)

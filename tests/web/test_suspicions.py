@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from jobwarden.demo import month
+from jobwarden.evaluator.recorder.suspicions import examine, save_suspicions
 from jobwarden.web.access import SECRET_HEADER
+from tests.support.runs import Gpu, Node
 from tests.web.served import serving
 
 SECRET = "a secret of the proxy"
@@ -39,6 +41,16 @@ def test_hangs_are_listed_with_their_evidence(full):
     assert next(csv.DictReader(full.cli("hangs", "--csv").stdout.splitlines()))["user"] == "cai"
     assert full.cli("hangs", "--ongoing").stdout.startswith("No ongoing hang")
     assert full.cli("hangs", "--user", "ana", "--json").stdout == ""
+
+
+def test_the_overview_shows_what_looks_hung_now(served):
+    assert "May be hung now" not in served.get("/").text
+    run = served.add("7", Node(gpus=[Gpu(1, power=90, vram_busy=0, vram_observed=1)]))
+    with served.ledger.transaction():
+        save_suspicions(served.ledger, run, examine(served.ledger, run, "slurm", served.config().diagnosis))
+    for page in (served.get("/").text, served.get("/user/ana").text):
+        assert all(words in page for words in ("May be hung now", "90 W of 400 W", "with 1.0 likely hung"))
+    assert json.loads(served.cli("hangs", "--ongoing", "--json").stdout)["jobid"] == "7"
 
 
 def test_usage_counts_them_apart(full):

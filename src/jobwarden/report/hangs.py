@@ -38,9 +38,10 @@ def no_longer_seen(hang: Hang, run: RunRecord, settings: DiagnosisSettings) -> H
 
 
 def _looks_hung(gpu: GpuUsage, settings: DiagnosisSettings) -> bool:
-    # The last step may be under way, or hold the job's exit.
-    full = any((load or 0) >= FULL_USE for load in gpu.recent_load.points()[-3:])
-    return full and gpu.power_highs[-1][1] < hang_power(gpu, settings)
+    if gpu.power_highs[-1][1] >= hang_power(gpu, settings):
+        return False
+    # Either timeline may be the finer one. The last step may be under way, or hold the job's exit.
+    return any((load or 0) >= FULL_USE for series in (gpu.recent_load, gpu.load) for load in series.points()[-3:])
 
 
 def _gpus(run: RunRecord) -> list[GpuUsage]:
