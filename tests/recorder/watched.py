@@ -30,6 +30,7 @@ class Watched(World):
 
     def start(self, *states, **fields):
         fake = self.submit(*[0.0] * len(states), **fields)
+        fake.lacks = set(Signal)  # the states give all but its use and its memory's size
         self._cards[fake.job.raw_id] = [Source({}) for _ in states]
         self.set(fake, *states)
         return fake
