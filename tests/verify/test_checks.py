@@ -4,13 +4,14 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from jobwarden.model.errors import JobwardenError
+from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import GpuReading, JudgedGpu, Mapping, Reading
 from jobwarden.probes.gpus import Device, GpuDrain, GpuSample
 from jobwarden.verify import checks, evaluator_check
 from jobwarden.verify.load import LoadFacts
 from jobwarden.verify.result import CheckResult, verification
+from jobwarden.verify.run import verify
 from jobwarden.verify.trial import CountedLoad, device_of, duties_for
 
 OURS, OTHER = Device("GPU-a", 0, 0), Device("GPU-b", 1, 1)
@@ -113,6 +114,13 @@ def test_sm_activity_must_follow_the_load(idle, full, status):
 def test_the_load_is_found_by_its_pid_its_uuid_or_as_the_only_gpu(pids, uuid, problem, found):
     samples = tuple(GpuSample(device, {}, {}, own) for device, own in zip((OURS, OTHER), pids, strict=False))
     assert device_of(LoadFacts("2", 1, 5, uuid), GpuDrain(samples, problem)) == found
+
+
+def test_a_shared_gpu_is_refused_before_any_load():
+    shared = replace(reading(1), gpus=(GpuReading("GPU-a", "0", {}, shared=True),))
+    agent = SimpleNamespace(jobid="7", wait_for_job=lambda: shared)
+    with pytest.raises(UsageError, match="job 7 may share its GPU"):
+        verify(python="/none", seconds=2, agent=agent, ask_evaluator=list, record=None, tell=print)
 
 
 def evaluator_status(ask):
