@@ -2,6 +2,7 @@
 
 import pytest
 
+from jobwarden.model.readings import Mapping
 from jobwarden.model.units import GIB
 from jobwarden.model.verdict import Status
 from tests.support.world import IDLE_RULE
@@ -77,3 +78,16 @@ def test_a_job_that_had_used_some_gpu_before_the_rule_came_is_spared(make_world)
     world.reload(IDLE_RULE | {"only_if": "never_used", "gpus": "any"})
     world.run("3h")
     assert world.mails == []
+
+
+def test_work_under_an_unproven_mapping_still_spares_a_job_from_never_used_after_a_restart(make_world):
+    world = make_world(IDLE_RULE | {"only_if": "never_used"})
+    job = world.submit(0)
+    world.run("10m")
+    job.loads, job.mapping = [1], Mapping.UNPROVEN
+    world.run("20m")
+    job.loads, job.mapping = [0], Mapping.PROVEN
+    world.run("2h")
+    world.restart()
+    world.run("3h")
+    assert (world.mails, world.cancelled) == ([], [])

@@ -41,6 +41,7 @@ class Policy:
             BESIDE_SM if GPU_SM_ACTIVITY in metrics else (),
             *(each.signals for each in metrics),
         )
+        self.has_never_used = any(rule.only_if for rule in rules)
         self.follows_each_gpu = any(rule.only_if and rule.gpus == "any" for rule in rules)
         # The rules that cancel, or will once the file's mode is enforce.
         held_back = ("warn",) if mode == "observe" else ("warn", "observe")

@@ -209,7 +209,7 @@ def _examine(
             rule_state = rule_state.without_warning()  # the owner was told of other GPUs
     if doubt:
         return Evidence(Status.UNKNOWN, doubt.reason), rule_state
-    if rule.only_if and evidence.status is Status.BREACH and (reason := doubt_never_used(rule, job, parts)):
+    if rule.only_if and evidence.status is Status.BREACH and (reason := doubt_never_used(rule, job, parts, state)):
         return replace(evidence, status=Status.UNKNOWN, reason=reason), rule_state
     return evidence, rule_state
 

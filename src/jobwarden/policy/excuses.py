@@ -45,11 +45,13 @@ def weigh_with_excuses(
     return evidence
 
 
-def doubt_never_used(rule: Rule, job: Job, parts: list[Part]) -> str | None:
+def doubt_never_used(rule: Rule, job: Job, parts: list[Part], state: RunPolicyState) -> str | None:
     """A reason if a GPU was unobserved, since the job began, for longer than one window tolerates; else None."""
     for part in parts:
         if part.track.unobserved + max(job.elapsed - part.track.age - LONGEST_LAG, 0) >= rule.below * rule.over:
             return f"{part.node} was unobserved for too long to prove that the job never used its GPUs"
+    if state.unobserved >= rule.below * rule.over:
+        return "a GPU was unobserved for too long to prove that the job never used its GPUs"
     return None
 
 

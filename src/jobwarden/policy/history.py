@@ -91,6 +91,11 @@ class History:
                 peaks[gpu], track.peak = track.peak, 0.0
         return peaks
 
+    def most_unobserved(self) -> float:
+        """The seconds since the job began, of the GPU that has most."""
+        tracks = (track for (metric, _), track in self.tracks.items() if metric == GPU_UTILIZATION.name)
+        return max((track.unobserved for track in tracks), default=0.0)
+
     def observed_gpus(self, node: str, since: float) -> list[str]:
         """The index of each GPU of the node whose activity was measured after the tick `since`."""
         gpus = self.newest[node].gpus if node in self.newest else ()

@@ -34,6 +34,8 @@ class JudgedRun:
         self.history.add(readings, context.policy.windows, context.now)
         self.policy_state.on_amd |= any(gpu.gpu.startswith(AMD_PREFIX) for each in readings for gpu in each.gpus)
         self.policy_state.note_peaks(self.history.take_gpu_peaks(), of_each_gpu=context.policy.follows_each_gpu)
+        if context.policy.has_never_used:
+            self.policy_state.unobserved = max(self.policy_state.unobserved, self.history.most_unobserved())
         return self.policy_state.note(job, context.now)
 
     def judge(self, context: CycleContext) -> None:

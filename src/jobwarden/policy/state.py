@@ -70,6 +70,7 @@ class RunPolicyState(Struct, omit_defaults=True):
     unsettled: float = NEVER  # when the job was last seen not running, or found to have been suspended
     gpu_peak: float = 0.0  # the highest use of any GPU between two readings, for `never_used`
     gpu_peaks: GpuPeaks | None = None  # only while a rule needs them
+    unobserved: float = 0.0  # the most seconds of any GPU, for `never_used`; a restored history can have fewer
     quiet_since: dict[str, float | None] = {}  # by rule; None while busy, and absent if never yet busy
     rehearsed_cancel: bool = False
     origin: float | None = None  # the tick minus the job's run time, which a suspension moves
