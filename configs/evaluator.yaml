@@ -53,7 +53,7 @@ email:
 
 notify_jobs: true           # also write warnings into the job's terminal or output (docs/ending.md)
 
-#trusted_hardware: [mig]    # let a MIG slice's profiling counters cancel its job (docs/gpus.md)
+#trusted_hardware: [mig]    # let the figures of MIG slices, and with `amd` of AMD GPUs, cancel jobs (docs/policy.md)
 
 limits:
   cancels_per_hour: 20      # the tasks of one array count once

@@ -1,8 +1,13 @@
 """Rules on power and SM activity, against jobs that read 100% busy."""
 
+import json
+
 import pytest
+import yaml
+from click.testing import CliRunner
 from msgspec.structs import replace
 
+from jobwarden.cli.replay import command as replay_command
 from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
 from jobwarden.evaluator.replay.past import from_ledger
@@ -226,6 +231,19 @@ def test_replay_finds_the_job_that_went_on_to_work(make_world, rule):
         replay.play(cycle)
     fates = [(fate.jobid, bool(fate.cancelled_at), fate.regret) for fate in replay.fates.values()]
     assert fates == [("1", True, True), ("2", True, False)]
+
+
+def test_a_sweep_in_watts_plays_only_the_power_rule(make_world):
+    world = make_world(POWER, SM, mode="observe")
+    spinning(world, HUNG)
+    world.run("70m")
+    path = world.state_dir / "evaluator.yaml"
+    path.write_text(yaml.safe_dump(world.settings))
+    arguments = ["--config", str(path), "--below", "100W,120 W", "--json"]
+    result = CliRunner().invoke(replay_command, arguments, catch_exceptions=False)
+    (line,) = map(json.loads, result.stdout.splitlines())
+    assert (line["rule"], line["below"], line["unit"]) == ("power", 120, "W")
+    assert "No job could be judged" not in result.stderr
 
 
 @pytest.mark.parametrize("text", ["150W", "150 w", " 150.0 Watts"])

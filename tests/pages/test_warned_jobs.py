@@ -93,6 +93,20 @@ def test_the_first_screen_of_a_phone_has_the_mails_figures_and_commands(play, vi
         assert re.search(r"Over the whole run\s+Mean GPU use\s+79%", page.inner_text("main"))
 
 
+def test_a_job_at_full_use_and_low_power_is_shown_its_watts_and_is_not_called_idle(play, visit):
+    world = play(name="low-power", metric="gpu_power", below="150W")
+    job = world.submit(40 / 630)
+    job.spins = True
+    world.run("70m")
+    with visit(world.link(job), screen="phone") as page:
+        assert re.search(r"GPU power\s+110 W of 700 W in the mail", first_screen(page))
+        assert "reaches 150 W" in first_screen(page)
+        assert "idle" not in page.inner_text(".alert").lower()
+        world.run("1h")
+        page.goto(world.link(job))
+        assert "Its GPU power stayed under 150 W" in first_screen(page)
+
+
 def test_a_reminder_is_shown_beside_the_warning(play, visit):
     world = play(remind_before="20m")
     job = world.submit(0.9)

@@ -42,3 +42,21 @@ def test_an_impossible_difference_is_unobserved(totals):
 @given(st.lists(st.sampled_from(["jobwarden:idle-ok=", "1", "9" * 20, "h", "m", ".", " ", "-"]) | st.text(max_size=3)))
 def test_any_comment_gives_only_sane_extensions(pieces):
     assert all(0 <= seconds < 1e10 for seconds in requested("".join(pieces)))
+
+
+@pytest.mark.parametrize("step", [1, 7, 60])
+def test_counters_that_jump_every_five_seconds_lose_one_jump_at_most(step):
+    track = Track(from_origin=False)
+    for clock in range(step, 600 * step, step):
+        counted = clock - clock % 5
+        track.add_sampled(Stamp("a", clock, clock), (0.2 * counted, counted))
+    assert track.unobserved <= step + 5
+    assert astuple(track.bounds(300 * step)) == pytest.approx((0.2, 0.2, 0.2), abs=0.005)
+
+
+@pytest.mark.parametrize("totals", [(5, 60), (10, 40), (10, 200), (90, 120), None])
+def test_sampled_counters_that_cannot_be_true_leave_the_step_unobserved(totals):
+    track = Track(from_origin=False)
+    track.add_sampled(Stamp("a", 60, 60), (10, 60))
+    track.add_sampled(Stamp("a", 120, 120), totals)
+    assert astuple(track.bounds(60)) == (0, 1, None)

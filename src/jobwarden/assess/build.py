@@ -26,7 +26,8 @@ Advance = Callable[[float], None]  # is told the time that the work has reached
 def rules_to_try(config: EvaluatorConfig) -> list[Rule]:
     rules = [rule for rule in config.rules if can_judge(rule)]
     if config.rules and not rules:
-        raise UsageError("`assess` reads only GPU use, and every rule in the file needs more: try `replay`")
+        names = listed([rule.name for rule in config.rules])
+        raise UsageError(f"`assess` reads only GPU use, and every rule needs more: try `replay` for {names}")
     return rules or STANDARD
 
 
