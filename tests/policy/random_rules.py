@@ -2,11 +2,23 @@
 
 from datetime import datetime, timedelta
 
+from jobwarden.model.metrics import Signal
 from jobwarden.model.units import GIB, HOUR
 
 CLOSED_FOR = 20 * 60  # the part of the day that `cancel_hours` leaves out
 START = datetime.fromtimestamp(1_800_000_000)
 H100, A100, SESSION = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-80GB", "sys/dashboard/sys/jupyter"
+
+# Each threshold is what the stand-in's GPU shows at a load of 10%.
+USE = {"metric": "gpu_utilization", "below": "10%"}
+POWER_AND_SM = [
+    {"metric": "gpu_power", "below": "133W"},
+    {"metric": "gpu_power", "below": "19%"},
+    {"metric": "gpu_sm_activity", "below": "10%"},
+    {"metric": "gpu_sm_activity", "below": "10%"},
+]
+NO_POWER, NO_SM = {Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED}, {Signal.GPU_SM_ACTIVE, Signal.GPU_PROFILED}
+NO_MEMORY_ACTIVITY = {Signal.GPU_MEMORY_BUSY, Signal.GPU_MEMORY_OBSERVED}
 
 # Each selector, and what it means. A plain job with GPUs fits every match and no exemption.
 MATCHES = [
@@ -29,13 +41,14 @@ EXEMPTIONS = [
 
 def random_rules(rng):
     """One or two for GPUs, and perhaps one for CPUs."""
-    rules = [_random_rule(rng, name, "gpu_utilization") for name in ["one", "two"][: rng.choice([1, 1, 2])]]
-    return rules + ([_random_rule(rng, "cpu", "cpu_utilization")] if rng.random() < 0.35 else [])
+    tests = [USE, *POWER_AND_SM] if rng.random() < 0.4 else [USE]
+    rules = [_random_rule(rng, name, rng.choice(tests)) for name in ["one", "two"][: rng.choice([1, 1, 2])]]
+    return rules + ([_random_rule(rng, "cpu", USE | {"metric": "cpu_utilization"})] if rng.random() < 0.35 else [])
 
 
-def _random_rule(rng, name, metric):
+def _random_rule(rng, name, test):
     closes, minutes = START + timedelta(minutes=rng.randint(20, 90)), rng.choice([2, 5, 20])
-    rule = {"name": name, "metric": metric, "below": "10%", "over": rng.choice(["10m", "15m"])}
+    rule = {"name": name, **test, "over": rng.choice(["10m", "15m"])}
     rule["cancel_after"] = f"{minutes}m"
     optional = {
         "grace": "200s",
@@ -48,18 +61,28 @@ def _random_rule(rng, name, metric):
         "match": rng.choice(MATCHES)[0],
         "exempt": [selector for selector, _ in rng.sample(EXEMPTIONS, 3)],
     }
-    if metric == "gpu_utilization":
-        rule["gpus"] = rng.choice(["all", "any", "mean"])
-        optional |= {"only_if": "never_used", "cancel_only_if_waiting": True, "unless_gpu_memory_above": "60%"}
+    if name != "cpu":
+        rule["gpus"], optional["cancel_only_if_waiting"] = rng.choice(["all", "any", "mean"]), True
+    if test == USE:
+        optional |= {"only_if": "never_used", "unless_gpu_memory_above": "60%"}
     rule |= {key: value for key, value in optional.items() if rng.random() < 0.25}
     return rule | ({"mode": rng.choice(["warn", "observe"])} if rng.random() < 0.08 else {})
+
+
+def has_signal(metric, fake):
+    if metric == "gpu_power":
+        return not (fake.sliced or fake.shared or fake.lacks & NO_POWER)
+    if metric == "gpu_sm_activity":
+        unconfirmed = fake.spins and (fake.shared or fake.lacks)
+        return not (fake.sliced or fake.lacks & NO_SM or unconfirmed)
+    return True
 
 
 def may_end(rule, fake):
     """`rule` is as the file has it."""
     return not (
         "mode" in rule
-        or (rule["metric"] == "gpu_utilization") != bool(fake.job.gpu_count)
+        or (rule["name"] != "cpu") != bool(fake.job.gpu_count)
         or ("unless_gpu_memory_above" in rule and fake.gpu_memory > 48 * GIB)
         or any(selector == rule.get("match") and not fits(fake) for selector, fits in MATCHES)
         or any(selector in rule.get("exempt", ()) and fits(fake) for selector, fits in EXEMPTIONS)

@@ -24,7 +24,18 @@ from jobwarden.model.readings import Mapping
 from jobwarden.model.units import GIB, HOUR
 from jobwarden.model.verdict import Step
 from jobwarden.policy.protections import Protection
-from tests.policy.random_rules import A100, CLOSED_FOR, H100, SESSION, may_end, random_rules
+from tests.policy.random_rules import (
+    A100,
+    CLOSED_FOR,
+    H100,
+    NO_MEMORY_ACTIVITY,
+    NO_POWER,
+    NO_SM,
+    SESSION,
+    has_signal,
+    may_end,
+    random_rules,
+)
 from tests.policy.truth import (
     INTERVAL,
     SLICE,
@@ -38,6 +49,7 @@ from tests.support.world import Crash, World
 
 LOADS = [(0, 0, 0, 0.05, 1), (0, 0.05, 0.099, 0.1, 0.101, 0.3), (0, 0, 0, 0, 0, 0.5, 1), (0,), (0.9, 0.9, 0.9, 0)]
 JOB_FAULTS = ("unobserved", "unproven", "silent", "lost state", "requeue", "suspend", "extend", "end")
+GPU_FAULTS = ("false zero", "false zero", "frozen energy", "lower limit")
 CALLS = ("read", "queue", "mail", "lookup", "cancel", "signal", "requeue_hold")
 CLUSTER_FAULTS = (*CALLS, "away", "reboot", "crash", "lag", "slow", "clock", "pause")
 COMES_BACK_WITHIN = 600  # of its time to save, or of its cancellation
@@ -52,9 +64,10 @@ class Cluster(World):
     def __init__(self, state_dir, seed):
         self.rng = rng = random.Random(seed)
         self.trusted, self.limit = rng.random() < 0.3, rng.choice([3, 100, 100, 100])
-        config = {"limits": {"cancels_per_hour": self.limit}} | ({"trusted_hardware": ["mig"]} if self.trusted else {})
+        config = {"limits": {"cancels_per_hour": self.limit}, "trusted_hardware": ["mig", "amd"] * self.trusted}
         super().__init__(state_dir, *random_rules(rng), **config)
         self.rules = {rule.name: rule for rule in self._wiring().config.rules}
+        self.metrics = {rule.metric for rule in self.rules.values()}
         self.owners, self.fault_rate = rng.randint(1, 7), rng.choice([0, 0.1, 0.3])
         self.lag = self.usual_lag = rng.choice([0, 0, 20, 60])
         self.lookup_time = rng.choice([0, 0, SLICE])
@@ -104,6 +117,10 @@ class Cluster(World):
         if gpus and sometimes():
             fake.sliced, fake.has_process = True, rng.random() < 0.5
             fake.false_zero = fake.has_process and not self.trusted and rng.random() < 0.5
+        if gpus:
+            fake.spins = "gpu_utilization" not in self.metrics and not fake.sliced and rng.random() < 0.7
+            fake.lacks = rng.choice([NO_POWER, NO_SM, NO_MEMORY_ACTIVITY]) if sometimes(0.2) else set()
+            fake.shared, fake.amd = sometimes(0.05), {count - 1} if not fake.sliced and sometimes(0.08) else set()
         self.begin_run(fake)
         return fake
 
@@ -129,6 +146,7 @@ class Cluster(World):
 
     def mend(self, fake):
         fake.blind, fake.mapping, fake.silent_nodes = False, Mapping.PROVEN, set()
+        fake.sm_false_zero, fake.frozen, fake.power_limit = False, set(), 700
         fake.change(state=State.RUNNING)
 
     def next_episode(self, fake):
@@ -154,6 +172,13 @@ class Cluster(World):
                 fake.truth.extended.append((self.now, 420))
             case "end":
                 fake.change(state=State.COMPLETED)
+        match rng.choice(GPU_FAULTS) if rng.random() < 2 * self.fault_rate else None:
+            case "false zero":
+                fake.sm_false_zero = True
+            case "frozen energy":
+                fake.frozen = NO_POWER
+            case "lower limit" if fake.loads and "gpu_power" in self.metrics:
+                fake.power_limit = 250
 
     def pass_time(self, seconds):
         for _ in range(int(seconds) // SLICE):
@@ -165,7 +190,7 @@ class Cluster(World):
                 if self.scripted and fake.habits and fake.left <= 0:
                     self.next_episode(fake)
                 running = fake.job.state is State.RUNNING
-                loads = [load * running for load in fake.true_loads]
+                loads = [min(load, (fake.power_limit - 70) / 630) * running for load in fake.true_loads]
                 if fake.loads:
                     fake.loads = [None if fake.blind else loads[0], *loads[1:]]
                 else:
@@ -321,6 +346,11 @@ class Cluster(World):
     def covering_rules(self, fake):
         return [self.rules[rule["name"]] for rule in self.settings["rules"] if may_end(rule, fake)]
 
+    def enforceable_rules(self, fake):
+        if fake.amd and not self.trusted:
+            return []
+        return [rule for rule in self.covering_rules(fake) if has_signal(rule.metric, fake)]
+
     def can_be_cancelled(self, fake):
         job, plain = fake.job, fake.habits is None and not any(totals[-1] for totals in fake.truth.busy)
         if (
@@ -329,7 +359,7 @@ class Cluster(World):
             or (fake.sliced and fake.has_process and not self.trusted)
         ):
             return False
-        return any(not rule.only_if or (plain and not fake.true_loads[0]) for rule in self.covering_rules(fake))
+        return any(not rule.only_if or (plain and not fake.true_loads[0]) for rule in self.enforceable_rules(fake))
 
     def check_reason(self, fake):
         job, rules = fake.job, self.covering_rules(fake)
@@ -340,6 +370,8 @@ class Cluster(World):
             "protected": job.protected,
             "exclusive": job.unasked_gpus == job.gpu_count,
             "untrusted_mig": fake.sliced,
+            "untrusted_amd": fake.amd and not self.trusted,
+            "no_signal": not all(has_signal(metric, fake) for metric in self.metrics),
             "suspended": fake.truth.settled > fake.truth.began,
             "exempt": not rules,
             "not_covered": not rules,
@@ -448,6 +480,9 @@ class Cluster(World):
         assert fake.job.key == job.key, "cancelled another run"
         assert truth.seen_to >= self.newest_stored()[0], "it was not read again"
         assert rule in self.covering_rules(fake), "the rule does not cancel this job"
+        assert self.trusted or not fake.amd, "ended a job on an AMD GPU that is not trusted"
+        assert has_signal(rule.metric, fake), "ended a job that lacks the rule's signal"
+        self.outcomes[f"steps under {rule.metric}"] += 1
         assert not self.is_protected(job), "cancelled a job that an admin protects"
         assert not self.paused, "cancelled during a pause"
         assert not self.outage_since or self.now - self.outage_since < 8 * INTERVAL, "cancelled during an outage"
@@ -465,7 +500,6 @@ class Cluster(World):
         lately = {each.job.array or each.job.jobid for at, each in self.cancels if self.now - at < 3600}
         assert len(lately) <= self.limit, "over the hourly limit"
         self.outcomes[outcome] += 1
-        self.outcomes["steps for idle CPUs"] += not fake.job.gpu_count
 
 
 def is_over(fake):
