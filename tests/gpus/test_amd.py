@@ -4,6 +4,7 @@ import random
 import shutil
 import struct
 from collections import Counter, defaultdict
+from itertools import product
 
 import pytest
 from pytest import approx
@@ -11,7 +12,7 @@ from pytest import approx
 from jobwarden.model.metrics import Signal
 from jobwarden.probes.amd import inventory
 from jobwarden.probes.amd.sampler import AmdSampler
-from jobwarden.probes.amd.table import parse_table
+from jobwarden.probes.amd.table import Table, parse_table
 from jobwarden.probes.gpus import POWER_SIGNALS, for_holder
 from tests.support.amd import FakeAmdGpus
 from tests.support.clock import FakeClock
@@ -96,7 +97,9 @@ def test_a_reset_is_unobserved_and_adds_no_energy(tmp_path, version):
     assert (totals[Signal.GPU_ENERGY], totals[Signal.GPU_POWER_OBSERVED]) == (400, 0)
 
 
-@pytest.mark.parametrize("settings", [{"model": "MI100"}, {"model": "MI210"}, {"version": 5}, {}, {"version": 9}])
+@pytest.mark.parametrize(
+    "settings", [{"model": "MI100"}, {"model": "MI250X", "second_die": True}, {"version": 5}, {}, {"version": 9}]
+)
 def test_firmware_that_has_stopped_does_not_read_as_idle(tmp_path, settings):
     bench = Bench(tmp_path, **settings)
     bench.gpus.set(0, frozen=True, utilization=100)
@@ -120,10 +123,9 @@ def test_a_sensor_that_fails_or_a_missing_list_of_processes_costs_only_itself(tm
     assert (sample.processes, sample.levels.get(Signal.GPU_POWER_LIMIT)) == (None, None)
 
 
-def test_video_work_counts(tmp_path):
-    bench = Bench(tmp_path)
-    bench.gpus.path(0, "vcn_busy_percent").write_text("60\n")
-    assert bench.time(5) == (3, 5)
+@pytest.mark.parametrize(("engine", "version"), [*product(["video"], range(3, 10)), *product(["jpeg"], range(5, 10))])
+def test_video_and_jpeg_work_counts(tmp_path, engine, version):
+    assert Bench(tmp_path, version=version, **{engine: 60}).time(5) == (3, 5)
 
 
 def test_a_sleeping_card_is_idle_and_is_not_woken(tmp_path):
@@ -212,11 +214,11 @@ def test_a_driver_that_is_not_loaded_is_a_problem(tmp_path):
 @pytest.mark.parametrize("version", [3, 8, 9])
 def test_a_table_that_is_cut_or_damaged_raises_nothing(tmp_path, version):
     table, chance = FakeAmdGpus(tmp_path, 1, version=version)[0].table(), random.Random(version)
-    assert not any(parse_table(table[:length]) for length in range(len(table)))
+    assert not any(parse_table(table[:length]).counts for length in range(len(table)))
     assert parse_table(struct.pack("<H", len(table) + 8) + table[2:] + bytes(8)) == (
-        parse_table(table) if version == 9 else {}
+        parse_table(table) if version == 9 else Table()
     )
     for _ in range(500):
         damaged = bytearray(table)
         damaged[chance.randrange(120)] = chance.randrange(256)
-        assert all(count.width in (4, 8) for count in parse_table(bytes(damaged)).values())
+        assert all(count.width in (4, 8) for count in parse_table(bytes(damaged)).counts.values())

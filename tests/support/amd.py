@@ -34,6 +34,8 @@ _LAYOUTS = {
     7: (2208, 24, 76, 40),
     8: (3872, 24, 76, 40),
 }
+# The offset of the last video engine's percentage, and of the last JPEG ring's.
+_ENGINES = {3: (20, None), 4: (22, None), 5: (22, 86), 6: (414, 406), 7: (446, 438), 8: (462, 454)}
 _PARTITIONS = {"SPX": 1, "DPX": 2, "QPX": 4, "CPX": 8}
 _U16, _U32, _U64 = 2, 4, 6  # types in a tag
 
@@ -55,6 +57,8 @@ class AmdGpu:
     snapshot: float | None = None  # gpu_busy_percent; follows utilization unless set
     memory_activity: float | None = None  # likewise
     power: float | None = None  # likewise
+    video: int = 0  # neither shows in utilization
+    jpeg: int = 0
     memory: int = 0
     memory_total: int = 192 << 30
     pids: dict = field(default_factory=dict)  # memory by pid; each has a queue here
@@ -104,6 +108,7 @@ class AmdGpu:
             fields = [(3, _U16, struct.pack("<H", round(self.watts))), (7, _U64, struct.pack("<Q", energy))]
             fields += [(9, _U64, struct.pack("<Q", round(self.ticks))), (29, _U64, b"\xff" * 64)]
             fields += [(20, _U32, activity[:4]), (21, _U32, activity[4:])]
+            fields += [(41, _U16, struct.pack("<3H", 0, self.jpeg, 65535)), (42, _U16, struct.pack("<H", self.video))]
             body = b"".join(struct.pack("<Q", k << 20 | i << 10 | len(v) >> k // 2) + v for i, k, v in fields)
             return struct.pack("<HBBi", 8 + len(body), 1, 9, len(fields)) + body
         size, energy_at, activity_at, ticks_at = _LAYOUTS.get(version, _LAYOUTS[8])
@@ -113,6 +118,11 @@ class AmdGpu:
             table[activity_at : activity_at + 8] = activity
         if ticks_at:
             struct.pack_into("<I", table, ticks_at, round(self.ticks) % 2**32)
+        if version == 3:
+            struct.pack_into("<Q", table, 96, round(self.ticks * 100_000))  # the firmware's clock
+        for at, percent in zip(_ENGINES.get(version, ()), (self.video, self.jpeg), strict=False):
+            if at:
+                struct.pack_into("<H", table, at, percent)
         return bytes(table)
 
     def files(self):
@@ -183,6 +193,10 @@ class FakeAmdGpus:
             if settings.keys() & {"mode", "serial", "model"}:
                 self._write_topology()
             self._write_processes()
+
+    def add_nvidia_card(self):
+        for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
+            self._write(self.directory / "bus/pci/devices/0000:f0:00.0" / name, f"{value}\n")
 
     def work(self, which, seconds):
         with self._lock:

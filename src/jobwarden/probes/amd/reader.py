@@ -23,14 +23,14 @@ class CardReader:
         self.needs_polling = False  # the card has no working accumulator, so it must be polled between drains
         self._read_at: float | None = None
         self._looked_at = 0.0
-        self._table: Table = {}
+        self._table = Table()
         self._slow_levels: Values = {}
         self._busy = self._observed = 0.0  # by the snapshots since the last read
 
     def read(self, now: float, refresh: bool) -> tuple[Values, Values]:
         """Growth and levels. Power and heat are read if `refresh`. Growth begins after the first read, or a failure."""
         since, earlier, limit = self._read_at, self._table, self._slow_levels.get(Signal.GPU_POWER_LIMIT)
-        self._read_at, self._table, self.needs_polling = None, {}, False
+        self._read_at, self._table, self.needs_polling = None, Table(), False
         elapsed = 0.0 if since is None else now - since
         if read_word(f"{self._card.directory}/power/runtime_status") == "suspended":  # a read would wake it, or fail
             self._slow_levels = {}
@@ -53,7 +53,8 @@ class CardReader:
             self._observed += seconds
 
     def _growth(self, earlier: Table, elapsed: float, limit_before: float | None) -> Values:
-        grown = {field: count.since(earlier[field]) for field, count in self._table.items() if field in earlier}
+        before = earlier.counts
+        grown = {field: count.since(before[field]) for field, count in self._table.counts.items() if field in before}
         if next((grown[field] for field in _SIGNS_OF_LIFE if field in grown), None) == 0:
             return {}  # the firmware has stopped, and the percentages come from the same table
         return self._activity(grown, elapsed) | self._energy(grown.get("energy"), elapsed, limit_before)
@@ -65,7 +66,7 @@ class CardReader:
         seconds = min(elapsed, grown["ticks"] * _TICK * _SLACK) if "ticks" in grown else elapsed
         growth: Values = {}
         if observed := min(self._observed, elapsed) if counted is None else seconds:
-            share = max(sampled, counted or 0.0, self._snapshot("vcn_busy_percent") or 0.0)
+            share = max(sampled, counted or 0.0, self._table.video)
             growth = {Signal.GPU_BUSY: share * observed, Signal.GPU_OBSERVED: observed}
         if (memory := _mean(grown, "memory_busy", elapsed)) is None:
             memory, seconds = self._snapshot("mem_busy_percent"), min(elapsed, _LONGEST_ESTIMATE)
