@@ -1,23 +1,30 @@
 """Which AMD GPUs a job holds, with the real reader under the real agent."""
 
+import os
+from contextlib import closing
 from types import SimpleNamespace
+from urllib.parse import parse_qs
 
+import msgspec
 import pytest
 
 from jobwarden.agent.checks import node_checks
 from jobwarden.config.agent import AgentConfig
 from jobwarden.config.scheduler import SchedulerConfig
+from jobwarden.model.agent_views import ReadingsView, readings_query
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Mapping
 from jobwarden.probes.amd.sampler import AmdSampler
 from jobwarden.probes.amd.source import AmdSource
 from jobwarden.probes.gpus import GpuDrain
+from jobwarden.probes.nvml.source import NvmlSource
 from jobwarden.schedulers.connect import connect_node
 from jobwarden.telemetry.choose import choose_readings
 from jobwarden.telemetry.exposition import parse_page
 from jobwarden.telemetry.series import reading_names
 from jobwarden.telemetry.series_groups import group_series
 from tests.support.amd import FakeAmdGpus
+from tests.support.nvml import FakeGpus
 
 # In KFD's order. By address they come as 2, 3, 1, 0, and by render node as 1, 0, 3, 2.
 MIXED = {"buses": [0x63, 0x43, 0x03, 0x26], "minors": [129, 128, 131, 130]}
@@ -118,6 +125,61 @@ def test_the_only_gpu_that_a_job_can_open_is_its_own_whatever_the_numbers_mean(n
     page = node.start()
     assert [mapping(page, jobid) for jobid in (1, 2, 3)] == ["proven-amd", "unproven", "unproven"]
     assert page.gpus(1) == {"0": gpus.uuids[3]}
+
+
+@pytest.mark.parametrize("other", ["NVIDIA", "Radeon", "hidden"])
+def test_the_one_gpu_that_is_read_proves_nothing_if_the_job_may_hold_another(node, other):
+    gpus = install(node, "", confined="no")
+    gpus.set(0, open_to=(node.submit(1, [1]),))
+    if other == "NVIDIA":
+        gpus.add_nvidia_card()
+    elif other == "Radeon":
+        gpus.set(1, model="Radeon")
+    else:
+        drain = node.gpus.drain
+        node.gpus.drain = lambda: GpuDrain(drain().samples[:1], denied=3)
+    assert mapping(node.start()) == "unproven"
+
+
+@pytest.mark.parametrize(("kind", "setting"), [("slurm", "rsmi"), ("lsf", "rsmi"), ("lsf", "auto")])
+def test_counting_proves_no_amd_gpu_beside_an_nvidia_card(node, kind, setting):
+    gpus = install(node, "AutoDetect=nvml", layout=IN_ORDER)
+    gpus.add_nvidia_card()
+    assert order(node, gpus, kind, setting) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "gres", "proven"),
+    [
+        ("slurm", "auto", "AutoDetect=rsmi", False),
+        ("slurm", "auto", "", False),
+        ("slurm", "minor", "Name=gpu File=/dev/dri/renderD128", False),
+        ("slurm", "nvml", "Name=gpu File=/dev/dri/renderD128", False),
+        ("lsf", "auto", "", False),
+        ("lsf", "nvml", "", False),
+        ("slurm", "auto", "AutoDetect=nvml", True),
+        ("slurm", "minor", "Name=gpu File=/dev/nvidia0", True),
+    ],
+)
+def test_a_job_on_an_amd_gpu_is_not_judged_by_the_nvidia_card_beside_it(node, kind, setting, gres, proven):
+    amd, nvidia = install(node, gres, count=1), FakeGpus(node.dir / "nvml", count=1)
+    amd.add_nvidia_card()
+    with closing(NvmlSource(first_deadline=120, env=os.environ | amd.env | nvidia.env)) as source:
+        (sample,) = source.drain().samples
+    config = AgentConfig(node="node1", scheduler=SchedulerConfig(kind=kind), gpu_numbering=setting)
+    assert bool(connect_node(config).gpu_numbers([sample.device], shared=False)) == proven
+
+
+def test_an_evaluator_that_knows_no_amd_reads_the_job_as_unproven_in_the_view_too(node):
+    install(node)
+    node.submit(1, [0])
+    node.start()
+
+    def mapping_in(query):
+        return msgspec.msgpack.decode(node.agent.answer(parse_qs(query))[1], type=ReadingsView).readings["1"].mapping
+
+    assert mapping_in("view=readings&signals=gpu_busy") is Mapping.UNPROVEN
+    assert mapping_in(readings_query([Signal.GPU_BUSY])) is Mapping.PROVEN
 
 
 def test_only_a_job_with_both_dies_has_their_energy(node):

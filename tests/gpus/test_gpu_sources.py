@@ -22,6 +22,12 @@ def test_amd_is_read_only_on_a_node_with_an_instinct_card_and_no_nvidia_driver(
     assert gpu_sources.open_gpu_source().vendor == vendor
 
 
+def test_a_pci_bus_that_cannot_be_read_leaves_nvidia_to_be_read(monkeypatch, tmp_path):
+    (tmp_path / "bus").touch()
+    monkeypatch.setenv("JOBWARDEN_SYSFS", str(tmp_path))
+    assert gpu_sources.open_gpu_source().vendor == "NVIDIA"
+
+
 def test_a_load_on_an_amd_gpu_comes_through_the_child(tmp_path):
     with (
         FakeAmdGpus(tmp_path, 2, utilization=40, pids={7: 100}) as gpus,

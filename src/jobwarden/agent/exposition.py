@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from jobwarden import __version__
 from jobwarden.agent.snapshot import JobSnapshot, Snapshot
 from jobwarden.model.metrics import ENDED_NAMES, METRICS, Signal
-from jobwarden.model.readings import AMD_PREFIX, PROVEN_AMD, Mapping
+from jobwarden.model.readings import PROVEN_AMD, Mapping
 
 _Lines = defaultdict[Signal, list[tuple[str, float]]]
 
@@ -58,8 +58,7 @@ def _add_job(series: _Lines, job: JobSnapshot, own: str, user_labels: bool) -> N
     reading, grant = job.reading, job.grant
     user, account = (grant.user, grant.account) if grant and user_labels else ("", "")
     who = labels(user=user, account=account, partition=grant.partition if grant else "")
-    on_amd = any(gpu.gpu.startswith(AMD_PREFIX) for gpu in reading.gpus)
-    mapping = PROVEN_AMD if on_amd and reading.mapping is Mapping.PROVEN else reading.mapping
+    mapping = PROVEN_AMD if reading.on_amd and reading.mapping is Mapping.PROVEN else reading.mapping
     run = labels(epoch=reading.epoch, restarts="" if reading.restarts is None else reading.restarts, mapping=mapping)
     series[Signal.INFO].append((f"{own},{who}", 1))
     series[Signal.CLOCK].append((f"{own},{run}", reading.clock))

@@ -8,7 +8,7 @@ from jobwarden.agent.unowned_work import LONGEST_EXIT, LONGEST_PAUSE, GpuUse, Un
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Values
 from jobwarden.probes.gpus import NOISE, Device, GpuDrain, GpuSample, is_empty
-from jobwarden.schedulers.node import Grant, NodeFacts
+from jobwarden.schedulers.node import Grant, NodeFacts, are_mixed
 
 _NUMBERS_LIFETIME = 10
 _LONGEST_BLINK = 3  # seconds for which a GPU may go unobserved and not be taken to be at work
@@ -33,7 +33,7 @@ class NodeGpus:
 
     def update(self, drain: GpuDrain, now: float) -> None:
         self.samples = {sample.device.uuid: sample for sample in drain.samples}
-        self.complete = drain.problem is None
+        self.complete = drain.problem is None and not drain.denied
         devices = ({} if self.complete else self.devices) | {uuid: one.device for uuid, one in self.samples.items()}
         if devices != self.devices or now >= self._numbers_expire:
             self.devices, self._numbers, self._numbers_expire = devices, {}, now + _NUMBERS_LIFETIME
@@ -49,11 +49,12 @@ class NodeGpus:
         """The devices by the scheduler's numbers. None unless every one is proven.
 
         A job with one GPU whose device cgroup has `allowed` just one holds that one, whatever its number means.
+        That follows only if every GPU of the node is read.
         """
         if grant.gpus is None:
             return None
         found = {number: self._device(grant, number) for number in grant.gpus}
-        if self.complete and len(found) == len(allowed) == 1:
+        if len(found) == len(allowed) == 1 and self.complete and not are_mixed(self.devices.values()):
             (number,), (uuid,) = found, allowed
             found[number] = found[number] or self.devices.get(uuid)
         devices = {number: device for number, device in found.items() if device}

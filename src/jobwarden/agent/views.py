@@ -11,7 +11,7 @@ from jobwarden.agent.snapshot import Snapshot
 from jobwarden.model.agent_views import MOST_JOBS_ASKED, AgentUsage, ReadingsView, UsageView
 from jobwarden.model.errors import UsageError
 from jobwarden.model.metrics import Signal
-from jobwarden.model.readings import with_signals
+from jobwarden.model.readings import Mapping, with_signals
 from jobwarden.model.usage import Measured, Tally
 
 Query = dict[str, list[str]]
@@ -23,6 +23,8 @@ def readings_view(snapshot: Snapshot, query: Query) -> bytes:
         job.jobid: with_signals(replace(job.reading, values=job.reading.values | snapshot.values), signals)
         for job in snapshot.jobs
     }
+    if "amd" not in query.get("knows", ()):
+        readings |= {jobid: replace(one, mapping=Mapping.UNPROVEN) for jobid, one in readings.items() if one.on_amd}
     return msgspec.msgpack.encode(ReadingsView(snapshot.cluster, snapshot.node, readings))
 
 

@@ -4,6 +4,8 @@ The two ends may be of different releases: add fields with defaults, and no valu
 sends only the signals that the request names.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 from jobwarden.model.readings import Reading
@@ -37,3 +39,8 @@ class UsageView(Struct, gc=False):
     now: float
     runs: dict[str, list[AgentUsage]]  # by raw job id, oldest first
     evaluators: list[str] = []  # the others that have asked since the one named in the request last did
+
+
+def readings_query(signals: Iterable[str]) -> str:
+    """Without `knows=amd`, AMD jobs read as unproven, since an evaluator with no AMD support would cancel them."""
+    return f"view=readings&knows=amd&signals={','.join(signals)}"

@@ -50,6 +50,10 @@ class Reading(Struct, frozen=True, array_like=True, gc=False):
     restarts: int | None = None
     age: float = 0.0  # seconds, by its store's clock, when the read began; under 0 if it was taken during the read
 
+    @property
+    def on_amd(self) -> bool:
+        return any(gpu.gpu.startswith(AMD_PREFIX) for gpu in self.gpus)
+
 
 class JudgedGpu(Struct, frozen=True):
     """A GPU of a job, in the reading that the evaluator judged in its last cycle."""

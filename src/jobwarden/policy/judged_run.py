@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from jobwarden.model.job import Job
-from jobwarden.model.readings import AMD_PREFIX, Reading
+from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Rule
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.model.verdict import Step, Verdict
@@ -32,7 +32,7 @@ class JudgedRun:
         """Returns the extensions that are new."""
         self.job = job
         self.history.add(readings, context.policy.windows, context.now)
-        self.policy_state.on_amd |= any(gpu.gpu.startswith(AMD_PREFIX) for each in readings for gpu in each.gpus)
+        self.policy_state.on_amd |= any(reading.on_amd for reading in readings)
         self.policy_state.note_peaks(self.history.take_gpu_peaks(), of_each_gpu=context.policy.follows_each_gpu)
         if context.policy.has_never_used:
             self.policy_state.unobserved = max(self.policy_state.unobserved, self.history.most_unobserved())

@@ -2,9 +2,8 @@
 
 import os
 
-from jobwarden.probes.amd.cards import instinct_cards
+from jobwarden.probes.amd.cards import has_instinct_card
 from jobwarden.probes.amd.source import AmdSource
-from jobwarden.probes.amd.sysfs import sysfs_root
 from jobwarden.probes.guard import GuardedSource
 from jobwarden.probes.nvml.source import NvmlSource
 
@@ -13,4 +12,4 @@ NVIDIA_DRIVER = "/dev/nvidiactl"
 
 def open_gpu_source() -> GuardedSource:
     """AMD's on a node with an Instinct card and no NVIDIA driver. Either driver may load later."""
-    return AmdSource() if not os.path.exists(NVIDIA_DRIVER) and instinct_cards(sysfs_root()) else NvmlSource()
+    return AmdSource() if not os.path.exists(NVIDIA_DRIVER) and has_instinct_card() else NvmlSource()

@@ -31,6 +31,7 @@ class Device(Struct, frozen=True):
     compute_instance: int | None = None
     bus_position: int | None = None  # of an AMD card: its number in rocm-smi
     other_die: str | None = None  # the UUID of the GPU with which it shares one power sensor
+    among_others: bool = False  # the node has GPUs of a kind that is not read, and the scheduler may mean those
 
 
 class GpuSample(Struct, frozen=True):

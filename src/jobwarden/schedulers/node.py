@@ -1,7 +1,7 @@
 """What the agent can learn of a scheduler on its own node, without asking the controller."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from jobwarden.model.readings import AMD_PREFIX
 SET_NUMBERING = "set `gpu_numbering` to nvml, minor or a list of UUIDs, whichever the scheduler's numbers mean"
 SET_AMD_NUMBERING = "set `gpu_numbering` to rsmi if the scheduler counts as rocm-smi does, or to a list of UUIDs"
 LIST_UUIDS = "set `gpu_numbering` to the UUIDs of the scheduler's numbers 0, 1, 2 and so on"
+MIXED = "the node has Instinct cards and other GPUs, and the scheduler's numbers may mean either"
 
 
 class Gpu(Protocol):
@@ -34,6 +35,8 @@ class Gpu(Protocol):
     def compute_instance(self) -> int | None: ...
     @property
     def bus_position(self) -> int | None: ...
+    @property
+    def among_others(self) -> bool: ...
 
 
 class Grant(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -132,8 +135,17 @@ def are_amd(gpus: Sequence[Gpu]) -> bool:
     return any(gpu.uuid.startswith(AMD_PREFIX) for gpu in gpus)
 
 
+def are_mixed(gpus: Iterable[Gpu]) -> bool:
+    return any(gpu.among_others for gpu in gpus)
+
+
 def numbering_for(gpus: Sequence[Gpu], setting: GpuNumbering) -> GpuNumbering:
-    """A setting for the other vendor's GPUs means `auto`, so that one file can serve a mixed cluster."""
+    """A setting for the other vendor's GPUs means `auto`, so that one file can serve a mixed cluster.
+
+    So does any way of counting on a mixed node, since it does not say whose GPUs are counted.
+    """
+    if isinstance(setting, str) and are_mixed(gpus):
+        return "auto"
     return "auto" if setting in (("nvml", "minor") if are_amd(gpus) else ("rsmi",)) else setting
 
 
@@ -145,6 +157,8 @@ def card_numbers(gpus: Sequence[Gpu], numbering: GpuNumbering) -> dict[str, str]
             return {str(number): uuid for number, uuid in enumerate(uuids)}
         case "rsmi":  # partitions take numbers too
             return {str(card.bus_position): card.uuid for card in cards} if len(cards) == len(gpus) else {}
+        case "auto" if are_mixed(gpus):
+            return {}
         case "auto" if are_amd(gpus):
             by_minor = enumerate(sorted(gpus, key=lambda gpu: gpu.minor or 0))
             if not all(number == gpu.index == gpu.bus_position for number, gpu in by_minor):

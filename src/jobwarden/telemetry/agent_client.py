@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jobwarden.config.telemetry import AgentsConfig
-from jobwarden.model.agent_views import MESSAGEPACK, AgentUsage, ReadingsView, UsageView
+from jobwarden.model.agent_views import MESSAGEPACK, AgentUsage, ReadingsView, UsageView, readings_query
 from jobwarden.model.metrics import RECORDED, Signal
 from jobwarden.model.readings import Reading, Readings, Values
 from jobwarden.model.text import printable
@@ -51,7 +51,7 @@ class AgentClient:
             found = self._view(reply, node, ReadingsView).readings
             return {jobid: [sound] for jobid, reading in found.items() if (sound := _sound_reading(reading, node))}
 
-        return self._ask(node, f"view=readings&signals={','.join(signals)}", read)
+        return self._ask(node, readings_query(signals), read)
 
     def usage(self, node: str, jobids: Collection[str], evaluator: str = "") -> AgentAnswer:
         def read(reply: HttpReply) -> AgentAnswer:

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from jobwarden.model.agent_views import MESSAGEPACK, ReadingsView
+from jobwarden.model.agent_views import MESSAGEPACK, ReadingsView, readings_query
 from jobwarden.model.errors import UsageError
 from jobwarden.model.metrics import METRICS
 from jobwarden.model.readings import Mapping, Reading
@@ -15,7 +15,7 @@ from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.transport import TelemetryClient
 
 _LONGEST_WAIT_FOR_JOB = 60.0  # the agent may put off its question to the scheduler by 30 s
-_QUERY = "view=readings&signals=" + ",".join(signal for signal, metric in METRICS.items() if metric.scope == "gpu")
+_QUERY = readings_query(signal for signal, metric in METRICS.items() if metric.scope == "gpu")
 
 
 class OwnAgent:

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from jobwarden.probes.amd.sysfs import names_in, read_word
+from jobwarden.probes.amd.sysfs import names_in, read_word, sysfs_root
 
-_AMD = "0x1002"
+_AMD, _NVIDIA = "0x1002", "0x10de"
 _DISPLAY, _ACCELERATOR = "0x03", "0x12"  # PCI classes
 _MODELS = {
     "0x738c": "MI100",
@@ -31,6 +31,7 @@ class Card(Struct, frozen=True):
     directory: str
     position: int  # among all of AMD's cards, by address, as rocm-smi counts
     model: str
+    among_others: bool  # the node also has an NVIDIA or a Radeon card
 
     @property
     def is_one_of_two_dies(self) -> bool:
@@ -52,13 +53,23 @@ class Card(Struct, frozen=True):
 
 def instinct_cards(root: str) -> list[Card]:
     """By address. Radeon cards are left out, since some read 100% while they are idle."""
-    cards, position = [], 0
+    found, position, among_others = [], 0, False
     for address in names_in(f"{root}/bus/pci/devices"):
         directory = f"{root}/bus/pci/devices/{address}"
-        if read_word(f"{directory}/vendor") != _AMD:
+        if (vendor := read_word(f"{directory}/vendor")) not in (_AMD, _NVIDIA):
             continue
         kind, device = read_word(f"{directory}/class"), read_word(f"{directory}/device")
-        if device in _MODELS or kind.startswith(_ACCELERATOR):
-            cards.append(Card(address, directory, position, _MODELS.get(device, device)))
-        position += kind.startswith((_DISPLAY, _ACCELERATOR))
-    return cards
+        if vendor == _AMD and (device in _MODELS or kind.startswith(_ACCELERATOR)):
+            found.append((address, directory, position, _MODELS.get(device, device)))
+        else:
+            among_others |= kind.startswith(_DISPLAY)
+        position += vendor == _AMD and kind.startswith((_DISPLAY, _ACCELERATOR))
+    return [Card(*each, among_others) for each in found]
+
+
+def has_instinct_card() -> bool:
+    """False where the bus cannot be read, as in some sandboxes."""
+    try:
+        return bool(instinct_cards(sysfs_root()))
+    except OSError:
+        return False

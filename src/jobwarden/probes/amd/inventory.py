@@ -75,7 +75,7 @@ def _device(index: int, node: _KfdNode, card: Card, parts: int) -> Device:
     # The name must be unique in the cluster. A serial may be missing, or the same for several GPUs of a node.
     serial = f"{node.serial:016x}" if node.serial else short_host(socket.gethostname())
     uuid, model = f"{AMD_PREFIX}{serial}-{card.address}", f"{AMD_MODEL} {card.model}"
-    whole = Device(uuid, index, node.minor, model, bus_position=card.position)
+    whole = Device(uuid, index, node.minor, model, bus_position=card.position, among_others=card.among_others)
     mode, number = read_word(f"{card.directory}/current_compute_partition"), node.location & _FUNCTION
     if mode in ("", "SPX") and parts == 1 and node.address(number) == card.address:
         return whole

@@ -1,10 +1,15 @@
 """Which cards and MIG slices the node has."""
 
+from functools import cache
+
 import pynvml
 from msgspec import Struct, structs
 
+from jobwarden.probes.amd.cards import has_instinct_card
 from jobwarden.probes.gpus import Device
 from jobwarden.probes.nvml.calls import Handle, if_present, if_readable
+
+_has_instinct_card = cache(has_instinct_card)  # a look reads a file of every PCI device
 
 
 class Found(Struct, frozen=True):
@@ -41,6 +46,7 @@ def _devices_of_card(index: int) -> list[Found]:
         index=index,
         minor=if_present(pynvml.nvmlDeviceGetMinorNumber, handle),
         model=_model(handle),
+        among_others=_has_instinct_card(),
     )
     mig_modes = if_present(pynvml.nvmlDeviceGetMigMode, handle)  # current, pending
     if not mig_modes or mig_modes[0] != pynvml.NVML_DEVICE_MIG_ENABLE:

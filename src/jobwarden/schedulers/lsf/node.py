@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 
 from jobwarden.model.check import Check
 from jobwarden.schedulers.node import (
+    LIST_UUIDS,
+    MIXED,
     SET_AMD_NUMBERING,
     SET_NUMBERING,
     Gpu,
     Numbering,
     PlainNode,
     are_amd,
+    are_mixed,
     subdirectories,
 )
 
@@ -33,11 +36,14 @@ class LsfNode(PlainNode):
         return None
 
     def numbering(self, gpus: Sequence[Gpu], *, shared: bool) -> Numbering:
+        numbers = self.gpu_numbers(gpus, shared=shared)
+        if are_mixed(gpus):
+            return Numbering(numbers, MIXED, LIST_UUIDS)
         if are_amd(gpus):
             cause = "LSF may count AMD GPUs by PCI address, by device file or as ROCm does, and these orders differ"
-            return Numbering(self.gpu_numbers(gpus, shared=shared), cause, SET_AMD_NUMBERING)
+            return Numbering(numbers, cause, SET_AMD_NUMBERING)
         cause = "LSF may count cards by NVML's index or by device file, and its numbers identify no MIG slice"
-        return Numbering(self.gpu_numbers(gpus, shared=shared), cause, SET_NUMBERING)
+        return Numbering(numbers, cause, SET_NUMBERING)
 
     def name_check(self) -> Check:
         return Check("node name", "ok", self.name())

@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobwarden.model.hosts import expand_hosts
-from jobwarden.schedulers.node import LIST_UUIDS, SET_AMD_NUMBERING, SET_NUMBERING, Gpu, Numbering, are_amd
+from jobwarden.schedulers.node import (
+    LIST_UUIDS,
+    MIXED,
+    SET_AMD_NUMBERING,
+    SET_NUMBERING,
+    Gpu,
+    Numbering,
+    are_amd,
+    are_mixed,
+)
 from jobwarden.schedulers.slurm.node_conf import NodeConf
 from jobwarden.schedulers.slurm.node_files import Line
 
@@ -121,6 +130,8 @@ def _as_detected(
     conf: NodeConf, entries: list[_Entry], gpus: Sequence[Gpu], version: Callable[[], Version | None]
 ) -> _Order:
     detection = _detection(conf)
+    if are_mixed(gpus) and detection not in ("nvml", "nvidia"):
+        raise _UnprovenError(MIXED, f"list each GPU's device as File=, with no AutoDetect, or {LIST_UUIDS}")
     if any(gpu.card for gpu in gpus):
         if detection != "nvml" or entries:
             raise _UnprovenError("the node has MIG slices, and gres.conf is not AutoDetect=nvml alone", _USE_PROLOG)
