@@ -26,7 +26,7 @@ ROWS = [sacct_row(run) for run in RUNS]
 def url(tmp_path_factory):
     flags = ["--web.enable-remote-write-receiver", "--storage.tsdb.min-block-duration=2d"]
     with prometheus(tmp_path_factory.mktemp("store"), flags=flags) as server:
-        write(server.url, [each for form in FORMS for each in series(form)] + list(odd_series()))
+        write(server.url, [each for form in FORMS for each in series(form)] + [*odd_series(), *idle_amd_job()])
         yield server.url
 
 
@@ -47,6 +47,18 @@ def odd_series():
     yield dcgm("PROF_GR_ENGINE_ACTIVE", 4), samples(0.75)
     yield dcgm("DEV_GPU_UTIL", 5), samples(0)
     yield dcgm("DEV_GPU_UTIL", 5, hpc_job="6"), samples(0)
+
+
+def idle_amd_job():
+    job, gpu = {"cluster": "amd", "node": "a", "jobid": "1"}, {"gpu": "AMD-1f-0000:01:00.0"}
+    for name, labels, value in [
+        ("clock_seconds_total", {"epoch": "e", "mapping": "proven-amd"}, lambda age: age),
+        ("gpu_info", gpu | {"index": "0", "model": "AMD Instinct MI210"}, lambda _: 1),
+        ("gpu_busy_seconds_total", gpu, lambda _: 0),
+        ("gpu_observed_seconds_total", gpu, lambda age: age),
+    ]:
+        samples = encode_samples((START + age, value(age)) for age in range(7, LENGTH, SCRAPE))
+        yield {"__name__": f"jobwarden_job_{name}"} | job | labels, samples
 
 
 def assert_fates(fates):
@@ -129,6 +141,14 @@ def test_replicas_mig_bad_values_and_two_labels(login, url):
     assert found["unknown_jobs"] == {"untrusted": 2, "shared": 2}
     trusting = login.assess("--prometheus", url, "--cluster", "odd", *login.config(trusted_hardware=["mig"]))
     assert trusting["worst_jobs"][0]["name"] == "2"
+
+
+@pytest.mark.parametrize("trusted", [[], ["amd"]])
+def test_an_amd_job_would_be_cancelled_only_if_amd_is_trusted(login, url, trusted):
+    config = login.config(rules=[RULE], trusted_hardware=trusted)
+    (fate,) = login.assess("--prometheus", url, "--cluster", "amd", *config)["policies"][0]["jobs"]
+    assert fate["warned_at"]
+    assert bool(fate["cancelled_at"]) == bool(trusted)
 
 
 def test_what_sacct_says_can_make_a_job_unknown(login, url):

@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from jobwarden.model.gpu_names import AMD_MODEL
 from jobwarden.model.metrics import Signal
 
 Values = dict[Signal, float]
@@ -52,7 +53,8 @@ class Reading(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def on_amd(self) -> bool:
-        return any(gpu.gpu.startswith(AMD_PREFIX) for gpu in self.gpus)
+        """By the model too, since `assess` gives GPUs names of its own."""
+        return any(gpu.gpu.startswith(AMD_PREFIX) or gpu.model.startswith(AMD_MODEL) for gpu in self.gpus)
 
 
 class JudgedGpu(Struct, frozen=True):
