@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+from jobwarden.model.errors import UsageError
+from jobwarden.verify.load import TorchLoad
 from tests.support.amd import FakeAmdGpus
 from tests.support.nvml import FakeGpus
 from tests.support.playback import play_and_check
@@ -87,6 +89,14 @@ def test_a_python_without_pytorch_is_named(tmp_path):
 @pytest.mark.parametrize(("count", "cause"), [(0, "sees no GPU"), (4, "sees 4 GPUs")])
 def test_pytorch_must_see_one_gpu(tmp_path, count, cause):
     assert cause in refusal("--driver-only", "--python", FakeTorch(tmp_path / "torch", count=count).python)
+
+
+@pytest.mark.parametrize("name", ["torch.py", "json.py"])
+def test_the_load_runs_no_file_of_the_working_directory(tmp_path, monkeypatch, name):
+    (tmp_path / name).write_text("raise SystemExit('the wrong module')")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="sees no GPU"):
+        TorchLoad(str(FakeTorch(tmp_path / "stand-in", count=0).python))
 
 
 def test_a_gpu_that_the_driver_does_not_show_is_refused(tmp_path):

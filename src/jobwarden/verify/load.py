@@ -15,6 +15,8 @@ from jobwarden.model.units import MINUTE, format_duration
 
 _MARK = b"jobwarden:"  # sets a reply apart from what PyTorch or a container prints
 _LONGEST_START = 5 * MINUTE  # PyTorch may load from a slow file system
+# `python -c` imports from the working directory, where other users may have put files. Old Pythons have no `-P`.
+_SAFE_PATH = "import sys; sys.path = list(filter(None, sys.path))\n"
 
 
 class LoadFacts(msgspec.Struct, frozen=True):
@@ -36,7 +38,7 @@ class TorchLoad:
         source = files(__package__).joinpath("torch_load.py").read_text()
         try:
             self._process = subprocess.Popen(
-                [python, "-c", source, dtype],
+                [python, "-c", _SAFE_PATH + source, dtype],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -25,7 +25,8 @@ def main(dtype: str) -> None:
     if gpus != 1:
         say(**facts)
         return
-    torch.set_float32_matmul_precision("highest")  # or FP32 may run on tensor cores, as TF32
+    if dtype == "float32":  # or it may run on tensor cores, as TF32; PyTorch before 1.12 lacks this call
+        torch.set_float32_matmul_precision("highest")
     matrix = torch.randn(SIZE, SIZE, device="cuda", dtype=getattr(torch, dtype))
     product = torch.empty_like(matrix)
 

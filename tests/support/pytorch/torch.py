@@ -1,4 +1,4 @@
-"""As much of PyTorch as the load calls. Its GPU is the folder $STAND_IN_GPU, which `FakeTorch` watches."""
+"""As much of an old PyTorch as the load calls. Its GPU is the folder $STAND_IN_GPU, which `FakeTorch` watches."""
 
 import os
 import time
@@ -48,10 +48,6 @@ def randn(*size, device, dtype):
 
 def empty_like(tensor):
     return tensor
-
-
-def set_float32_matmul_precision(precision):
-    pass
 
 
 def _device_count():
