@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jobwarden.evaluator.pause import PauseSwitch, write_switch
 from jobwarden.evaluator.protections import edit_protections
 from jobwarden.evaluator.recorder import recorder
+from jobwarden.ledger.hangs import list_hangs
 from jobwarden.model.job import State
 from jobwarden.model.metrics import Signal
 from jobwarden.model.period import Period
@@ -132,6 +133,44 @@ def test_the_hours_stay_when_the_node_falls_silent(watch):
     assert [(row.status, row.hung_gpu_hours) for row in world.hangs()] == [("ended", pytest.approx(1))]
 
 
+@pytest.mark.parametrize("after", [(HANGS, HANGS), (HANGS, IDLES)], ids=["both hang on", "one process has died"])
+def test_a_hang_that_goes_on_after_a_gap_keeps_its_hours(watch, after):
+    world = watch()
+    job = world.start(TRAINS, TRAINS)
+    world.run("30m")
+    since = world.clock.wall()
+    world.play(job, ("3h", HANGS, HANGS))
+    job.silent_nodes = {"node1"}
+    world.run("20m")
+    job.silent_nodes = set()
+    world.play(job, ("1h", *after))
+    (row,) = world.hangs()
+    assert (row.status, row.started, len(world.hang_mails())) == ("ongoing", since, 1)
+    assert row.hung_gpu_hours == pytest.approx(6 + after.count(HANGS), abs=0.2)
+
+
+def test_a_suspended_job_is_not_hung_now_and_its_hang_goes_on_when_it_resumes(watch):
+    world = watch()
+    job = world.start(TRAINS)
+    world.play(job, ("30m", TRAINS), ("40m", HANGS))
+    for state, duration, status in ((State.SUSPENDED, "3h", "ended"), (State.RUNNING, "1h", "ongoing")):
+        job.change(state=state, last_suspend=world.clock.wall())
+        world.run(duration)
+        assert [row.status for row in world.hangs()] == [status]
+    last_hour = Period(world.clock.wall() - HOUR, world.clock.wall() + 1)
+    assert list_hangs(world.ledger, last_hour, 1, scope=None, ongoing=True).total == 1
+    assert world.sums(last_hour).hung_gpu_hours > 0
+    assert (world.sums().hung_gpu_hours, len(world.hang_mails())) == (pytest.approx(100 / 60, abs=0.05), 1)
+
+
+def test_an_owner_with_a_deadline_is_not_told_to_do_nothing(watch):
+    world = watch(IDLE_RULE | {"gpus": "any", "over": "20m", "cancel_after": "2h"})
+    world.play(world.start(TRAINS, TRAINS), ("30m", TRAINS, TRAINS), ("40m", HANGS, IDLES))
+    assert ("warn", "done") in world.actions()
+    assert "do nothing" not in world.hang_mails()[0].text
+    assert "If you have had a warning about the job, that still stands." in world.hang_mails()[0].text
+
+
 def test_an_arrays_tasks_share_a_mail(watch):
     world = watch()
     for task in range(5):
@@ -229,6 +268,17 @@ def test_after_an_outage_of_mail_only_what_is_still_true_is_sent(watch, server, 
     server.misbehave(None)
     world.run("30m")
     assert (len(world.hang_mails()), world.hangs()[0].mailed) == (mails, bool(mails))
+
+
+def test_mail_is_healthy_again_once_the_hang_is_told(watch, server):
+    world = watch()
+    world.start(HANGS)
+    server.misbehave("closing")
+    world.run("40m")
+    assert world.health.failing() == ["mail"]
+    server.misbehave(None)
+    world.run("20m")
+    assert (len(world.hang_mails()), world.health.failing()) == (1, [])
 
 
 @pytest.mark.parametrize("path", ["agents", "store"])

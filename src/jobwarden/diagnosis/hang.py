@@ -1,5 +1,6 @@
 """A likely hang: the finding `gpu-hang`, with enough further evidence to tell the owner unasked."""
 
+from collections.abc import Callable
 from statistics import fmean
 
 from jobwarden.diagnosis.subject import Subject
@@ -10,8 +11,11 @@ from jobwarden.model.suspicions import Hang
 POWER_FALL = 2  # times as much as now, that a GPU must once have drawn
 
 
-def likely_hang(subject: Subject) -> Hang | None:
-    """However short it is so far. None while any GPU of the job works or is unknown."""
+def likely_hang(subject: Subject, clock_time: Callable[[float], float]) -> Hang | None:
+    """However short it is so far. None while any GPU of the job works or is unknown.
+
+    `clock_time` turns run time into Unix seconds.
+    """
     report, hung = subject.report, subject.hung_gpus
     stops = [stop for gpu in report.gpus if (stop := gpu.hang or gpu.stall)]
     if not hung or len(stops) < len(report.gpus):
@@ -25,10 +29,10 @@ def likely_hang(subject: Subject) -> Hang | None:
         return None
     return Hang(
         since=last.started,
-        until=last.started + seconds,
-        offset=last.offset,
+        until=clock_time(last.offset + seconds),
+        elapsed=last.offset + seconds,
         seconds=seconds,
-        gpus=len(hung),
+        gpu_seconds=len(hung) * seconds,
         evidence=_evidence(subject),
     )
 

@@ -13,7 +13,7 @@ from jobwarden.model.suspicions import Hang, HangListing, HangRow
 from jobwarden.model.units import HOUR
 
 _FIELDS = Hang.__struct_fields__
-_COLUMNS = ", ".join(f'"{name}"' for name in _FIELDS)
+_COLUMNS = ", ".join(_FIELDS)
 _MARKS = ", ".join("?" * len(_FIELDS))
 
 
@@ -24,7 +24,7 @@ def hang_of(ledger: Reader, run_id: int) -> Hang | None:
 
 def save_hang(ledger: Ledger, run_id: int, hang: Hang | None, *, checked: bool) -> None:
     """With no hang, the run's hung hours are zero if it was `checked` for one, and else unknown."""
-    hours = hang.gpus * hang.seconds / HOUR if hang and hang.status != "recovered" else 0.0 if checked else None
+    hours = hang.gpu_seconds / HOUR if hang and hang.status != "recovered" else 0.0 if checked else None
     ledger.db.execute("UPDATE runs SET hung_gpu_hours = ?1 WHERE id = ?2 AND hung_gpu_hours IS NOT ?1", [hours, run_id])
     if hang:
         ledger.db.execute(

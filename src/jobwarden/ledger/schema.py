@@ -143,9 +143,9 @@ MIGRATIONS = (
         status TEXT NOT NULL,
         since REAL NOT NULL,
         until REAL NOT NULL,
-        "offset" REAL NOT NULL,
+        elapsed REAL NOT NULL,
         seconds REAL NOT NULL,
-        gpus INTEGER NOT NULL,
+        gpu_seconds REAL NOT NULL,
         evidence TEXT NOT NULL,
         mail TEXT
     );
@@ -172,7 +172,7 @@ STAND_INS = (
     """,
     """
     CREATE TEMP VIEW runs AS SELECT *, NULL AS hung_gpu_hours FROM main.runs;
-    CREATE TEMP VIEW hangs (run_id, status, since, until, "offset", seconds, gpus, evidence, mail)
+    CREATE TEMP VIEW hangs (run_id, status, since, until, elapsed, seconds, gpu_seconds, evidence, mail)
         AS SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL WHERE 0;
     CREATE TEMP VIEW suspects AS SELECT NULL AS run_id, NULL AS at, NULL AS evidence WHERE 0;
     """,

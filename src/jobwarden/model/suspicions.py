@@ -15,9 +15,9 @@ class Hang(Struct, frozen=True, kw_only=True):
     status: HangStatus = "ongoing"
     since: float
     until: float  # when it was last seen
-    offset: float  # the run time at `since`
-    seconds: float  # of run time
-    gpus: int  # those that read as busy; the idle ones count as waste
+    elapsed: float  # the run time at `until`
+    seconds: float  # for which it was seen, which leaves out suspensions and gaps in the readings
+    gpu_seconds: float  # that time on the GPUs that read as busy; the idle ones count as waste
     evidence: str
 
 

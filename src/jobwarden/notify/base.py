@@ -57,12 +57,12 @@ class Notifier(Protocol):
     def mail_admins(self, action: Action) -> None:
         """Mails the admins that a hold began or ended. Does nothing if no admins are configured."""
 
-    def mail_reports(self, user: str, runs: Sequence["RunView"], count: int) -> None:
-        """`runs` are the first of `count` that have ended."""
+    def mail_reports(self, user: str, runs: Sequence["RunView"], count: int) -> str:
+        """`runs` are the first of `count` that have ended. This and the next two return as `mail_owner` does."""
 
-    def mail_hangs(self, user: str, hangs: Sequence["HangView"]) -> None: ...
+    def mail_hangs(self, user: str, hangs: Sequence["HangView"]) -> str: ...
 
-    def mail_digest(self, user: str, digest: "Digest") -> None: ...
+    def mail_digest(self, user: str, digest: "Digest") -> str: ...
 
     def mail_summary(self, summary: "Summary") -> None:
         """Does nothing if no admins are configured."""

@@ -69,15 +69,15 @@ class Notifications:
         if self._webhook and actions:
             self._webhook.post(actions)
 
-    def mail_reports(self, user: str, runs: Sequence[RunView], count: int) -> None:
+    def mail_reports(self, user: str, runs: Sequence[RunView], count: int) -> str:
         """`runs` are the first of `count` that have ended."""
-        self._to_user(user, "report", {run.link for run in runs}, runs=runs, count=count)
+        return self._to_user(user, "report", {run.link for run in runs}, runs=runs, count=count)
 
-    def mail_hangs(self, user: str, hangs: Sequence[HangView]) -> None:
-        self._to_user(user, "hang", {hang.link for hang in hangs}, hangs=hangs)
+    def mail_hangs(self, user: str, hangs: Sequence[HangView]) -> str:
+        return self._to_user(user, "hang", {hang.link for hang in hangs}, hangs=hangs)
 
-    def mail_digest(self, user: str, digest: Digest) -> None:
-        self._to_user(user, "digest", {run.link for run in digest.worst}, digest=digest)
+    def mail_digest(self, user: str, digest: Digest) -> str:
+        return self._to_user(user, "digest", {run.link for run in digest.worst}, digest=digest)
 
     def mail_summary(self, summary: Summary) -> None:
         if self._admins:

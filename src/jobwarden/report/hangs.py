@@ -1,5 +1,7 @@
 """Follows a run's likely hang from one record of it to the next."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from jobwarden.diagnosis.hang import likely_hang
@@ -26,15 +28,33 @@ def hang_at_end(run: RunRecord, scheduler: str, settings: DiagnosisSettings) -> 
     """However short it is so far. Only the few runs that look the part cost a whole report."""
     if not (can_show_hang(run) and any(_looks_hung(gpu, settings) for gpu in _gpus(run))):
         return None
-    return likely_hang(Subject(report_on(run, "", scheduler, settings), settings))
+    subject = Subject(report_on(run, "", scheduler, settings), settings)
+    return likely_hang(subject, partial(run.progress.clock_time, run.job))
+
+
+def continued(earlier: Hang, now: Hang, run: RunRecord, settings: DiagnosisSettings) -> Hang:
+    """With no work between them, the two are one hang, as after a gap in the readings or the death of a process."""
+    if earlier.status == "recovered" or _last_worked(run, settings) >= earlier.elapsed:
+        return now
+    added = min(max(now.elapsed - earlier.elapsed, 0.0), now.seconds)
+    return replace(
+        now,
+        since=earlier.since,
+        elapsed=max(now.elapsed, earlier.elapsed),
+        seconds=earlier.seconds + added,
+        gpu_seconds=earlier.gpu_seconds + now.gpu_seconds * added / now.seconds,
+    )
 
 
 def no_longer_seen(hang: Hang, run: RunRecord, settings: DiagnosisSettings) -> Hang:
     """A job that is being killed also draws power and touches memory, so only later work shows that it recovered."""
-    after = hang.offset + hang.seconds + 2 * settings.min_runtime
-    worked = any(last_worked(gpu, settings) > after for gpu in _gpus(run) if gpu.has_own_power)
+    worked = _last_worked(run, settings) > hang.elapsed + 2 * settings.min_runtime
     recovered = worked or run.job.state is State.COMPLETED or hang.status == "recovered"
     return replace(hang, status="recovered" if recovered else "ended")
+
+
+def _last_worked(run: RunRecord, settings: DiagnosisSettings) -> float:
+    return max((last_worked(gpu, settings) for gpu in _gpus(run) if gpu.has_own_power), default=0.0)
 
 
 def _looks_hung(gpu: GpuUsage, settings: DiagnosisSettings) -> bool:

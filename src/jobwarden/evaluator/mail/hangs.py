@@ -20,8 +20,7 @@ def hang_to_tell(ledger: Reader, run: RunRecord, config: EvaluatorConfig, wall: 
     hang, status = hang_of(ledger, run.id), ledger.status()
     if not (hang and hang.status == "ongoing" and run.job.state is State.RUNNING):
         return None
-    read_to = run.progress.clock_time(run.job, hang.offset + hang.seconds)
-    if wall - read_to > 2 * max(config.diagnosis.min_runtime, 2 * config.interval):
+    if wall - hang.until > 2 * max(config.diagnosis.min_runtime, 2 * config.interval):
         return None  # it may have recovered since
     quiet = read_switch(config.state_path).stops(wall) or (status and status.hold) or _spared(run, config, wall)
     return None if quiet or may_be_protected(run.job, config.state_path, wall) else hang

@@ -11,10 +11,11 @@ from jobwarden.ledger.records import RunRecord
 from jobwarden.ledger.suspects import all_clears_after, save_suspect, warnings_of_run, warnings_of_user
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.action import Action
+from jobwarden.model.job import State
 from jobwarden.model.period import Period
 from jobwarden.model.suspicions import Hang
 from jobwarden.model.units import DAY
-from jobwarden.report.hangs import can_show_hang, hang_at_end, no_longer_seen
+from jobwarden.report.hangs import can_show_hang, continued, hang_at_end, no_longer_seen
 
 OWNERS_WARNINGS_WITHIN = 30 * DAY
 MOST_WARNINGS_READ = 50  # an array's tasks are warned together
@@ -30,11 +31,12 @@ def examine(ledger: Reader, run: RunRecord, scheduler: str, settings: DiagnosisS
     """Only reads, and so needs no transaction."""
     if not run.job.holds_gpus:
         return Suspicions()
-    hang = now = hang_at_end(run, scheduler, settings)
-    if now is None or now.seconds < settings.likely_hang_after:
-        hang = (earlier := hang_of(ledger, run.id)) and no_longer_seen(earlier, run, settings)
-    elif not run.job.live:
-        hang = no_longer_seen(now, run, settings)
+    earlier, now = hang_of(ledger, run.id), hang_at_end(run, scheduler, settings)
+    hang = continued(earlier, now, run, settings) if earlier and now else now
+    if hang is None or hang.seconds < settings.likely_hang_after:
+        hang = earlier and no_longer_seen(earlier, run, settings)
+    elif run.job.state is not State.RUNNING:
+        hang = no_longer_seen(hang, run, settings)
     return Suspicions(hang, now is not None, _light_loads(ledger, run, settings))
 
 
