@@ -72,6 +72,7 @@ def test_the_driver_alone_justifies_nothing_and_its_recording_has_no_names(tmp_p
         (["--driver-only", "--python", "/none"], {}, "cannot run /none"),
         (["--driver-only", "--python", "false"], {}, "could not start the load"),
         (["--driver-only", "--record", "/none/file"], {}, "cannot write to the folder /none"),
+        (["--driver-only", "--record", ""], {}, "name a file"),
         (["--seconds", "0"], {}, "--seconds"),
     ],
 )

@@ -50,6 +50,8 @@ def command(
     Run it as a job: `srun --gres=gpu:1 jobwarden gpus verify`. It takes about two minutes. It exits with 0 if it
     justifies enforcing, 1 if a check failed, 2 if it could not start, and 3 if a needed check could not be made.
     """
+    if record and record.is_dir():  # click lets an empty name pass
+        raise UsageError("--record: name a file")
     if record and not (record.parent.is_dir() and os.access(record.parent, os.W_OK)):
         raise UsageError(f"--record: cannot write to the folder {record.parent}")
     result = verify(
