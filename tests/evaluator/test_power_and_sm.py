@@ -269,3 +269,39 @@ def test_a_bad_rule_is_refused_by_name(change, message):
 def test_a_change_of_unit_voids_a_warning():
     (watt,), (all_of_it,) = (config_of(POWER | {"below": below}).rules for below in ("1W", "100%"))
     assert watt.terms("enforce") != all_of_it.terms("enforce")
+
+
+@pytest.mark.parametrize(
+    ("rule", "work", "seconds"),
+    [
+        (POWER | {"below": "200W"}, {"loads": [0.45], "power_limit": 700}, 1800),
+        (POWER, {"loads": [0.25], "power_limit": 700}, 2400),
+        (SM | {"below": "1%"}, {"loads": [1], "sm_false_zero": True}, 45),
+    ],
+    ids=["over a limit that rose and fell back", "within such a limit", "under a false zero"],
+)
+def test_work_that_a_gap_in_the_readings_hides_spares_the_job(make_world, rule, work, seconds):
+    world = make_world(rule)
+    job = spinning(world, 0, facts={"power_limit": 250})
+    world.run("62m")
+    assert len(world.mailed("warn")) == 1
+    before = {name: getattr(job, name) for name in work}
+    vars(job).update(work)
+    world.advance(seconds)
+    vars(job).update(before)
+    world.advance(2400 - seconds)
+    world.run("50m")
+    assert world.cancelled == []
+
+
+def test_a_restart_does_not_average_away_the_work_behind_a_false_zero(make_world):
+    world = make_world(SM | {"below": "1%", "over": "20h"}, interval="5m")
+    job = spinning(world, 0, facts={"sm_false_zero": True})
+    for _ in range(50):
+        job.loads = [0.07]
+        world.run("5m")
+        job.loads = [0]
+        world.run("20m")
+    world.restart()
+    world.run("5m")
+    assert (world.mails, world.verdict(job).status) == ([], Status.UNKNOWN)

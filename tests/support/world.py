@@ -75,8 +75,10 @@ class FakeJob:
 
     def _sample(self, totals, load, seconds):
         """A GPU draws 70 W with no load, and 700 W with a full one."""
+        watts = min(70 + 630 * load, self.power_limit)
+        totals[Signal.GPU_ENERGY] += 0 if Signal.GPU_POWER_USED in self.frozen else watts * seconds
         shares = {
-            (Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED): min((70 + 630 * load) / self.power_limit, 1),
+            (Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED): watts / self.power_limit,
             (Signal.GPU_SM_ACTIVE, Signal.GPU_PROFILED): 0 if self.sm_false_zero else load,
             (Signal.GPU_MEMORY_BUSY, Signal.GPU_MEMORY_OBSERVED): load,
         }

@@ -19,7 +19,7 @@ from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.state import NEVER, RunPolicyState
 from jobwarden.report.totals import totals
 
-RESTORED_FRAMES = 60  # counters lose nothing when frames are skipped
+RESTORED_FRAMES = 60  # counters lose no time when frames are skipped
 EARLIER_RUNS = 20  # looked at for a new run; a scrontab job keeps its id through every one
 MAIL_NOTICE = 5  # cycles: how long before a mail the recorder is asked for the run, and how often
 

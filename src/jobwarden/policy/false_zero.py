@@ -1,6 +1,6 @@
 """Checks a GPU's SM activity against figures that need no profiling, which can read 0 on a GPU that works."""
 
-from jobwarden.policy.track import Track
+from jobwarden.policy.track import LONGEST_LAG, Track
 
 # The most that a GPU with no SM at work is taken to show. An H100 that waits draws about a fifth of its limit.
 WAITING_POWER, WAITING_MEMORY_ACTIVITY = 0.3, 0.02
@@ -16,10 +16,9 @@ def discount_if_unconfirmed(sm: Track, use: Track, power: Track, memory_activity
         return False
     step = sm.last_step
     read = sm.bounds(step)
-    if (
-        power.bounds(step).high < WAITING_POWER + read.low
-        and memory_activity.bounds(step).high < WAITING_MEMORY_ACTIVITY + 2 * read.low
-    ):
+    # The step is capped, so that a long one cannot hide a short burst of work.
+    memory = memory_activity.bounds(step).high * max(step / LONGEST_LAG, 1)
+    if power.bounds(step).high < WAITING_POWER + read.low and memory < WAITING_MEMORY_ACTIVITY + 2 * read.low:
         return False
     high = use.bounds(step).high
     sm.cap_last_idle((1 - high) * step)

@@ -18,11 +18,12 @@ from jobwarden.model.rule_metrics import (
     RuleMetric,
 )
 from jobwarden.policy.false_zero import discount_if_unconfirmed
-from jobwarden.policy.track import Stamp, Track
+from jobwarden.policy.track import LONGEST_BACKLOG, Stamp, Track
 
 Windows = Map[str, float]  # by rule metric, or signal of BESIDE_CPU: the longest window of any rule that needs it
 
 _SM_AND_OTHERS = GPU_SM_ACTIVITY.name, GPU_UTILIZATION.name, GPU_POWER.name, Signal.GPU_MEMORY_BUSY
+_OVERSHOOT = 1.1  # a card is taken to average no more than this times its power limit
 
 
 class PowerLimit(NamedTuple):
@@ -124,10 +125,23 @@ class History:
             track.add_sampled(
                 stamp, (values[used], values[observed]) if used in values and observed in values else None
             )
-        if metric is GPU_POWER and (watts := values.get(Signal.GPU_POWER_LIMIT)):
-            known = self.power_limits.get(gpu)
-            if known is None or known.watts != watts:
-                self.power_limits[gpu] = PowerLimit(watts, self.tracks[metric.name, gpu].age if known else -inf)
+        if metric is GPU_POWER:
+            self._follow_power_limit(gpu, stamp, values)
+
+    def _follow_power_limit(self, gpu: str, stamp: Stamp, values: Values) -> None:
+        """If the limit rose and fell back between two readings, only the energy tells the watts of that step."""
+        if (energy := self.tracks.get((Signal.GPU_ENERGY, gpu))) is None:
+            energy = self.tracks[Signal.GPU_ENERGY, gpu] = Track(from_origin=False)
+        energy.forget(1)
+        energy.add_busy_seconds(stamp, values.get(Signal.GPU_ENERGY))
+        if not (watts := values.get(Signal.GPU_POWER_LIMIT)):
+            return
+        power, known = self.tracks[GPU_POWER.name, gpu], self.power_limits.get(gpu)
+        step, seconds_at_limit = power.last_step, energy.last_busy / watts
+        if known is None or known.watts != watts or seconds_at_limit > _OVERSHOOT * step + LONGEST_BACKLOG:
+            self.power_limits[gpu] = PowerLimit(watts, power.age if known else -inf)
+        elif power.observing:
+            power.cap_last_idle(step - seconds_at_limit)
 
     def _add_untrusted(self, gpu: str, stamp: Stamp, values: Values, window: float) -> None:
         if (track := self.untrusted.get(gpu)) is None:

@@ -135,9 +135,13 @@ class Track:
         return len(self.times) < 2 or self.times[-2] == 0
 
     @property
+    def last_busy(self) -> float:
+        return self.busy[-1] - self.busy[-2] if len(self.times) > 1 else 0.0
+
+    @property
     def last_observed(self) -> float:
         """The seconds of the last step that were observed."""
-        return self.busy[-1] - self.busy[-2] + self.idle[-1] - self.idle[-2] if len(self.times) > 1 else 0.0
+        return self.last_busy + self.idle[-1] - self.idle[-2] if len(self.times) > 1 else 0.0
 
     @property
     def observing(self) -> bool:
