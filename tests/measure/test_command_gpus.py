@@ -33,6 +33,15 @@ def test_named_gpus(names, models, claimed):
     assert gpus.claimed == {f"GPU-{index}abc" for index in claimed}
 
 
+@pytest.mark.parametrize(
+    ("environment", "allocated", "claimed"),
+    [({"CUDA_VISIBLE_DEVICES": "0"}, None, False), ({}, 1, False), ({"CUDA_VISIBLE_DEVICES": "GPU-0a"}, None, True)],
+)
+def test_beside_an_instinct_card_no_number_makes_an_nvidia_card_the_commands(environment, allocated, claimed):
+    drain = GpuDrain((GpuSample(Device("GPU-0abc", 0, 0, "A100", among_others=True), {}, {}, {}),))
+    assert bool(CommandGpus(drain, environment, in_container=False, allocated=allocated).claimed) == claimed
+
+
 def test_a_neighbours_gpu_is_not_the_commands():
     assert not watched(sample(), sample(busy=1, processes={os.getpid(): GIB}), in_container=True)
     assert not watched(sample(), sample(busy=1, processes={OUTSIDE: GIB}))

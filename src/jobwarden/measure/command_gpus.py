@@ -31,7 +31,7 @@ class CommandGpus:
         self.vendor = vendor_of(device.model for device in devices)
         named = (_named_for_rocm if self.vendor is AMD else _named_for_cuda)(devices, environment)
         self.claimed = named or set()
-        if allocated == len(devices):
+        if allocated == len(devices) and not any(device.among_others for device in devices):
             self.claimed = {device.uuid for device in devices}
         self.problem = before.problem
         self._guessing = named is None and allocated is None
@@ -104,14 +104,18 @@ def _named_for_rocm(devices: list[Device], environment: Mapping[str, str]) -> se
 
 
 def _named_for_cuda(devices: list[Device], environment: Mapping[str, str]) -> set[str] | None:
-    """None if no variable is set. CUDA numbers unlike cards fastest first, so there a number is not NVML's index."""
+    """None if no variable is set. CUDA numbers unlike cards fastest first, so there a number is not NVML's index.
+
+    ROCm obeys the variable too, so beside an Instinct card a number may mean that.
+    """
     if _CUDA not in environment:
         return None
     same_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({each.model for each in devices}) == 1
+    numbered = [each for each in devices if same_order and not each.card and not each.among_others]
     named = set()
     for name in map(str.strip, environment[_CUDA].split(",")):
         by_uuid = {each.uuid for each in devices if name.startswith(("GPU-", "MIG-")) and each.uuid.startswith(name)}
-        by_index = {each.uuid for each in devices if same_order and not each.card and name == str(each.index)}
+        by_index = {each.uuid for each in numbered if name == str(each.index)}
         if not by_uuid and not by_index:
             break  # as CUDA does
         named |= by_uuid | by_index
