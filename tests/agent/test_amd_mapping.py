@@ -208,3 +208,24 @@ def test_doctor_names_a_hidden_card_and_the_missing_confinement(node, monkeypatc
     source.close()
     assert (driver.status, numbers.status) == ("fail", "fail")
     assert "0000:63:00.0" in driver.detail and "ConstrainDevices=yes" in numbers.fix
+
+
+@pytest.mark.parametrize(
+    ("interface", "model", "nvidia", "unmeasured"),
+    [
+        (NvmlSource, "MI210", True, "AMD Instinct GPU at 0000:10:00.0"),
+        (AmdSource, "MI210", True, "NVIDIA GPU at 0000:f0:00.0"),
+        (NvmlSource, "Radeon", True, None),
+        (AmdSource, "MI210", False, None),
+    ],
+)
+def test_doctor_names_the_other_vendors_cards(node, monkeypatch, interface, model, nvidia, unmeasured):
+    gpus = FakeAmdGpus(node.dir / "sys", 1, model=model)
+    if nvidia:
+        gpus.add_nvidia_card()
+    monkeypatch.setenv("JOBWARDEN_SYSFS", str(gpus.directory))
+    monkeypatch.setattr("jobwarden.agent.checks._WATCH_GPUS_FOR", 0)
+    config = AgentConfig(node="node1", scheduler=SchedulerConfig(kind="slurm"))
+    with closing(interface(first_deadline=120, env=os.environ | FakeGpus(node.dir / "nvml", count=1).env)) as source:
+        found = [one for one in node_checks(config, connect_node(config), source) if one.name == "other GPUs"]
+    assert [(one.status, unmeasured in one.detail) for one in found] == ([("warn", True)] if unmeasured else [])

@@ -22,6 +22,15 @@ def test_amd_is_read_only_on_a_node_with_an_instinct_card_and_no_nvidia_driver(
     assert gpu_sources.open_gpu_source().vendor == vendor
 
 
+@pytest.mark.parametrize(("kind", "vendor"), [("0x030200", "NVIDIA"), ("0x030000", "AMD")], ids=["compute", "display"])
+def test_an_nvidia_compute_card_is_read_even_if_the_agent_starts_before_its_driver(monkeypatch, tmp_path, kind, vendor):
+    gpus = FakeAmdGpus(tmp_path, 1)
+    gpus.add_nvidia_card(kind)
+    monkeypatch.setattr(os, "environ", gpus.env)
+    monkeypatch.setattr(gpu_sources, "NVIDIA_DRIVER", str(tmp_path / "none"))
+    assert gpu_sources.open_gpu_source().vendor == vendor
+
+
 def test_a_pci_bus_that_cannot_be_read_leaves_nvidia_to_be_read(monkeypatch, tmp_path):
     (tmp_path / "bus").touch()
     monkeypatch.setenv("JOBWARDEN_SYSFS", str(tmp_path))

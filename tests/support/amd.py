@@ -194,8 +194,8 @@ class FakeAmdGpus:
                 self._write_topology()
             self._write_processes()
 
-    def add_nvidia_card(self):
-        for name, value in {"vendor": "0x10de", "device": "0x2330", "class": "0x030200"}.items():
+    def add_nvidia_card(self, kind="0x030200"):
+        for name, value in {"vendor": "0x10de", "device": "0x2330", "class": kind}.items():
             self._write(self.directory / "bus/pci/devices/0000:f0:00.0" / name, f"{value}\n")
 
     def work(self, which, seconds):

@@ -12,7 +12,7 @@ from jobwarden.config.agent import AgentConfig
 from jobwarden.model.check import Check
 from jobwarden.model.metrics import Signal
 from jobwarden.model.text import counted, listed
-from jobwarden.probes.amd.cards import instinct_cards
+from jobwarden.probes.amd.cards import has_instinct_card, instinct_cards, nvidia_cards
 from jobwarden.probes.amd.source import AmdSource
 from jobwarden.probes.amd.sysfs import sysfs_root
 from jobwarden.probes.cgroup import is_unified, trees
@@ -69,11 +69,26 @@ def _gpus(config: AgentConfig, node: NodeScheduler, source: GuardedSource) -> It
         yield Check(name, "ok", f"{counted(len(devices), 'GPU')}: {listed(sorted(models))}")
     elif os.path.exists("/dev/nvidia0"):
         yield Check("NVML", "fail", "/dev/nvidia0 exists, but NVML shows no GPU", "install libnvidia-ml.so.1")
+    elif has_instinct_card():
+        yield Check(name, "fail", "NVML shows no GPU", "install NVIDIA's driver")
     else:
         yield Check("NVML", "ok", "this node has no NVIDIA GPU and no AMD Instinct GPU")
+    if has_instinct_card():
+        yield from _other_vendor(source)
     if devices:
         yield _mapping(config, node, devices)
         yield _signals(source, devices)
+
+
+def _other_vendor(source: GuardedSource) -> Iterator[Check]:
+    if isinstance(source, AmdSource):
+        kind, addresses = "NVIDIA", nvidia_cards(sysfs_root())
+    else:
+        kind, addresses = "AMD Instinct", [card.address for card in instinct_cards(sysfs_root())]
+    if addresses:
+        detail = f"a node is read for one vendor, so the {kind} GPU at {listed(addresses)} is not measured"
+        fix = "give each vendor its own nodes, and restart the agent if NVIDIA's driver was loaded after it began"
+        yield Check("other GPUs", "warn", detail, fix)
 
 
 def _hidden_amd_cards(devices: list[Device]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The AMD cards on the PCI bus. These files are the kernel's own: they need no driver, and cannot hang."""
+"""The AMD cards on the PCI bus, and NVIDIA's beside them. These files need no driver, and cannot hang."""
 
 from msgspec import Struct
 
@@ -6,6 +6,7 @@ from jobwarden.probes.amd.sysfs import names_in, read_word, sysfs_root
 
 _AMD, _NVIDIA = "0x1002", "0x10de"
 _DISPLAY, _ACCELERATOR = "0x03", "0x12"  # PCI classes
+_NO_SCREEN = "0x0302"  # the class of NVIDIA's compute cards
 _MODELS = {
     "0x738c": "MI100",
     "0x738e": "MI100",
@@ -73,3 +74,10 @@ def has_instinct_card() -> bool:
         return bool(instinct_cards(sysfs_root()))
     except OSError:
         return False
+
+
+def nvidia_cards(root: str, *, compute_only: bool = False) -> list[str]:
+    """Their addresses."""
+    bus, kind = f"{root}/bus/pci/devices", _NO_SCREEN if compute_only else _DISPLAY
+    theirs = (address for address in names_in(bus) if read_word(f"{bus}/{address}/vendor") == _NVIDIA)
+    return [address for address in theirs if read_word(f"{bus}/{address}/class").startswith(kind)]
