@@ -305,3 +305,30 @@ def test_a_restart_does_not_average_away_the_work_behind_a_false_zero(make_world
     world.restart()
     world.run("5m")
     assert (world.mails, world.verdict(job).status) == ([], Status.UNKNOWN)
+
+
+@pytest.mark.parametrize(("rule", "threshold"), [(POWER, "150 W"), (SHARE, "20% of the power limit")])
+def test_the_scheduler_is_told_the_whole_threshold(make_world, rule, threshold):
+    world = make_world(rule)
+    spinning(world, HUNG)
+    world.run("125m")
+    assert world.cancel_reasons == [f"jobwarden: power: GPU power under {threshold} for 1h"]
+
+
+@pytest.mark.parametrize("watts", ["0.4", "149.5", "1200"])
+def test_a_threshold_in_watts_is_not_rounded(watts):
+    assert str(config_of(POWER | {"below": f"{watts}W"}).rules[0].below) == f"{watts} W"
+
+
+def test_an_energy_counter_that_catches_up_is_not_called_a_change_of_the_limit(make_world):
+    world = make_world(POWER)
+    job = spinning(world, HUNG)
+    world.run("20m")
+    job.frozen = {Signal.GPU_POWER_USED}
+    world.run("10m")
+    job.frozen = set()
+    job.sampled[0][Signal.GPU_ENERGY] += 110 * 600
+    world.run("5m")
+    assert "or read far over that limit" in world.verdict(job).reason
+    world.run("2h")
+    assert len(world.cancelled) == 1

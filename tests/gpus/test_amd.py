@@ -140,11 +140,17 @@ def test_the_power_of_two_dies_is_only_for_who_holds_both(tmp_path):
     bench.run(10)
     assert [bench.totals[n][Signal.GPU_BUSY] for n in range(4)] == approx([0, 7, 0, 0])
     assert [bench.totals[n][Signal.GPU_ENERGY] for n in range(4)] == approx([1400] * 4)
-    assert bench.totals[1][Signal.GPU_POWER_USED] == approx(5)
     second, uuids = bench.last.samples[1], bench.gpus.uuids
     assert for_holder(second, uuids[:2]).levels[Signal.GPU_POWER] == 140
     alone = for_holder(second, uuids[1:3])
     assert POWER_SIGNALS.isdisjoint(alone.growth | alone.levels) and Signal.GPU_BUSY in alone.growth
+
+
+def test_half_of_the_power_of_two_dies_is_no_figure_for_a_rule(tmp_path):
+    bench = Bench(tmp_path, 2, model="MI250X", power=280)  # as 235 W and 45 W, which halves would put under 150 W
+    bench.run(10)
+    for die in range(2):
+        assert {Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED}.isdisjoint(bench.totals[die])
 
 
 def test_dies_that_cannot_be_paired_have_no_power(tmp_path):

@@ -139,6 +139,7 @@ class World:
     def __init__(self, state_dir, *rules, **config):
         self.state_dir, self.clock = state_dir, FakeClock()
         self.jobs, self.mails, self.posts, self.cancelled, self.held = [], [], [], [], []
+        self.cancel_reasons = []
         self.signals, self.requeued, self.notified = [], [], []
         self.down, self.hooks, self.waiting, self.calls = set(), {}, frozenset(), []
         self.settings = {"mode": "enforce", "rules": list(rules or [IDLE_RULE]), "state_dir": str(state_dir)} | config
@@ -215,6 +216,7 @@ class World:
         self._call("cancel")
         next(fake for fake in self.jobs if fake.job.jobid == job.jobid).change(state=State.CANCELLED)
         self.cancelled.append((self.minute, job.jobid))
+        self.cancel_reasons.append(reason)
         self._call("cancelled")
 
     def requeue_hold(self, job, within):

@@ -19,7 +19,7 @@ from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
 from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import Job, State
 from jobwarden.model.readings import Reading
-from jobwarden.model.rule import Rule
+from jobwarden.model.rule import Rule, threshold_text
 from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import MINUTE, format_duration
 from jobwarden.model.verdict import Obstacle, Step, Verdict
@@ -236,7 +236,8 @@ class Canceller:
                 action.kind = Kind.CANCEL
                 action_log.note(action)
                 action_log.commit()
-        reason = f"jobwarden: {rule.name}: {RULE_METRICS[rule.metric].label} under {rule.below} for {rule.over}"
+        label, below = RULE_METRICS[rule.metric].label, threshold_text(rule.as_json())
+        reason = f"jobwarden: {rule.name}: {label} under {below} for {rule.over}"
         return scheduler.cancel(job, reason, act_by - action_log.time.tick())
 
     def _settle(self, action: Action, job: Job, *, wanted: bool) -> None:

@@ -10,7 +10,6 @@ from jobwarden.model.hosts import expand_hosts
 from jobwarden.model.units import (
     format_duration,
     format_percent,
-    format_watts,
     parse_duration,
     parse_percent,
     parse_watts,
@@ -54,7 +53,7 @@ class Watts(Threshold):
         return cls(parse_watts(text))
 
     def __str__(self) -> str:
-        return format_watts(self)
+        return f"{self:.10g} W"
 
 
 class Percent(Threshold):

@@ -57,7 +57,7 @@ def _unknown_when(rule: Rule, policy: Policy) -> list[str]:
     if rule.metric == GPU_POWER.name:
         limited = f", or whose limit is {rule.below} or less" if rule.in_watts else ""
         return [
-            f"Cannot judge a MIG slice, a shared GPU, or a card that has no energy counter{limited}.",
+            f"Cannot judge a MIG slice, a shared GPU, an MI250, or a card that has no energy counter{limited}.",
             "Counts a gap in data as time at the power limit.",
         ]
     gap = format_duration(rule.below * rule.over)

@@ -14,7 +14,8 @@ from jobwarden.probes.amd.sysfs import numbers_in
 from jobwarden.probes.gpus import POWER_SIGNALS, REFRESH_EVERY, GpuDrain, GpuSample, without_power
 from jobwarden.probes.guard_child import Reply
 
-_SHARES = (Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED)
+# One die may draw far more than half, so halves give no counters for a `gpu_power` rule.
+_HALVED = POWER_SIGNALS - {Signal.GPU_POWER_USED, Signal.GPU_POWER_OBSERVED}
 
 
 class AmdSampler:
@@ -72,7 +73,7 @@ def _with_half_the_power(die: GpuSample, samples: dict[str, GpuSample]) -> GpuSa
     """The first die's sensor covers the package, so halves add up right for a job that holds both."""
 
     def half(values: Values) -> Values:
-        return {s: value if s in _SHARES else value / 2 for s, value in values.items() if s in POWER_SIGNALS}
+        return {signal: value / 2 for signal, value in values.items() if signal in _HALVED}
 
     rest = without_power(die)
     if (other := samples.get(die.device.other_die or "")) is None:
