@@ -287,6 +287,20 @@ class Cluster(World):
         for fake in self.live:
             self.mend(fake)
 
+    def play_hidden_work(self):
+        """A warned job works only in a gap, while its SMs read 0 and its low power limit is lifted."""
+        fake = self.start_job(0, "user1")
+        fake.power_limit = 250
+        for _ in range(25):
+            self.cycles(not fake.truth.warnings)
+        self.set_load(fake, 0.3)
+        fake.sm_false_zero, fake.power_limit = True, 700
+        self.pass_time(6 * INTERVAL)
+        self.set_load(fake, 0)
+        fake.sm_false_zero, fake.power_limit = False, 250
+        self.cycles(8)
+        self.mend(fake)
+
     def play_outage(self):
         """Every job stops. Some crash, and others start and never work."""
         rng = self.rng
@@ -512,6 +526,8 @@ def check_seed(seed):
         cluster = Cluster(Path(directory), seed)
         try:
             cluster.play_story()
+            if cluster.metrics & {"gpu_power", "gpu_sm_activity"} and cluster.rng.random() < 0.5:
+                cluster.play_hidden_work()
             if cluster.rng.random() < 0.25:
                 cluster.play_outage()
             cluster.play_ending()

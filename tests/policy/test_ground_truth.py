@@ -5,11 +5,12 @@ import pytest
 
 from jobwarden.evaluator import canceller, runs
 from jobwarden.evaluator.canceller import Canceller
+from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import Rule
 from jobwarden.model.rule_metrics import CANCELLING
 from jobwarden.policy import conditions, decide, evidence, false_zero, history, hold, selection
 from jobwarden.policy.context import Policy
-from jobwarden.policy.history import PowerLimit
+from jobwarden.policy.history import History, PowerLimit
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.signal_request import SignalRequest
 from jobwarden.policy.track import Stamp
@@ -21,6 +22,10 @@ def test_no_working_job_is_cancelled_and_no_idle_one_escapes():
     assert min(outcomes["cancelled in the story"], outcomes["cancelled once plainly idle"]) > 30
     seen = "outages", "holds", "protections", "reminders", "signalled", "held", "held after it came back"
     assert min(outcomes[each] for each in (*seen, *(f"steps under {metric}" for metric in CANCELLING))) > 15
+
+
+def _without_energy(self, gpu, stamp, values, follow=History._follow_power_limit):
+    follow(self, gpu, stamp, values | {Signal.GPU_ENERGY: 0})
 
 
 FAULTS = {
@@ -47,6 +52,7 @@ FAULTS = {
     "SM activity is never believed": (false_zero, "WAITING_POWER", 0),
     "watts are compared with a share": (Rule, "scale", lambda *_: 1.0),
     "a change of the power limit is missed": (history, "PowerLimit", lambda watts, _: PowerLimit(watts, -inf)),
+    "a limit that rose and fell back is missed": (History, "_follow_power_limit", _without_energy),
     "a hold ignores power and SM activity": (hold, "CANCELLING_ON_GPUS", ("gpu_utilization",)),
 }
 
