@@ -12,6 +12,7 @@ from jobwarden.config.evaluator import EvaluatorConfig
 from jobwarden.config.loader import convert
 from jobwarden.evaluator.replay.past import from_ledger
 from jobwarden.evaluator.replay.player import Replay
+from jobwarden.evaluator.replay.source import find_past
 from jobwarden.model.errors import UsageError
 from jobwarden.model.metrics import Signal
 from jobwarden.model.verdict import Obstacle, Status
@@ -332,3 +333,51 @@ def test_an_energy_counter_that_catches_up_is_not_called_a_change_of_the_limit(m
     assert "or read far over that limit" in world.verdict(job).reason
     world.run("2h")
     assert len(world.cancelled) == 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "longest"),
+    [(SM | {"over": "12h"}, "1h"), (SM, "12h"), (POWER | {"below": "120W"}, "12h")],
+    ids=["a long window", "sm beside a long window", "power beside a long window"],
+)
+def test_a_restart_keeps_the_warning_of_a_job_that_stays_in_breach(make_world, rule, longest):
+    world = make_world(rule, IDLE_RULE | {"over": longest}, interval="2m")
+    job = spinning(world, HUNG if rule["over"] == "12h" else 0.9)
+    world.run("11h")
+    job.loads = [HUNG]
+    world.run("90m")
+    world.restart()
+    world.run("40m")
+    assert [kind for _, kind, *_ in world.mails] == ["warn", "cancel"]
+
+
+@pytest.mark.parametrize("gpus", ["all", "any", "mean"])
+def test_a_share_of_a_limit_that_changed_is_not_told_in_watts(make_world, gpus):
+    world = make_world(SHARE | {"below": "50%", "gpus": gpus})
+    job = spinning(world, HUNG, HUNG)
+    world.run("30m")
+    job.power_limit = 300
+    world.run("30m")
+    verdict = world.verdict(job)
+    assert (verdict.use_text, verdict.reason.startswith("GPU power was 26% over 1h")) == ("26%", True)
+    world.run("31m")
+    assert world.verdict(job).use_text == "110 W of 300 W"
+
+
+def test_a_lapsed_warning_does_not_speak_of_idleness(make_world):
+    world = make_world(POWER)
+    job = spinning(world, HUNG)
+    world.run("70m")
+    job.frozen = {Signal.GPU_POWER_USED}
+    world.run("20m")
+    reason = world.verdict(job).reason
+    assert ("no longer counts" in reason, "idle" in reason) == (True, False)
+
+
+def test_replay_refuses_a_step_too_long_to_confirm_sm_activity(tmp_path):
+    settings = {"rules": [POWER, SM], "state_dir": str(tmp_path), "scheduler": {"cluster": "lab"}}
+    config = convert(settings | {"telemetry": {"prometheus": {"url": "http://store.invalid"}}}, EvaluatorConfig, "test")
+    with pytest.raises(UsageError, match=r"--step may be at most 5m .* rule sm"):
+        find_past(config, list(config.rules), None, None, "prometheus", 900)
+    assert find_past(config, list(config.rules), None, None, "prometheus", 300).step == 300
+    assert find_past(config, [config.rules[0]], None, None, "prometheus", 900).step == 900

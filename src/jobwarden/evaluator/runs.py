@@ -1,7 +1,8 @@
 """The live runs: kept in step with the scheduler, and with the ledger."""
 
 from collections import Counter
-from math import ceil
+from itertools import pairwise
+from math import ceil, inf
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from jobwarden.ledger.unrecorded import owe
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.job import Job, RunKey, State
 from jobwarden.model.readings import Readings
+from jobwarden.model.rule_metrics import GPU_POWER, GPU_SM_ACTIVITY
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Obstacle, Status
 from jobwarden.policy.context import CycleContext
@@ -17,6 +19,7 @@ from jobwarden.policy.extension import Extension
 from jobwarden.policy.history import Windows, readings_of
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.state import NEVER, RunPolicyState
+from jobwarden.policy.track import LONGEST_LAG
 from jobwarden.report.totals import totals
 
 RESTORED_FRAMES = 60  # counters lose no time when frames are skipped
@@ -70,7 +73,7 @@ class LiveRuns:
         reach = cycles[-1][1] - max(windows.values(), default=0) if cycles else 0
         wanted = cycles[-1 - sum(tick > reach for _, tick, _ in cycles[1:]) :]
         by_id = {run.id: run for run in self.live.values()}
-        for cycle_id, _, _ in wanted[:-1][:: ceil(len(wanted) / RESTORED_FRAMES) or 1] + wanted[-1:]:
+        for cycle_id, _, _ in _frames_to_restore(wanted, windows):
             frame = self._ledger.frame(cycle_id)
             for seen in frame.sightings if frame else ():
                 if frame and (run := by_id.get(seen.run_id)):
@@ -173,6 +176,19 @@ class LiveRuns:
         for run, gpus in shared:
             most = {(node, index): count for node, index, count in run.progress.sharers}
             run.progress.sharers = tuple((*gpu, max(counts[gpu], most.get(gpu, 0))) for gpu in gpus)
+
+
+def _frames_to_restore(cycles: list[tuple[int, float, float]], windows: Windows) -> list[tuple[int, float, float]]:
+    """More of them within the windows of power and SM activity, which long steps would leave unknown."""
+    kept = {*cycles[:-1][:: ceil(len(cycles) / RESTORED_FRAMES) or 1], *cycles[-1:]}
+    for metric in windows.keys() & {GPU_POWER.name, GPU_SM_ACTIVITY.name}:
+        window, last = windows[metric], -inf
+        step = min(window / RESTORED_FRAMES, LONGEST_LAG if metric == GPU_SM_ACTIVITY.name else inf)
+        for cycle, (_, next_tick, _) in pairwise(cycles):
+            if next_tick > max(cycles[-1][1] - window, last + step):
+                kept.add(cycle)
+                last = cycle[1]
+    return [cycle for cycle in cycles if cycle in kept]
 
 
 def _completed(job: Job, known: Job) -> Job:

@@ -62,7 +62,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True, gc=False):
 def format_use(use: float | None, measurements: Sequence[Measurement]) -> str:
     """A share as a percentage, or power in watts. GPUs with unequal limits get a range."""
     limits = {each.power_limit for each in measurements if each.power_limit}
-    if use is None or not limits:
+    if use is None or not limits or not all(each.power_limit for each in measurements):
         return format_percent(use)
     if len(limits) == 1:
         return f"{format_watts(use * max(limits))} of {format_watts(max(limits))}"

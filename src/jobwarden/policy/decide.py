@@ -60,7 +60,8 @@ def decide(
         warning = run_clock(warning, min(part.track.taken_at for part in parts) if counting else None, state, context)
         rule_state = replace(rule_state, warning=warning)
     elif rule_state.lapsed:
-        reason += "; its last warning no longer counts, since the job was not proven idle all the time after it"
+        proven = "to break the rule" if rule.sampled else "idle"
+        reason += f"; its last warning no longer counts, since the job was not proven {proven} all the time after it"
 
     if evidence.status is Status.BREACH:
         if warning and cancellable and awaits_reminder(rule, warning):

@@ -197,7 +197,8 @@ def _figure(rule: Rule, amount: float) -> str:
 def _what_was_used(rule: Rule, use: float | None, judged: tuple[Measurement, ...]) -> str:
     if not rule.sampled:
         return f"use was {format_percent(use)}"
-    share = f" ({format_percent(use)})" if use is not None and judged[0].power_limit and not rule.in_watts else ""
+    has_watts = use is not None and all(each.power_limit for each in judged)
+    share = f" ({format_percent(use)})" if has_watts and not rule.in_watts else ""
     return f"{RULE_METRICS[rule.metric].label} was {format_use(use, judged)}{share}"
 
 

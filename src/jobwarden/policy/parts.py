@@ -106,7 +106,9 @@ def sampled_part(rule: Rule, part: Part, history: History) -> Part | str:
         return "reports no power limit"
     if rule.in_watts and limit.watts <= rule.below:
         return f"is limited to {format_watts(limit.watts)}, so it would be under {rule.below} however hard it worked"
-    if rule.in_watts and part.track.age - limit.changed_at < rule.over:  # the track holds shares of the limit
+    if part.track.age - limit.changed_at < rule.over:  # the track holds shares of the limit, so watts are not known
+        if not rule.in_watts:
+            return part
         return f"had its power limit changed, or read far over that limit, less than {rule.over} ago"
     return replace(part, power_limit=limit.watts, scale=rule.scale(limit.watts))
 

@@ -17,6 +17,9 @@ from jobwarden.ledger.reader import Reader
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.period import Period
 from jobwarden.model.rule import Rule
+from jobwarden.model.rule_metrics import GPU_SM_ACTIVITY
+from jobwarden.model.units import format_duration
+from jobwarden.policy.track import LONGEST_LAG
 from jobwarden.schedulers.connect import connect
 from jobwarden.telemetry.exporters import EXPORTERS
 from jobwarden.telemetry.history import history
@@ -61,6 +64,12 @@ def find_past(
         traced = TracedPast(config, prometheus, rules, period, step)
         title = EXPORTERS[traced.exporter].title
         return Past(title, traced.tracer.period.since, step, len(traced.steps), traced.cycles(), traced)
+    longest = max(LONGEST_LAG, config.interval)
+    if step > longest and (on_sms := [rule.name for rule in rules if rule.metric == GPU_SM_ACTIVITY.name]):
+        raise UsageError(
+            f"--step may be at most {format_duration(longest)} for the rule {on_sms[0]}: longer steps leave"
+            " SM activity unconfirmed, so the replay would miss jobs that the rule cancels"
+        )
     status = ledger.status() if ledger else None
     cluster = config.scheduler.cluster or (status.cluster if status else connect(config.scheduler).cluster())
     signals = config.policy().signals
