@@ -381,3 +381,12 @@ def test_replay_refuses_a_step_too_long_to_confirm_sm_activity(tmp_path):
         find_past(config, list(config.rules), None, None, "prometheus", 900)
     assert find_past(config, list(config.rules), None, None, "prometheus", 300).step == 300
     assert find_past(config, [config.rules[0]], None, None, "prometheus", 900).step == 900
+
+
+@pytest.mark.parametrize("load", [0.011, 1 / 60, 0.019])
+def test_short_bursts_behind_a_false_zero_spare_the_job(make_world, load):
+    world = make_world(SM | {"below": "1%"})
+    job = world.submit(load)
+    job.sm_false_zero = True
+    world.run("3h")
+    assert (world.mails, world.cancelled, world.verdict(job).status) == ([], [], Status.UNKNOWN)

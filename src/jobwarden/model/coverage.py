@@ -48,7 +48,7 @@ ADVICE = {
     Exclusion.UNTRUSTED_AMD: "A job on an AMD GPU is only warned, until `trusted_hardware` has `amd`.",
     Exclusion.UNTRUSTED_MIG: "A MIG slice with a process counts as idle only with `trusted_hardware: [mig]`.",
     Exclusion.UNOBSERVED: "The job's activity is unknown, or was for too long. Run `jobwarden doctor` on the node.",
-    Exclusion.NO_SIGNAL: "A GPU gives no figure of power or SM activity that the rule can use. `explain` says why.",
+    Exclusion.NO_SIGNAL: "The rule lacks a window of usable figures of power or SM activity. `explain` says why.",
     Exclusion.SUSPENDED: "The job is suspended or ending, or was resumed less than a window ago.",
     Exclusion.PROTECTED: "Cancelling its id would touch more than this job, so it is only warned.",
     Exclusion.EXCLUSIVE: "The job asked for no GPU and holds them through `--exclusive`, so it is only warned.",

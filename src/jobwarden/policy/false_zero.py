@@ -15,11 +15,12 @@ def discount_if_unconfirmed(sm: Track, use: Track, power: Track, memory_activity
     if not sm.observing:
         return False
     step = sm.last_step
-    read = sm.bounds(step)
+    read, busy = sm.bounds(step), use.bounds(step)
     # The step is capped, so that a long one cannot hide a short burst of work.
     memory = memory_activity.bounds(step).high * max(step / LONGEST_LAG, 1)
-    if power.bounds(step).high < WAITING_POWER + read.low and memory < WAITING_MEMORY_ACTIVITY + 2 * read.low:
+    # A GPU that is not busy touches no memory, so idle time gives no room to the bursts between.
+    most_memory = WAITING_MEMORY_ACTIVITY * busy.low + 2 * read.low
+    if power.bounds(step).high < WAITING_POWER + read.low and memory < most_memory:
         return False
-    high = use.bounds(step).high
-    sm.cap_last_idle((1 - high) * step)
-    return high > read.high + _SAME
+    sm.cap_last_idle((1 - busy.high) * step)
+    return busy.high > read.high + _SAME
