@@ -390,3 +390,31 @@ def test_short_bursts_behind_a_false_zero_spare_the_job(make_world, load):
     job.sm_false_zero = True
     world.run("3h")
     assert (world.mails, world.cancelled, world.verdict(job).status) == ([], [], Status.UNKNOWN)
+
+
+@pytest.mark.parametrize(("usual", "meanwhile"), [(700, 150), (250, 700)])
+def test_no_watts_are_told_if_the_limit_changed_and_came_back_between_readings(make_world, usual, meanwhile):
+    world = make_world(SHARE | {"below": "90%", "cancel_after": None})
+    job = spinning(world, 0.2, facts={"power_limit": usual})
+    world.run("62m")
+    job.power_limit = meanwhile
+    world.advance(1200)
+    job.power_limit = usual
+    world.run("5m")
+    assert "W" not in world.verdict(job).use_text
+    world.run("1h")
+    assert world.verdict(job).use_text == f"196 W of {usual} W"
+
+
+@pytest.mark.parametrize("gpus", ["all", "any", "mean"])
+def test_an_unconfirmed_zero_is_not_told_as_the_sm_activity(make_world, gpus):
+    world = make_world(SM | {"gpus": gpus})
+    job = world.submit(0.07, 0.07)
+    job.sm_false_zero = True
+    world.run("70m")
+    verdict = world.verdict(job)
+    assert (verdict.status, verdict.use_text) == (Status.BREACH, "7% or less")
+    assert verdict.reason.startswith("SM activity was 7% or less over 1h")
+    job.loads, job.sm_false_zero = [0.9, 0.9], False
+    world.run("10m")
+    assert (world.verdict(job).status, world.verdict(job).use_text) == (Status.CLEAR, "15% or more")

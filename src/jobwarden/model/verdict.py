@@ -53,6 +53,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True, gc=False):
     low: float
     high: float
     power_limit: float | None = None  # in watts, where the shares are of it
+    bound: str = ""  # "or less" or "or more", where `use` is only a bound on SM activity that was not confirmed
 
     @property
     def use_text(self) -> str:
@@ -61,6 +62,8 @@ class Measurement(Struct, frozen=True, omit_defaults=True, gc=False):
 
 def format_use(use: float | None, measurements: Sequence[Measurement]) -> str:
     """A share as a percentage, or power in watts. GPUs with unequal limits get a range."""
+    if use is not None and (bound := next((each.bound for each in measurements if each.bound), "")):
+        return f"{format_percent(use)} {bound}"
     limits = {each.power_limit for each in measurements if each.power_limit}
     if use is None or not limits or not all(each.power_limit for each in measurements):
         return format_percent(use)

@@ -76,6 +76,11 @@ def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...], e
     if rule.in_watts:
         measurements, judged = tuple(map(_as_shares, measurements)), tuple(map(_as_shares, judged))
         _, _, use = _combine(rule, job, judged)
+    elif unconfirmed := {part.gpu for part in parts if part.unconfirmed}:
+        measurements, judged = (
+            tuple(_as_bound(m, status) if m.gpu in unconfirmed else m for m in each) for each in (measurements, judged)
+        )
+        _, _, use = _combine(rule, job, judged)
     reason = f"{_what_was_used(rule, use, judged)} over {rule.over}, {side}"
     return Evidence(status, reason, use, measurements, tuple(sorted(m.gpu for m in judged if m.gpu)), high)
 
@@ -176,7 +181,7 @@ def _measure(rule: Rule, part: Part, span: float) -> Measurement:
     """In the unit of the rule's threshold."""
     bounds = part.bounds(span)
     low, high, use = bounds.low, bounds.high, bounds.use
-    if (part.untrusted or part.unconfirmed) and use is not None:
+    if part.untrusted and use is not None:
         use = low  # its track lacks idle time that is not believed, so the share of observed time is too high
     if RULE_METRICS[rule.metric].kind == "level" and use is not None:
         # A job needs its peak, however briefly.
@@ -188,6 +193,13 @@ def _measure(rule: Rule, part: Part, span: float) -> Measurement:
 def _as_shares(watts: Measurement) -> Measurement:
     limit = watts.power_limit or 1
     return replace(watts, use=watts.use and watts.use / limit, low=watts.low / limit, high=watts.high / limit)
+
+
+def _as_bound(sm: Measurement, status: Status) -> Measurement:
+    """What was read may be a false zero, so the owner is told the bound that the status rests on."""
+    if status is Status.BREACH:
+        return replace(sm, use=sm.high, bound="or less")
+    return replace(sm, use=sm.low, bound="or more")
 
 
 def _figure(rule: Rule, amount: float) -> str:

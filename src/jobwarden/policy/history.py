@@ -129,7 +129,7 @@ class History:
             self._follow_power_limit(gpu, stamp, values)
 
     def _follow_power_limit(self, gpu: str, stamp: Stamp, values: Values) -> None:
-        """If the limit rose and fell back between two readings, only the energy tells the watts of that step."""
+        """If the limit changed and came back between two readings, only the energy tells the watts of that step."""
         if (energy := self.tracks.get((Signal.GPU_ENERGY, gpu))) is None:
             energy = self.tracks[Signal.GPU_ENERGY, gpu] = Track(from_origin=False)
         energy.forget(1)
@@ -138,9 +138,12 @@ class History:
             return
         power, known = self.tracks[GPU_POWER.name, gpu], self.power_limits.get(gpu)
         step, seconds_at_limit = power.last_step, energy.last_busy / watts
-        if known is None or known.watts != watts or seconds_at_limit > _OVERSHOOT * step + LONGEST_BACKLOG:
+        rose = seconds_at_limit > _OVERSHOOT * (power.last_busy + step - power.last_observed) + LONGEST_BACKLOG
+        fell = energy.observing and seconds_at_limit < power.last_busy - LONGEST_BACKLOG
+        same = known is not None and known.watts == watts
+        if rose or fell or not same:
             self.power_limits[gpu] = PowerLimit(watts, power.age if known else -inf)
-        elif power.observing:
+        if same and power.observing:
             power.cap_last_idle(step - seconds_at_limit)
 
     def _add_untrusted(self, gpu: str, stamp: Stamp, values: Values, window: float) -> None:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobwarden.ledger.records import EvaluatorStatus, RunRecord
 from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
@@ -202,7 +203,7 @@ def evidence_lines(verdict: Verdict) -> list[str]:
     """A line for each GPU or node, the least used first."""
     ranked = sorted(verdict.evidence, key=lambda measurement: measurement.high)
     shown, rest = ranked[:MOST_MEASUREMENTS], ranked[MOST_MEASUREMENTS:]
-    more = [f"and {len(rest)} more, at up to {format_use(rest[-1].high, rest[-1:])}"] if rest else []
+    more = [f"and {len(rest)} more, at up to {format_use(most.high, [replace(most, bound='')])}" for most in rest[-1:]]
     return [*map(measurement_text, shown), *more]
 
 
