@@ -418,3 +418,23 @@ def test_an_unconfirmed_zero_is_not_told_as_the_sm_activity(make_world, gpus):
     job.loads, job.sm_false_zero = [0.9, 0.9], False
     world.run("10m")
     assert (world.verdict(job).status, world.verdict(job).use_text) == (Status.CLEAR, "15% or more")
+
+
+@pytest.mark.parametrize(("gpus", "figure"), [("all", "8.3% or less"), ("mean", "5.7% or less")])
+def test_a_bound_on_sm_activity_allows_for_the_gaps_of_the_other_gpus(make_world, gpus, figure):
+    world = make_world(SM | {"gpus": gpus})
+    job = world.submit(0.03, 0)
+    job.sm_false_zero = True
+    for minutes, second in [("30m", 0), ("5m", None), ("35m", 0)]:
+        job.loads = [0.03, second]
+        world.run(minutes)
+    assert world.verdict(job).use_text == figure
+
+
+@pytest.mark.parametrize(("below", "reason"), [("1%", "was 0.9% or less"), ("0.5%", "do not both confirm")])
+def test_a_false_zero_under_light_use_is_called_neither_zero_nor_a_gap(make_world, below, reason):
+    world = make_world(SM | {"below": below})
+    job = world.submit(0.009)
+    job.sm_false_zero = True
+    world.run("70m")
+    assert reason in world.verdict(job).reason

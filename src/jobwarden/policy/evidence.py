@@ -76,10 +76,8 @@ def weigh(rule: Rule, job: Job, parts: list[Part], warned_of: tuple[str, ...], e
     if rule.in_watts:
         measurements, judged = tuple(map(_as_shares, measurements)), tuple(map(_as_shares, judged))
         _, _, use = _combine(rule, job, judged)
-    elif unconfirmed := {part.gpu for part in parts if part.unconfirmed}:
-        measurements, judged = (
-            tuple(_as_bound(m, status) if m.gpu in unconfirmed else m for m in each) for each in (measurements, judged)
-        )
+    elif any(part.unconfirmed for part in parts):  # a bound on the job needs one on each of its GPUs
+        measurements, judged = (tuple(_as_bound(m, status) for m in each) for each in (measurements, judged))
         _, _, use = _combine(rule, job, judged)
     reason = f"{_what_was_used(rule, use, judged)} over {rule.over}, {side}"
     return Evidence(status, reason, use, measurements, tuple(sorted(m.gpu for m in judged if m.gpu)), high)

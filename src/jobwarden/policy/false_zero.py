@@ -1,10 +1,10 @@
 """Checks a GPU's SM activity against figures that need no profiling, which can read 0 on a GPU that works."""
 
-from jobwarden.policy.track import LONGEST_LAG, Track
+from jobwarden.policy.track import LONGEST_LAG, MARGIN, Track
 
 # The most that a GPU with no SM at work is taken to show. An H100 that waits draws about a fifth of its limit.
 WAITING_POWER, WAITING_MEMORY_ACTIVITY = 0.3, 0.02
-_SAME = 0.01  # shares that differ by less are one figure, measured twice
+_SAME = 0.01  # shares that differ by less are one figure, measured twice, unless one is double the other
 
 
 def discount_if_unconfirmed(sm: Track, use: Track, power: Track, memory_activity: Track) -> bool:
@@ -23,4 +23,4 @@ def discount_if_unconfirmed(sm: Track, use: Track, power: Track, memory_activity
     if power.bounds(step).high < WAITING_POWER + read.low and memory < most_memory:
         return False
     sm.cap_last_idle((1 - busy.high) * step)
-    return busy.high > read.high + _SAME
+    return busy.high > read.high + _SAME or busy.low > 2 * read.high + MARGIN
