@@ -438,3 +438,35 @@ def test_a_false_zero_under_light_use_is_called_neither_zero_nor_a_gap(make_worl
     job.sm_false_zero = True
     world.run("70m")
     assert reason in world.verdict(job).reason
+
+
+def test_a_recent_change_of_the_power_limit_does_not_keep_a_hold_from_beginning(make_world):
+    world = make_world(POWER | {"cancel_after": "15m"})
+    jobs = [spinning(world, 0.9, user=f"user{number}") for number in range(6)]
+    for job in jobs:
+        world.run("10m")
+        job.power_limit = 600
+    world.run("1m")
+    for job in jobs:
+        job.loads = [HUNG]
+    world.run("10m")
+    assert [kind for _, kind, *_ in world.mails] == ["hold"]
+
+
+def test_jobs_whose_power_limit_was_set_as_they_started_begin_a_hold(make_world):
+    world = make_world(POWER)
+    jobs = [spinning(world, 0.9, user=f"user{number}") for number in range(6)]
+    for minutes, load, limit in [("2m", 0.9, 700), ("40m", 0.9, 600), ("3h", HUNG, 600)]:
+        for job in jobs:
+            job.loads, job.power_limit = [load], limit
+        world.run(minutes)
+    assert ([kind for _, kind, *_ in world.mails], world.cancelled) == (["hold"], [])
+
+
+def test_a_spell_under_a_lower_power_limit_is_not_taken_for_work(make_world):
+    world = make_world(POWER, SHARE | {"name": "long", "over": "12h", "cancel_after": None})
+    job = spinning(world, HUNG)
+    for minutes, limit in [("70m", 700), ("30m", 200), ("70m", 700)]:
+        job.power_limit = limit
+        world.run(minutes)
+    assert (world.mailed("all_clear"), world.cancelled) == ([], [])

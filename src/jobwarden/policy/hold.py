@@ -16,7 +16,6 @@ from jobwarden.policy.parts import Part, asked_for_no_gpu, sampled_part
 from jobwarden.policy.protections import protection_for
 from jobwarden.policy.selection import exemption_for, matches
 from jobwarden.policy.state import NEVER, Hold
-from jobwarden.policy.track import Track
 
 FEWEST_JOBS = 5
 FEWEST_OWNERS = 3
@@ -100,14 +99,13 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
     tracks = {part: track for (metric, part), track in run.history.tracks.items() if metric == rule.metric}
     if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks.values()):
         return None
-    parts: list[Track | Part] = []
+    bounds = []
     for gpu, track in tracks.items():
-        part = sampled_part(rule, Part("", gpu, None, track), run.history) if rule.sampled else track
+        span = recent_span(min(rule.over / 4, 5 * MINUTE), track, context.policy.interval)
+        part = sampled_part(rule, Part("", gpu, None, track), run.history, span) if rule.sampled else track
         if isinstance(part, str):
             return None
-        parts.append(part)
-    span = min(rule.over / 4, 5 * MINUTE)
-    bounds = [part.bounds(recent_span(span, part, context.policy.interval)) for part in parts]
+        bounds.append(part.bounds(span))
     if job_share(rule, job, [each.low for each in bounds]) >= rule.below:
         return True
     return False if job_share(rule, job, [each.high for each in bounds]) < rule.below else None

@@ -29,6 +29,7 @@ class Part(Struct, frozen=True, gc=False):
     untrusted: bool = False  # a MIG slice that counts as idle only while it has no process
     scale: float = 1.0  # watts for a share of 1; or, where idle CPUs may cancel, the CPUs held for each asked for
     power_limit: float | None = None
+    known_for: float = inf  # under a rule in watts, the seconds since the limit changed; `scale` fits no earlier time
     unconfirmed: bool = False  # in the window, its SM activity read lower than its other figures allow
     # These are set only where idle CPUs may cancel the job.
     blocked: Track | None = None  # time in which a thread waited for I/O, or was starved of CPU
@@ -97,27 +98,29 @@ def parts_of(rule: Rule, job: Job, history: History, context: CycleContext) -> l
     return parts or _unproven("the scheduler does not say where the job runs")
 
 
-def sampled_part(rule: Rule, part: Part, history: History) -> Part | str:
-    """The GPU with what a rule on power or SM activity needs beside its track, or why it cannot be judged."""
+def sampled_part(rule: Rule, part: Part, history: History, span: float) -> Part | str:
+    """The GPU with what a rule on power or SM activity needs beside its track, or why `span` cannot be judged."""
     gpu = part.gpu or ""
     if rule.metric != GPU_POWER.name:
-        return replace(part, unconfirmed=part.track.age - history.unconfirmed.get(gpu, -inf) < rule.over)
+        return replace(part, unconfirmed=part.track.age - history.unconfirmed.get(gpu, -inf) < span)
     if (limit := history.power_limits.get(gpu)) is None:
         return "reports no power limit"
     if rule.in_watts and limit.watts <= rule.below:
         return f"is limited to {format_watts(limit.watts)}, so it would be under {rule.below} however hard it worked"
-    if part.track.age - limit.changed_at < rule.over:  # the track holds shares of the limit, so watts are not known
+    steady = part.track.age - limit.changed_at
+    if steady < span:  # the track holds shares of the limit, so watts are not known
         if not rule.in_watts:
             return part
-        return f"had its power limit changed, or read far over that limit, less than {rule.over} ago"
-    return replace(part, power_limit=limit.watts, scale=rule.scale(limit.watts))
+        return f"had its power limit changed, or read far over that limit, less than {format_duration(span)} ago"
+    known_for = steady if rule.in_watts else inf
+    return replace(part, power_limit=limit.watts, scale=rule.scale(limit.watts), known_for=known_for)
 
 
 def _sampled(rule: Rule, job: Job, gpus: list[Part], history: History, oldest: float) -> list[Part] | Doubt:
     parts = []
     for part in gpus:
         reading = next(gpu for gpu in history.newest[part.node].gpus if gpu.gpu == part.gpu)
-        found = why_unusable(RULE_METRICS[rule.metric], reading) or sampled_part(rule, part, history)
+        found = why_unusable(RULE_METRICS[rule.metric], reading) or sampled_part(rule, part, history, rule.over)
         if isinstance(found, str):
             exclusion = Exclusion.NO_SIGNAL if job.elapsed > oldest else Exclusion.JUST_STARTED
             return Doubt(Obstacle.UNACCOUNTED, f"GPU {part.number} on {part.node} {found}", exclusion)

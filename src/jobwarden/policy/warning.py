@@ -29,7 +29,7 @@ def renew_proof(
     gap = max(context.now - proven, max(steps, default=0))
     if gap > freshness(rule, interval):
         low, high = share_bounds(rule, job, [part for part in parts if part.gpu in warning.gpus] or parts, gap)
-        if not under(rule, low * min(gap / rule.over, 1)):
+        if all(part.known_for >= gap for part in parts) and not under(rule, low * min(gap / rule.over, 1)):
             return Ending.WORKED
         if gap > rule.over or not under(rule, warning.high + high * gap / rule.over):
             return Ending.LAPSED
