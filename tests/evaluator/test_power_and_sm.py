@@ -470,3 +470,14 @@ def test_a_spell_under_a_lower_power_limit_is_not_taken_for_work(make_world):
         job.power_limit = limit
         world.run(minutes)
     assert (world.mailed("all_clear"), world.cancelled) == ([], [])
+
+
+@pytest.mark.parametrize("spins", [False, True])
+def test_jobs_that_worked_behind_a_false_zero_begin_a_hold_and_end_it(make_world, spins):
+    world = make_world(SM)
+    jobs = [world.submit(0.9, user=f"user{number}") for number in range(6)]
+    for minutes, load, held in [("70m", 0.9, False), ("130m", 0, True), ("10m", 0.9, False)]:
+        for job in jobs:
+            job.loads, job.spins, job.sm_false_zero = [load], spins, True
+        world.run(minutes)
+        assert (bool(world.ledger.status().hold), world.mailed("warn")) == (held, [])

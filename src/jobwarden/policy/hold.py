@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from jobwarden.model.job import State
+from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import Rule
 from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION
 from jobwarden.model.units import DAY, MINUTE
@@ -99,16 +100,21 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
     tracks = {part: track for (metric, part), track in run.history.tracks.items() if metric == rule.metric}
     if job.state is not State.RUNNING or not any(track.read_at >= read_since for track in tracks.values()):
         return None
-    bounds = []
+    lows, highs = [], []
     for gpu, track in tracks.items():
         span = recent_span(min(rule.over / 4, 5 * MINUTE), track, context.policy.interval)
         part = sampled_part(rule, Part("", gpu, None, track), run.history, span) if rule.sampled else track
         if isinstance(part, str):
             return None
-        bounds.append(part.bounds(span))
-    if job_share(rule, job, [each.low for each in bounds]) >= rule.below:
+        bounds = part.bounds(span)
+        low = bounds.low
+        if isinstance(part, Part) and part.unconfirmed:  # memory shows work behind a false zero, and none in a hang
+            low = max(low, min(run.history.tracks[Signal.GPU_MEMORY_BUSY, gpu].bounds(span).low, bounds.high))
+        lows.append(low)
+        highs.append(bounds.high)
+    if job_share(rule, job, lows) >= rule.below:
         return True
-    return False if job_share(rule, job, [each.high for each in bounds]) < rule.below else None
+    return False if job_share(rule, job, highs) < rule.below else None
 
 
 def _covers(rule: Rule, run: JudgedRun, context: CycleContext) -> bool:
