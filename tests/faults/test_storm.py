@@ -50,7 +50,9 @@ def test_working_jobs_outlast_a_storm_and_idle_ones_do_not(seed):
             if round_ % 4 == 3 and len(working) + sum(not site.was_cancelled(job) for job in idle) < 7:
                 idle.append(site.submit("cy", load=0))
 
-        # A gap ends a warning, and the wait for the next doubles, from two windows of 8 s.
-        warnings = 1 + int(math.log2((time.monotonic() - began) / 16 + 1))
-        site.audit(cancelled=idle, untouched=working, most_mails=max(5, warnings + 1))
+        # A gap ends a warning, and the wait for the next doubles, from two windows of 8 s. One may follow the storm.
+        warnings = 2 + int(math.log2((time.monotonic() - began) / 16 + 1))
+        # Each of them, and the notice, is repeated if the evaluator dies while it is on its way.
+        site.audit(cancelled=idle, untouched=working, most_mails=2 * (warnings + 1))
+        assert all(len({mail.subject for mail in site.mails(job)}) <= max(5, warnings + 1) for job in idle)
         assert len(site.cli_json("jobs", "--all")) == len(working + idle)
