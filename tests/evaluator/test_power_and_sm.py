@@ -481,3 +481,41 @@ def test_jobs_that_worked_behind_a_false_zero_begin_a_hold_and_end_it(make_world
             job.loads, job.spins, job.sm_false_zero = [load], spins, True
         world.run(minutes)
         assert (bool(world.ledger.status().hold), world.mailed("warn")) == (held, [])
+
+
+def with_memory_activity(job, share_at):
+    """`share_at` gives the GPU's memory activity at each load."""
+    sample = job._sample
+
+    def sampled(totals, load, seconds):
+        sample(totals, load, seconds)
+        totals[Signal.GPU_MEMORY_BUSY] += (share_at[load] - load) * seconds
+
+    job._sample = sampled
+    return job
+
+
+@pytest.mark.parametrize(("below", "load", "memory"), [("1%", 0, 0.015), ("2%", 0.015, 0.03)])
+@pytest.mark.parametrize("lost", ["readings", "power"])
+def test_the_memory_activity_of_a_waiting_gpu_does_not_end_a_hold(make_world, below, load, memory, lost):
+    world = make_world(SM | {"below": below})
+    jobs = [with_memory_activity(spinning(world, 0.9, user=f"user{n}"), {0.9: 0.9, load: memory}) for n in range(6)]
+    world.run("10m")
+    for job in jobs:
+        job.loads = [load]
+    world.run("10m")
+    for job in jobs:
+        job.frozen = {Signal.GPU_POWER_USED} if lost == "power" else set()
+    world.advance(1200 if lost == "readings" else 0)
+    world.run("10m")
+    assert [kind for _, kind, *_ in world.mails] == ["hold"]
+
+
+def test_work_that_touches_little_memory_behind_a_false_zero_begins_a_hold(make_world):
+    world = make_world(SM)
+    jobs = [with_memory_activity(world.submit(0.9, user=f"user{n}"), {0.9: 0.05, 0: 0}) for n in range(6)]
+    for minutes, load in [("10m", 0.9), ("130m", 0)]:
+        for job in jobs:
+            job.loads, job.sm_false_zero = [load], True
+        world.run(minutes)
+    assert ([kind for _, kind, *_ in world.mails], world.cancelled) == (["hold"], [])

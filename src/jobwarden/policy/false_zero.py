@@ -18,9 +18,17 @@ def discount_if_unconfirmed(sm: Track, use: Track, power: Track, memory_activity
     read, busy = sm.bounds(step), use.bounds(step)
     # The step is capped, so that a long one cannot hide a short burst of work.
     memory = memory_activity.bounds(step).high * max(step / LONGEST_LAG, 1)
-    # A GPU that is not busy touches no memory, so idle time gives no room to the bursts between.
-    most_memory = WAITING_MEMORY_ACTIVITY * busy.low + 2 * read.low
-    if power.bounds(step).high < WAITING_POWER + read.low and memory < most_memory:
+    if power.bounds(step).high < WAITING_POWER + read.low and memory < _most_memory(busy.low, read.low):
         return False
     sm.cap_last_idle((1 - busy.high) * step)
     return busy.high > read.high + _SAME or busy.low > 2 * read.high + MARGIN
+
+
+def hides_work(sm: Track, use: Track, memory_activity: Track, span: float) -> bool:
+    """Whether memory was more active in the last `span` seconds than SM activity and waiting can explain."""
+    return memory_activity.bounds(span).low > _most_memory(use.bounds(span).high, sm.bounds(span).low) + MARGIN
+
+
+def _most_memory(use: float, sm: float) -> float:
+    """A GPU that is not busy touches no memory, so idle time gives no room to the bursts between."""
+    return WAITING_MEMORY_ACTIVITY * use + 2 * sm

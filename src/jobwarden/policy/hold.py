@@ -8,10 +8,11 @@ from typing import NamedTuple
 from jobwarden.model.job import State
 from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import Rule
-from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION
+from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION, GPU_UTILIZATION
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
+from jobwarden.policy.false_zero import hides_work
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.parts import Part, asked_for_no_gpu, sampled_part
 from jobwarden.policy.protections import protection_for
@@ -108,8 +109,10 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
             return None
         bounds = part.bounds(span)
         low = bounds.low
-        if isinstance(part, Part) and part.unconfirmed:  # memory shows work behind a false zero, and none in a hang
-            low = max(low, min(run.history.tracks[Signal.GPU_MEMORY_BUSY, gpu].bounds(span).low, bounds.high))
+        if isinstance(part, Part) and part.unconfirmed:
+            use, memory = (run.history.tracks[name, gpu] for name in (GPU_UTILIZATION.name, Signal.GPU_MEMORY_BUSY))
+            if hides_work(track, use, memory, span):
+                low = bounds.high
         lows.append(low)
         highs.append(bounds.high)
     if job_share(rule, job, lows) >= rule.below:
