@@ -420,7 +420,7 @@ def test_an_unconfirmed_zero_is_not_told_as_the_sm_activity(make_world, gpus):
     assert (world.verdict(job).status, world.verdict(job).use_text) == (Status.CLEAR, "15% or more")
 
 
-@pytest.mark.parametrize(("gpus", "figure"), [("all", "8.3% or less"), ("mean", "5.7% or less")])
+@pytest.mark.parametrize(("gpus", "figure"), [("all", "8.4% or less"), ("mean", "5.7% or less")])
 def test_a_bound_on_sm_activity_allows_for_the_gaps_of_the_other_gpus(make_world, gpus, figure):
     world = make_world(SM | {"gpus": gpus})
     job = world.submit(0.03, 0)
@@ -519,3 +519,37 @@ def test_work_that_touches_little_memory_behind_a_false_zero_begins_a_hold(make_
             job.loads, job.sm_false_zero = [load], True
         world.run(minutes)
     assert ([kind for _, kind, *_ in world.mails], world.cancelled) == (["hold"], [])
+
+
+@pytest.mark.parametrize("seconds", [180, 240])
+def test_a_gap_in_profiling_is_not_taken_for_work_that_ends_a_hold(make_world, seconds):
+    world = make_world(SM | {"below": "2%"})
+    jobs = [spinning(world, 0.9, 0.9, nodes=2, user=f"user{n}") for n in range(6)]
+    jobs = [with_memory_activity(job, {0.9: 0.9, 0.015: 0.04}) for job in jobs]
+    sm, power = Signal.GPU_SM_ACTIVE, Signal.GPU_POWER_USED
+    for time, load, frozen in [(600, 0.9, ()), (600, 0.015, ()), (seconds, 0.015, [sm]), (60, 0.015, [power])]:
+        for job in jobs:
+            job.loads, job.frozen = [load, load], set(frozen)
+        world.run(f"{time}s")
+    assert [kind for _, kind, *_ in world.mails] == ["hold"]
+
+
+def test_unobserved_time_beside_a_short_burst_does_not_end_a_hold(make_world):
+    world = make_world(SM)
+    jobs = [world.submit(0.9, user=f"user{n}") for n in range(6)]
+    for minutes, load in [("10m", 0.9), ("10m", 0), ("1m", None), ("1m", 0.05), ("10m", 0)]:
+        for job in jobs:
+            job.loads, job.sm_false_zero = [load], True
+        world.run(minutes)
+    assert [kind for _, kind, *_ in world.mails] == ["hold"]
+
+
+@pytest.mark.parametrize(("load", "false_zero", "figure"), [(0.124, True, "13% or less"), (0.91, False, "22% or more")])
+def test_a_bound_on_sm_activity_is_not_rounded_past_the_truth(make_world, load, false_zero, figure):
+    world = make_world(SM | {"below": "20%"})
+    job = world.submit(0.124)
+    job.sm_false_zero = True
+    world.run("62m")
+    job.loads, job.sm_false_zero = [load], false_zero
+    world.run("15m")
+    assert world.verdict(job).use_text == figure

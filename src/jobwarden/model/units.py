@@ -1,5 +1,6 @@
 """Durations, shares, sizes and times, read and written as people do."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,7 +58,18 @@ def format_percent(share: float | None) -> str:
     if share is None:
         return "unknown"
     percent = share * 100
-    return f"{round(percent, 2 if percent < 1 else 1 if percent < 10 else 0):g}%"
+    return f"{round(percent, _decimals(percent)):g}%"
+
+
+def format_bound(share: float, *, upper: bool) -> str:
+    """A percentage that is rounded outward, so that the bound stays true."""
+    scale = 10 ** _decimals(share * 100)
+    steps = round(share * 100 * scale, 6)  # drops floating-point error
+    return f"{(math.ceil(steps) if upper else math.floor(steps)) / scale:g}%"
+
+
+def _decimals(percent: float) -> int:
+    return 2 if percent < 1 else 1 if percent < 10 else 0
 
 
 def parse_watts(text: str) -> float:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from jobwarden.model.units import format_percent, format_watts
+from jobwarden.model.units import format_bound, format_percent, format_watts
 
 
 class Status(StrEnum):
@@ -63,7 +63,7 @@ class Measurement(Struct, frozen=True, omit_defaults=True, gc=False):
 def format_use(use: float | None, measurements: Sequence[Measurement]) -> str:
     """A share as a percentage, or power in watts. GPUs with unequal limits get a range."""
     if use is not None and (bound := next((each.bound for each in measurements if each.bound), "")):
-        return f"{format_percent(use)} {bound}"
+        return f"{format_bound(use, upper=bound == 'or less')} {bound}"
     limits = {each.power_limit for each in measurements if each.power_limit}
     if use is None or not limits or not all(each.power_limit for each in measurements):
         return format_percent(use)

@@ -24,9 +24,11 @@ def discount_if_unconfirmed(sm: Track, use: Track, power: Track, memory_activity
     return busy.high > read.high + _SAME or busy.low > 2 * read.high + MARGIN
 
 
-def hides_work(sm: Track, use: Track, memory_activity: Track, span: float) -> bool:
-    """Whether memory was more active in the last `span` seconds than SM activity and waiting can explain."""
-    return memory_activity.bounds(span).low > _most_memory(use.bounds(span).high, sm.bounds(span).low) + MARGIN
+def hidden_work(sm_as_read: Track, use: Track, memory_activity: Track, span: float) -> float:
+    """The share of `span` that was proven busy, if memory was more active than SMs and waiting can explain; else 0."""
+    busy = use.bounds(span)
+    explained = _most_memory(busy.high, sm_as_read.bounds(span).high)
+    return busy.low if memory_activity.bounds(span).low > explained + MARGIN else 0.0
 
 
 def _most_memory(use: float, sm: float) -> float:

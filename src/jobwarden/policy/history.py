@@ -118,6 +118,7 @@ class History:
         pairs = {metric.name: (metric.used, metric.capacity)}
         if metric is GPU_SM_ACTIVITY:
             pairs[Signal.GPU_MEMORY_BUSY] = BESIDE_SM
+            pairs[Signal.GPU_SM_ACTIVE] = pairs[metric.name]  # as read, and never discounted
         for name, (used, observed) in pairs.items():
             if (track := self.tracks.get((name, gpu))) is None:
                 track = self.tracks[name, gpu] = Track(from_origin=False)

@@ -12,7 +12,7 @@ from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION, GP
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
-from jobwarden.policy.false_zero import hides_work
+from jobwarden.policy.false_zero import hidden_work
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.parts import Part, asked_for_no_gpu, sampled_part
 from jobwarden.policy.protections import protection_for
@@ -110,9 +110,9 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
         bounds = part.bounds(span)
         low = bounds.low
         if isinstance(part, Part) and part.unconfirmed:
-            use, memory = (run.history.tracks[name, gpu] for name in (GPU_UTILIZATION.name, Signal.GPU_MEMORY_BUSY))
-            if hides_work(track, use, memory, span):
-                low = bounds.high
+            names = Signal.GPU_SM_ACTIVE, GPU_UTILIZATION.name, Signal.GPU_MEMORY_BUSY
+            sm, use, memory = (run.history.tracks[name, gpu] for name in names)
+            low = max(low, min(hidden_work(sm, use, memory, span), bounds.high))
         lows.append(low)
         highs.append(bounds.high)
     if job_share(rule, job, lows) >= rule.below:
