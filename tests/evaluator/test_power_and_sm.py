@@ -17,7 +17,7 @@ from jobwarden.model.errors import UsageError
 from jobwarden.model.metrics import Signal
 from jobwarden.model.verdict import Obstacle, Status
 from jobwarden.notify.notifications import Notifications
-from jobwarden.report.explain import build_explanation, render_explanation
+from jobwarden.report.explain import MOST_MEASUREMENTS, build_explanation, evidence_lines, render_explanation
 from jobwarden.report.status import build_status
 from tests.support.smtp import MailServer
 from tests.support.world import IDLE_RULE
@@ -553,3 +553,13 @@ def test_a_bound_on_sm_activity_is_not_rounded_past_the_truth(make_world, load, 
     job.loads, job.sm_false_zero = [load], false_zero
     world.run("15m")
     assert world.verdict(job).use_text == figure
+
+
+def test_explain_rounds_every_bound_on_sm_activity_outward(make_world):
+    world = make_world(SM | {"below": "20%"})
+    job = world.submit(*[0.124] * (MOST_MEASUREMENTS + 2))
+    job.sm_false_zero = True
+    world.run("62m")
+    first, *_, last = evidence_lines(world.verdict(job))
+    assert first == "node1 GPU 0: 13% or less (0% to 13%, allowing for gaps)"
+    assert last == "and 2 more, at up to 13%"

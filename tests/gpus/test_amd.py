@@ -228,3 +228,11 @@ def test_a_table_that_is_cut_or_damaged_raises_nothing(tmp_path, version):
         damaged = bytearray(table)
         damaged[chance.randrange(120)] = chance.randrange(256)
         assert all(count.width in (4, 8) for count in parse_table(bytes(damaged)).counts.values())
+
+
+def test_firmware_that_stops_between_drains_does_not_read_as_low_power(tmp_path):
+    bench = Bench(tmp_path, version=7, utilization=100, power=600)
+    bench.gpus.advance(0.1)
+    bench.gpus.set(0, frozen=True)
+    totals = bench.run(0.9, every=0.9)
+    assert totals[Signal.GPU_POWER_USED] / totals[Signal.GPU_POWER_OBSERVED] == approx(600 / 750, rel=0.1)

@@ -1,6 +1,8 @@
 import pytest
 
+from jobwarden.measure.gpu_counters import GpuCounters
 from jobwarden.model.metrics import Signal
+from jobwarden.probes.gpus import Device, GpuSample
 
 PERCENTAGES = {"sm": 70, "occupancy": 35, "tensor": 50, "fp16": 4, "fp32": 12, "fp64": 1, "dram": 25}
 MIB_PER_SECOND = {"pcie_tx": 100, "pcie_rx": 2000, "nvlink_tx": 30000, "nvlink_rx": 40000}
@@ -65,3 +67,12 @@ def test_a_failed_snapshot_is_not_paired_with_the_next(make_bench):
         bench.gpus.set(0, errors=errors)
         bench.tick()
     assert bench.totals()[Signal.GPU_PROFILED] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("name", PERCENTAGES)
+def test_a_metric_that_a_restarted_reader_lacks_keeps_its_true_share(name):
+    counters, lost = GpuCounters(), {signal: n for signal, n in TEN_SECONDS.items() if signal != name}
+    for growth in (TEN_SECONDS, lost, TEN_SECONDS):
+        counters.add(GpuSample(Device("GPU-0", 0, 0), growth, {}, {}), 10)
+    share = counters.totals[Signal(name)] / counters.totals[Signal.GPU_PROFILED]
+    assert share == pytest.approx(PERCENTAGES[name] / 100)

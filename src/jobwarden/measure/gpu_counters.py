@@ -11,6 +11,16 @@ from jobwarden.probes.gpus import GpuSample
 _LONGEST_BACKLOG = 1.0  # seconds: the longest sample period of any card
 _GRID = 2**26  # steps a second. Sums of whole steps are exact for four years, so rounding cannot break the order.
 _TIMES = Signal.GPU_BUSY, Signal.GPU_OBSERVED, Signal.GPU_VACANT
+_PROFILE = (
+    Signal.GPU_PROFILED,  # the denominator of the rest
+    Signal.GPU_SM_ACTIVE,
+    Signal.GPU_OCCUPANCY,
+    Signal.GPU_TENSOR,
+    Signal.GPU_DRAM,
+    Signal.GPU_FP16,
+    Signal.GPU_FP32,
+    Signal.GPU_FP64,
+)
 
 
 class GpuCounters(Struct):
@@ -31,6 +41,9 @@ class GpuCounters(Struct):
         growth = sample.growth if sample else {}
         if not self.totals:
             growth = _last_part(growth, elapsed)
+        # A reader that has restarted does not know what the last one gave. A unit that it lacks would read as idle.
+        if Signal.GPU_PROFILED in growth and any(each not in growth and each in self.totals for each in _PROFILE):
+            growth = {signal: amount for signal, amount in growth.items() if signal not in _PROFILE}
         for signal, amount in growth.items():
             if signal not in _TIMES:
                 self.totals[signal] = self.totals.get(signal, 0.0) + amount

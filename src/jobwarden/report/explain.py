@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Iterator
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from jobwarden.ledger.records import EvaluatorStatus, RunRecord
 from jobwarden.model.action import ENDINGS, Action, Kind, Outcome
@@ -12,7 +11,7 @@ from jobwarden.model.coverage import Exclusion
 from jobwarden.model.job import LIVE_STATES, Job, State
 from jobwarden.model.rule import Mode
 from jobwarden.model.text import counted, printable
-from jobwarden.model.units import format_duration, format_percent, format_time, format_watts
+from jobwarden.model.units import format_bound, format_duration, format_percent, format_time, format_watts
 from jobwarden.model.verdict import Measurement, Obstacle, Status, Verdict, format_use
 from jobwarden.policy.extension import TOKEN, unreadable
 from jobwarden.policy.parts import asked_for_no_gpu
@@ -195,6 +194,8 @@ def measurement_text(measurement: Measurement) -> str:
     place = measurement.node + (f" GPU {measurement.index}" if measurement.index is not None else "")
     limit, bounds = measurement.power_limit, (measurement.low, measurement.high)
     low, high = (format_watts(share * limit) if limit else format_percent(share) for share in bounds)
+    if measurement.bound:
+        low, high = format_bound(measurement.low, upper=False), format_bound(measurement.high, upper=True)
     gaps = f" ({low} to {high}, allowing for gaps)" if measurement.high - measurement.low >= 0.005 else ""
     return f"{place}: {measurement.use_text}{gaps}"
 
@@ -203,8 +204,12 @@ def evidence_lines(verdict: Verdict) -> list[str]:
     """A line for each GPU or node, the least used first."""
     ranked = sorted(verdict.evidence, key=lambda measurement: measurement.high)
     shown, rest = ranked[:MOST_MEASUREMENTS], ranked[MOST_MEASUREMENTS:]
-    more = [f"and {len(rest)} more, at up to {format_use(most.high, [replace(most, bound='')])}" for most in rest[-1:]]
+    more = [f"and {len(rest)} more, at up to {_most_text(most)}" for most in rest[-1:]]
     return [*map(measurement_text, shown), *more]
+
+
+def _most_text(most: Measurement) -> str:
+    return format_bound(most.high, upper=True) if most.bound else format_use(most.high, [most])
 
 
 def action_title(action: Action) -> str:

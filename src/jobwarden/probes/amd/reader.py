@@ -57,13 +57,13 @@ class CardReader:
         grown = {field: count.since(before[field]) for field, count in self._table.counts.items() if field in before}
         if next((grown[field] for field in _SIGNS_OF_LIFE if field in grown), None) == 0:
             return {}  # the firmware has stopped, and the percentages come from the same table
-        return self._activity(grown, elapsed) | self._energy(grown.get("energy"), elapsed, limit_before)
+        return self._activity(grown, elapsed) | self._energy(grown, elapsed, limit_before)
 
     def _activity(self, grown: dict[Field, int], elapsed: float) -> Values:
         sampled = self._busy / self._observed if self._observed else 0.0
         counted = _mean(grown, "busy", elapsed)
         self.needs_polling = bool(self._observed) and (counted is None or (counted == 0 and sampled >= NOISE))
-        seconds = min(elapsed, grown["ticks"] * _TICK * _SLACK) if "ticks" in grown else elapsed
+        seconds = _counted_seconds(grown, elapsed)
         growth: Values = {}
         if observed := min(self._observed, elapsed) if counted is None else seconds:
             share = max(sampled, counted or 0.0, self._table.video)
@@ -74,10 +74,12 @@ class CardReader:
             growth |= {Signal.GPU_MEMORY_BUSY: memory * seconds, Signal.GPU_MEMORY_OBSERVED: seconds}
         return growth
 
-    def _energy(self, units: int | None, elapsed: float, limit_before: float | None) -> Values:
+    def _energy(self, grown: dict[Field, int], elapsed: float, limit_before: float | None) -> Values:
         limit, watts = self._slow_levels.get(Signal.GPU_POWER_LIMIT), self._slow_levels.get(Signal.GPU_POWER)
-        if self._card.counts_energy and units and (joules := units * _JOULES) < _MOST_WATTS * max(elapsed, 1):
-            return {Signal.GPU_ENERGY: joules} | power_used(joules, elapsed, limit if limit == limit_before else None)
+        joules = grown.get("energy", 0) * _JOULES
+        if self._card.counts_energy and 0 < joules < _MOST_WATTS * max(elapsed, 1):
+            seconds = _counted_seconds(grown, elapsed)
+            return {Signal.GPU_ENERGY: joules} | power_used(joules, seconds, limit if limit == limit_before else None)
         return {} if watts is None else {Signal.GPU_ENERGY: watts * min(elapsed, _LONGEST_ESTIMATE)}
 
     def _snapshot(self, file: str) -> float | None:
@@ -104,6 +106,11 @@ class CardReader:
             return read_number(f"{self._card.sensors()}/{file}")
         except OSError:
             return None
+
+
+def _counted_seconds(grown: dict[Field, int], elapsed: float) -> float:
+    """The accumulators say nothing of the time in which the firmware's clock stood still."""
+    return min(elapsed, grown["ticks"] * _TICK * _SLACK) if "ticks" in grown else elapsed
 
 
 def _mean(grown: dict[Field, int], field: Field, elapsed: float) -> float | None:
