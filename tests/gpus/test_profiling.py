@@ -76,3 +76,21 @@ def test_a_metric_that_a_restarted_reader_lacks_keeps_its_true_share(name):
         counters.add(GpuSample(Device("GPU-0", 0, 0), growth, {}, {}), 10)
     share = counters.totals[Signal(name)] / counters.totals[Signal.GPU_PROFILED]
     assert share == pytest.approx(PERCENTAGES[name] / 100)
+
+
+@pytest.mark.parametrize("name", PROFILE)
+def test_a_metric_that_fails_at_first_is_unknown_and_not_low(make_bench, name):
+    bench = make_bench(gpm=True, utilization=90, profile=PROFILE | {name: None})
+    bench.run(5)
+    bench.gpus.set(0, profile=PROFILE)
+    for _ in range(5):
+        bench.tick()
+    assert profiled(bench) == pytest.approx({signal: n for signal, n in TEN_SECONDS.items() if signal != name})
+
+
+@pytest.mark.parametrize("lost", [{Signal.GPU_FP64}, {Signal.GPU_PROFILED, *map(Signal, PERCENTAGES)}])
+def test_traffic_stops_with_the_time_that_it_is_divided_by(lost):
+    counters = GpuCounters()
+    for growth in (TEN_SECONDS, {signal: n for signal, n in TEN_SECONDS.items() if signal not in lost}):
+        counters.add(GpuSample(Device("GPU-0", 0, 0), growth, {}, {}), 10)
+    assert counters.totals == TEN_SECONDS

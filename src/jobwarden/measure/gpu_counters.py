@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct, field
 
-from jobwarden.model.metrics import Signal
+from jobwarden.model.metrics import GPU_TRAFFIC, Signal
 from jobwarden.model.readings import Values
 from jobwarden.probes.gpus import GpuSample
 
@@ -21,6 +21,7 @@ _PROFILE = (
     Signal.GPU_FP32,
     Signal.GPU_FP64,
 )
+_PER_PROFILED = frozenset((*_PROFILE, *GPU_TRAFFIC))
 
 
 class GpuCounters(Struct):
@@ -41,9 +42,8 @@ class GpuCounters(Struct):
         growth = sample.growth if sample else {}
         if not self.totals:
             growth = _last_part(growth, elapsed)
-        # A reader that has restarted does not know what the last one gave. A unit that it lacks would read as idle.
-        if Signal.GPU_PROFILED in growth and any(each not in growth and each in self.totals for each in _PROFILE):
-            growth = {signal: amount for signal, amount in growth.items() if signal not in _PROFILE}
+        if Signal.GPU_PROFILED in self.totals:
+            growth = _same_profile(growth, self.totals)
         for signal, amount in growth.items():
             if signal not in _TIMES:
                 self.totals[signal] = self.totals.get(signal, 0.0) + amount
@@ -69,6 +69,12 @@ class GpuCounters(Struct):
         vacant = min(due, idle)
         self.totals[Signal.GPU_VACANT] = self.totals.get(Signal.GPU_VACANT, 0.0) + vacant
         self.vacant_backlog = min(due - vacant, self.observed_backlog - self.busy_backlog)
+
+
+def _same_profile(growth: Values, totals: Values) -> Values:
+    """These counters share one denominator. A unit that is lost, or that comes late, would read as idle meanwhile."""
+    whole = all(each in growth for each in _PROFILE if each in totals)
+    return {each: amount for each, amount in growth.items() if each not in _PER_PROFILED or (whole and each in totals)}
 
 
 def _last_part(growth: Values, seconds: float) -> Values:

@@ -2,7 +2,7 @@
 
 from jobwarden.model.gpu_names import PARTITION, is_slice
 from jobwarden.model.job import Allocation, Job
-from jobwarden.model.metrics import Signal
+from jobwarden.model.metrics import GPU_TRAFFIC, Signal
 from jobwarden.model.readings import Mapping
 from jobwarden.model.report import GpuReport, NodeReport, Timeline, share
 from jobwarden.model.units import MINUTE
@@ -13,7 +13,6 @@ _ACTIVITY = (
     *(Signal.GPU_SM_ACTIVE, Signal.GPU_OCCUPANCY, Signal.GPU_TENSOR),
     *(Signal.GPU_FP16, Signal.GPU_FP32, Signal.GPU_FP64, Signal.GPU_DRAM),
 )
-_TRAFFIC = (Signal.GPU_PCIE_SENT, Signal.GPU_PCIE_RECEIVED, Signal.GPU_NVLINK_SENT, Signal.GPU_NVLINK_RECEIVED)
 _THROTTLES = {
     "power": Signal.GPU_POWER_CAPPED,
     "heat": Signal.GPU_THERMAL_THROTTLED,
@@ -114,7 +113,7 @@ def _gpu_row(allocation: Allocation, uuid: str, gpu: GpuUsage, proven: bool, ste
         power_limit_watts=gpu.last(Signal.GPU_POWER_LIMIT),
         energy_kwh=gpu.energy_kwh,
         activity=_known({signal.value: share(_covered(gpu, signal), profiled) for signal in _ACTIVITY}),
-        traffic=_known({signal.value: share(_covered(gpu, signal), profiled) for signal in _TRAFFIC}),
+        traffic=_known({signal.value: share(_covered(gpu, signal), profiled) for signal in GPU_TRAFFIC}),
         throttled=_known({cause: gpu.mean(signal) for cause, signal in _THROTTLES.items()}),
         timeline=_timeline(gpu.load, steps),
         memory_timeline=_timeline(gpu.memory, steps),
