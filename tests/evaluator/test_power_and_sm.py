@@ -563,3 +563,14 @@ def test_explain_rounds_every_bound_on_sm_activity_outward(make_world):
     first, *_, last = evidence_lines(world.verdict(job))
     assert first == "node1 GPU 0: 13% or less (0% to 13%, allowing for gaps)"
     assert last == "and 2 more, at up to 13%"
+
+
+@pytest.mark.parametrize(("interval", "load"), [("15s", 0.2), ("30s", 0.11)])
+def test_work_behind_a_false_zero_begins_a_hold_also_with_short_cycles(make_world, interval, load):
+    world = make_world(SM | {"over": "20m", "cancel_after": "10m"}, interval=interval)
+    jobs = [world.submit(load, user=f"user{number}") for number in range(6)]
+    for minutes, each in [("10m", load), ("35m", 0)]:
+        for job in jobs:
+            job.loads, job.sm_false_zero = [each], True
+        world.run(minutes)
+    assert ([kind for _, kind, *_ in world.mails], world.cancelled) == (["hold"], [])

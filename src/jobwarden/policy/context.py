@@ -13,6 +13,7 @@ from jobwarden.model.rule_metrics import (
     GPU_MEMORY,
     GPU_POWER,
     GPU_SM_ACTIVITY,
+    GPU_UTILIZATION,
     RULE_METRICS,
 )
 from jobwarden.policy.protections import Protection
@@ -61,7 +62,7 @@ class Policy:
 
 def _tracked(rule: Rule) -> tuple[str, ...]:
     if rule.metric == GPU_SM_ACTIVITY.name:
-        return rule.metric, GPU_POWER.name
+        return rule.metric, GPU_POWER.name, GPU_UTILIZATION.name
     if rule.unless_gpu_memory_above:
         return rule.metric, GPU_MEMORY.name
     return (rule.metric, *BESIDE_CPU) if rule.cancel_after and not rule.on_gpus else (rule.metric,)
