@@ -40,6 +40,15 @@ def config_of(*rules):
     return convert({"rules": list(rules)}, EvaluatorConfig, "test")
 
 
+def replayed(world, rule):
+    """Each job's id, whether the rule would have cancelled it, and whether it went on to work."""
+    config = config_of(rule)
+    replay = Replay(config.rules, 60, config)
+    for cycle in from_ledger(world.ledger, [cycle[0] for cycle in world.ledger.cycles()]):
+        replay.play(cycle)
+    return [(fate.jobid, bool(fate.cancelled_at), fate.regret) for fate in replay.fates.values()]
+
+
 def status_notes(world):
     return build_status(world.ledger.status(), world.ledger.health(), world.clock.wall()).notes
 
@@ -226,12 +235,30 @@ def test_replay_finds_the_job_that_went_on_to_work(make_world, rule):
     world.run("3h")
     late.loads = [0.5]
     world.run("10m")
-    config = config_of(rule)
-    replay = Replay(config.rules, 60, config)
-    for cycle in from_ledger(world.ledger, [cycle[0] for cycle in world.ledger.cycles()]):
-        replay.play(cycle)
-    fates = [(fate.jobid, bool(fate.cancelled_at), fate.regret) for fate in replay.fates.values()]
-    assert fates == [("1", True, True), ("2", True, False)]
+    assert replayed(world, rule) == [("1", True, True), ("2", True, False)]
+
+
+def test_replay_regrets_work_behind_a_false_zero_but_not_a_wait(make_world):
+    world = make_world(SM, mode="observe")
+    late, waiting = spinning(world, HUNG), with_memory_activity(spinning(world, HUNG), {HUNG: 0.01})
+    world.run("130m")
+    late.loads, late.sm_false_zero = [0.9], True
+    waiting.sm_false_zero, waiting.frozen = True, {Signal.GPU_POWER_USED}
+    world.run("10m")
+    assert replayed(world, SM) == [("1", True, True), ("2", True, False)]
+
+
+def test_replay_takes_a_higher_power_limit_for_no_work(make_world):
+    world = make_world(POWER, mode="observe")
+    jobs = [spinning(world, HUNG, facts={"power_limit": 300}) for _ in range(2)]
+    world.run("130m")
+    world.advance(120)
+    for job in jobs:
+        job.power_limit = 700
+    world.run("1m")
+    jobs[0].loads = [0.5]
+    world.run("1m")
+    assert replayed(world, POWER) == [("1", True, True), ("2", True, False)]
 
 
 def test_a_sweep_in_watts_plays_only_the_power_rule(make_world):

@@ -6,15 +6,13 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from jobwarden.model.job import State
-from jobwarden.model.metrics import Signal
 from jobwarden.model.rule import Rule
-from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION, GPU_UTILIZATION
+from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.evidence import job_share, recent_span
-from jobwarden.policy.false_zero import hidden_work
 from jobwarden.policy.judged_run import JudgedRun
-from jobwarden.policy.parts import Part, asked_for_no_gpu, sampled_part
+from jobwarden.policy.parts import Part, asked_for_no_gpu, least_work, sampled_part
 from jobwarden.policy.protections import protection_for
 from jobwarden.policy.selection import exemption_for, matches
 from jobwarden.policy.state import NEVER, Hold
@@ -108,12 +106,7 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
         if isinstance(part, str):
             return None
         bounds = part.bounds(span)
-        low = bounds.low
-        if isinstance(part, Part) and part.unconfirmed:
-            names = Signal.GPU_SM_ACTIVE, GPU_UTILIZATION.name, Signal.GPU_MEMORY_BUSY
-            sm, use, memory = (run.history.tracks[name, gpu] for name in names)
-            low = max(low, min(hidden_work(sm, use, memory, span), bounds.high))
-        lows.append(low)
+        lows.append(least_work(part, run.history, span) if isinstance(part, Part) else bounds.low)
         highs.append(bounds.high)
     if job_share(rule, job, lows) >= rule.below:
         return True

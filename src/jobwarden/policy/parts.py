@@ -14,6 +14,7 @@ from jobwarden.model.rule_metrics import BESIDE_CPU, GPU_POWER, GPU_UTILIZATION,
 from jobwarden.model.units import MINUTE, format_duration, format_watts
 from jobwarden.model.verdict import Obstacle
 from jobwarden.policy.context import CycleContext
+from jobwarden.policy.false_zero import hidden_work
 from jobwarden.policy.history import History, why_unusable
 from jobwarden.policy.track import Bounds, Track
 
@@ -114,6 +115,16 @@ def sampled_part(rule: Rule, part: Part, history: History, span: float) -> Part 
         return f"had its power limit changed, or read far over that limit, less than {format_duration(span)} ago"
     known_for = steady if rule.in_watts else inf
     return replace(part, power_limit=limit.watts, scale=rule.scale(limit.watts), known_for=known_for)
+
+
+def least_work(part: Part, history: History, span: float) -> float:
+    """The lower bound of what `sampled_part` returned, raised by any work behind a false zero of SM activity."""
+    bounds = part.bounds(span)
+    if not part.unconfirmed:
+        return bounds.low
+    names = Signal.GPU_SM_ACTIVE, GPU_UTILIZATION.name, Signal.GPU_MEMORY_BUSY
+    sm, use, memory = (history.tracks[name, part.gpu or ""] for name in names)
+    return max(bounds.low, min(hidden_work(sm, use, memory, span), bounds.high))
 
 
 def _sampled(rule: Rule, job: Job, gpus: list[Part], history: History, oldest: float) -> list[Part] | Doubt:

@@ -10,13 +10,14 @@ from jobwarden.model.job import Job
 from jobwarden.model.metrics import Signal
 from jobwarden.model.readings import Reading
 from jobwarden.model.rule import Rule
-from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Status, Step, Verdict
 from jobwarden.policy.context import CycleContext, Policy
+from jobwarden.policy.history import History
 from jobwarden.policy.hold import release
 from jobwarden.policy.judge import judge_all, judge_runs, rehearse
 from jobwarden.policy.judged_run import JudgedRun
+from jobwarden.policy.parts import Part, least_work, sampled_part
 from jobwarden.policy.protections import Protection
 from jobwarden.policy.state import ClusterPolicyState, RunPolicyState
 
@@ -72,7 +73,7 @@ class Replay:
         before, self._runs = self._runs, {}
         for run_id, job, readings in cycle.runs:
             if cancelled := self._cancelled.get(run_id):
-                cancelled.follow(job, readings)
+                cancelled.follow(job, readings, context)
             else:
                 run = before.pop(run_id, None) or JudgedRun(run_id, job, self._left.pop(run_id, RunPolicyState()))
                 self._runs[run_id] = run
@@ -125,32 +126,42 @@ class _CancelledRun:
         self._fate, self._rule, self.gpus, self._elapsed = fate, rule, verdict.accused, run.job.elapsed
         self._last: dict[str, tuple[str, float, float]] = {}  # by GPU or node: the epoch, busy and observed seconds
         self._cpus = {node: cpus for (metric, node), cpus in run.history.capacities.items() if metric == rule.metric}
+        self._history = run.history if rule.sampled else None
         self._shares(run.history.newest.values())
 
-    def follow(self, job: Job, readings: list[Reading]) -> None:
+    def follow(self, job: Job, readings: list[Reading], context: CycleContext) -> None:
         self._fate.gpu_hours_freed = job.gpu_count * (job.elapsed - self._elapsed) / HOUR
-        if shares := self._shares(readings):
+        shares = self._sampled_shares(self._history, readings, context) if self._history else self._shares(readings)
+        if shares:
             use = sum(shares) / len(shares) if self._rule.gpus == "mean" else max(shares)
             self._fate.regret |= use >= self._rule.below
+
+    def _sampled_shares(self, history: History, readings: list[Reading], context: CycleContext) -> list[float]:
+        """In the rule's unit. The counters alone would mislead under a false zero, or a change of the power limit."""
+        history.add(readings, context.policy.windows, context.now)
+        shares = []
+        for gpu in self.gpus:
+            if (track := history.tracks[self._rule.metric, gpu]).read_at == context.now:
+                part = sampled_part(self._rule, Part("", gpu, None, track), history, track.last_step)
+                if isinstance(part, Part):
+                    shares.append(least_work(part, history, track.last_step))
+        return shares
 
     def _shares(self, readings: Iterable[Reading]) -> list[float]:
         shares = []
         for reading in readings:
-            for part, busy, observed, scale in self._counters(reading):
+            for part, busy, observed in self._counters(reading):
                 if busy is None or observed is None:
                     continue
                 epoch, was_busy, was_observed = self._last.get(part, ("", 0.0, 0.0))
                 if epoch == reading.epoch and observed > was_observed:
-                    shares.append(scale * (busy - was_busy) / (observed - was_observed))
+                    shares.append((busy - was_busy) / (observed - was_observed))
                 self._last[part] = reading.epoch, busy, observed
         return shares
 
-    def _counters(self, reading: Reading) -> Iterator[tuple[str, float | None, float | None, float]]:
-        """Each GPU or node, its used and observed seconds, and what turns their ratio into the rule's unit."""
-        metric = RULE_METRICS[self._rule.metric]
+    def _counters(self, reading: Reading) -> Iterator[tuple[str, float | None, float | None]]:
         if cpus := self._cpus.get(reading.node):
-            yield reading.node, reading.values.get(Signal.CPU), cpus * reading.clock, 1
+            yield reading.node, reading.values.get(Signal.CPU), cpus * reading.clock
         for gpu in reading.gpus:
             if gpu.gpu in self.gpus:
-                scale = self._rule.scale(gpu.values.get(Signal.GPU_POWER_LIMIT))
-                yield gpu.gpu, gpu.values.get(metric.used), gpu.values.get(metric.capacity), scale
+                yield gpu.gpu, gpu.values.get(Signal.GPU_BUSY), gpu.values.get(Signal.GPU_OBSERVED)
