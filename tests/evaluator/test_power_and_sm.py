@@ -601,3 +601,18 @@ def test_work_behind_a_false_zero_begins_a_hold_also_with_short_cycles(make_worl
             job.loads, job.sm_false_zero = [each], True
         world.run(minutes)
     assert ([kind for _, kind, *_ in world.mails], world.cancelled) == (["hold"], [])
+
+
+def test_explain_bounds_the_watts_of_the_gpus_that_it_leaves_out(make_world):
+    world = make_world(POWER)
+    job = spinning(world, *[0] * MOST_MEASUREMENTS, 0.2, HUNG)
+    gpu = job._gpu
+
+    def last_one_small(index):
+        found = gpu(index)
+        small = {Signal.GPU_POWER_USED: 2 * found.values[Signal.GPU_POWER_USED], Signal.GPU_POWER_LIMIT: 350}
+        return replace(found, values=found.values | small) if index > MOST_MEASUREMENTS else found
+
+    job._gpu = last_one_small
+    world.run("65m")
+    assert evidence_lines(world.verdict(job))[-1] == "and 2 more, at up to 196 W of 700 W"

@@ -204,12 +204,14 @@ def evidence_lines(verdict: Verdict) -> list[str]:
     """A line for each GPU or node, the least used first."""
     ranked = sorted(verdict.evidence, key=lambda measurement: measurement.high)
     shown, rest = ranked[:MOST_MEASUREMENTS], ranked[MOST_MEASUREMENTS:]
-    more = [f"and {len(rest)} more, at up to {_most_text(most)}" for most in rest[-1:]]
+    more = [f"and {len(rest)} more, at up to {_most_text(rest)}"] if rest else []
     return [*map(measurement_text, shown), *more]
 
 
-def _most_text(most: Measurement) -> str:
-    return format_bound(most.high, upper=True) if most.bound else format_use(most.high, [most])
+def _most_text(measurements: list[Measurement]) -> str:
+    in_watts = all(each.power_limit for each in measurements)
+    most = max(measurements, key=lambda each: each.high * (each.power_limit or 1) if in_watts else each.high)
+    return format_bound(most.high, upper=True) if most.bound else format_use(most.high, [most] if in_watts else [])
 
 
 def action_title(action: Action) -> str:
