@@ -616,3 +616,34 @@ def test_explain_bounds_the_watts_of_the_gpus_that_it_leaves_out(make_world):
     job._gpu = last_one_small
     world.run("65m")
     assert evidence_lines(world.verdict(job))[-1] == "and 2 more, at up to 196 W of 700 W"
+
+
+near_the_threshold = pytest.mark.parametrize(
+    "rule", [POWER | {"below": "120W"}, SHARE | {"below": "17%"}, SM | {"below": "7%"}], ids=["watts", "share", "sm"]
+)
+
+
+@near_the_threshold
+@pytest.mark.parametrize(("interval", "over"), [("2m", "1h"), ("1m", "10m")])
+@pytest.mark.parametrize("work", [0.9, 0.085])
+def test_a_hold_begins_also_where_its_span_cuts_a_step(make_world, rule, interval, over, work):
+    world = make_world(rule | {"over": over}, interval=interval)
+    jobs = [spinning(world, work, user=f"user{number}") for number in range(6)]
+    world.run("30m")
+    for job in jobs:
+        job.loads = [HUNG]
+    world.run("3h")
+    assert ([kind for _, kind, *_ in world.mails], world.cancelled) == (["hold"], [])
+
+
+@near_the_threshold
+@pytest.mark.parametrize(
+    ("interval", "over", "spared"), [("2m", "20m", 1), ("1m", "10m", 1), ("2m", "24m", 0), ("1m", "12m", 0)]
+)
+def test_status_lists_a_steady_hang_that_a_cut_step_spares(make_world, rule, interval, over, spared):
+    world = make_world(rule | {"over": over}, interval=interval)
+    job = spinning(world, HUNG)
+    world.run("2h")
+    reasons = [each.reason for each in world.ledger.health().coverage.excluded]
+    assert (len(world.cancelled), reasons) == (1 - spared, ["not_confirmed"] * spared)
+    assert ("too near the threshold" in world.verdict(job).reason) == spared

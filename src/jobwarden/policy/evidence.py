@@ -113,13 +113,11 @@ def doubt_present(
         "reading": lambda track: _undiluted_last_step(track, interval),
     }
     for label, highest in spans.items():
-        highs = [highest(part) for part in judged]
-        if not rule.on_gpus:
-            high = fmean(highs, [part.weight for part in judged])
-        else:
-            high = max(highs) if rule.gpus == "any" else job_share(rule, job, highs)
-        if not under(rule, high):
+        if not under(rule, high := _job_high(rule, job, judged, highest)):
             reason = f"use in the last {label} was up to {_figure(rule, high if rule.in_watts else min(high, 1))}"
+            if rule.sampled and _is_under_in_whole_steps(rule, job, judged, interval):
+                reason += ", since that time begins between two readings"
+                return Doubt(Obstacle.WOKE_UP, f"it is too near the threshold: {reason}", Exclusion.NOT_CONFIRMED)
             return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {reason}")
         if not under(rule, _beside_cpu(parts, highest)):
             reason = (
@@ -132,6 +130,27 @@ def doubt_present(
 def recent_span(span: float, track: Track | Part, interval: float) -> float:
     """`span`, widened to the last step between readings (up to three intervals), as a shorter one proves nothing."""
     return max(span, min(track.last_step, 3 * interval))
+
+
+def uncut_span(rule: Rule, span: float, track: Track, interval: float) -> float:
+    """`recent_span` in whole steps, for power and SM activity. A GPU that waits shows both, which a cut overstates."""
+    span = recent_span(span, track, interval)
+    return track.whole_steps(span, min(3 * interval, rule.over / 2)) if rule.sampled else span
+
+
+def _job_high(rule: Rule, job: Job, judged: list[Part], highest: Callable[[Part], float]) -> float:
+    highs = [highest(part) for part in judged]
+    if not rule.on_gpus:
+        return fmean(highs, [part.weight for part in judged])
+    return max(highs) if rule.gpus == "any" else job_share(rule, job, highs)
+
+
+def _is_under_in_whole_steps(rule: Rule, job: Job, judged: list[Part], interval: float) -> bool:
+    highests: tuple[Callable[[Part], float], ...] = (
+        lambda part: part.bounds(uncut_span(rule, rule.over / 4, part.track, interval)).high,
+        lambda part: _undiluted_last_step(part, interval),
+    )
+    return all(under(rule, _job_high(rule, job, judged, highest)) for highest in highests)
 
 
 def _undiluted_last_step(track: Track | Part, interval: float) -> float:

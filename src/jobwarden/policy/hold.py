@@ -10,7 +10,7 @@ from jobwarden.model.rule import Rule
 from jobwarden.model.rule_metrics import CANCELLING_ON_GPUS, CPU_UTILIZATION
 from jobwarden.model.units import DAY, MINUTE
 from jobwarden.policy.context import CycleContext
-from jobwarden.policy.evidence import job_share, recent_span
+from jobwarden.policy.evidence import job_share, uncut_span
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.parts import Part, asked_for_no_gpu, least_work, sampled_part
 from jobwarden.policy.protections import protection_for
@@ -101,7 +101,7 @@ def _is_busy(rule: Rule, run: JudgedRun, context: CycleContext, read_since: floa
         return None
     lows, highs = [], []
     for gpu, track in tracks.items():
-        span = recent_span(min(rule.over / 4, 5 * MINUTE), track, context.policy.interval)
+        span = uncut_span(rule, min(rule.over / 4, 5 * MINUTE), track, context.policy.interval)
         part = sampled_part(rule, Part("", gpu, None, track), run.history, span) if rule.sampled else track
         if isinstance(part, str):
             return None

@@ -110,6 +110,14 @@ class Track:
         # The first step may begin before the span, and so take the share that was seen out of these bounds.
         return Bounds(low, high, min(max(seen_busy / seen, low), high) if seen > 0 else None)
 
+    def whole_steps(self, span: float, longest: float) -> float:
+        """`span`, widened to all of the step that it cuts, unless that step is over `longest`."""
+        times = self.times
+        inside = bisect_right(times, times[-1] - span + ROUNDING)
+        if not 0 < inside < len(times) - 1 or times[inside] - times[inside - 1] > longest:
+            return span
+        return max(span, times[-1] - times[inside - 1])
+
     def highest(self, span: float) -> float:
         """The highest share between two readings in the last `span` seconds."""
         times, busy = self.times, self.busy
