@@ -647,3 +647,14 @@ def test_status_lists_a_steady_hang_that_a_cut_step_spares(make_world, rule, int
     reasons = [each.reason for each in world.ledger.health().coverage.excluded]
     assert (len(world.cancelled), reasons) == (1 - spared, ["not_confirmed"] * spared)
     assert ("too near the threshold" in world.verdict(job).reason) == spared
+
+
+@pytest.mark.parametrize("rule", [POWER | {"below": "300W"}, SM | {"below": "30%"}, IDLE_RULE | {"below": "30%"}])
+def test_replay_regrets_by_the_mean_of_the_gpus_that_were_asked_for(make_world, rule):
+    rule = rule | {"gpus": "mean"}
+    world = make_world(rule, mode="observe")
+    steady, exclusive = world.submit(0.5, 0, nodes=2), world.submit(0, 0, 0, 0, unasked_gpus=3)
+    world.run("130m")
+    steady.silent_nodes, exclusive.loads = {"node2"}, [1, 0, 0, 0]
+    world.run("2m")
+    assert sorted(replayed(world, rule)) == [("1", True, False), ("2", True, True)]

@@ -13,6 +13,7 @@ from jobwarden.model.rule import Rule
 from jobwarden.model.units import HOUR
 from jobwarden.model.verdict import Status, Step, Verdict
 from jobwarden.policy.context import CycleContext, Policy
+from jobwarden.policy.evidence import job_share
 from jobwarden.policy.history import History
 from jobwarden.policy.hold import release
 from jobwarden.policy.judge import judge_all, judge_runs, rehearse
@@ -127,35 +128,37 @@ class _CancelledRun:
         self._last: dict[str, tuple[str, float, float]] = {}  # by GPU or node: the epoch, busy and observed seconds
         self._cpus = {node: cpus for (metric, node), cpus in run.history.capacities.items() if metric == rule.metric}
         self._history = run.history if rule.sampled else None
-        self._shares(run.history.newest.values())
+        self._latest = dict.fromkeys(self.gpus, 0.0) | self._shares(run.history.newest.values())
 
     def follow(self, job: Job, readings: list[Reading], context: CycleContext) -> None:
         self._fate.gpu_hours_freed = job.gpu_count * (job.elapsed - self._elapsed) / HOUR
         shares = self._sampled_shares(self._history, readings, context) if self._history else self._shares(readings)
         if shares:
-            use = sum(shares) / len(shares) if self._rule.gpus == "mean" else max(shares)
+            self._latest |= shares  # a mean needs every GPU, also those that this cycle did not read
+            latest = list(self._latest.values())
+            use = job_share(self._rule, job, latest) if self._rule.gpus == "mean" else max(latest)
             self._fate.regret |= use >= self._rule.below
 
-    def _sampled_shares(self, history: History, readings: list[Reading], context: CycleContext) -> list[float]:
+    def _sampled_shares(self, history: History, readings: list[Reading], context: CycleContext) -> dict[str, float]:
         """In the rule's unit. The counters alone would mislead under a false zero, or a change of the power limit."""
         history.add(readings, context.policy.windows, context.now)
-        shares = []
+        shares = {}
         for gpu in self.gpus:
             if (track := history.tracks[self._rule.metric, gpu]).read_at == context.now:
                 part = sampled_part(self._rule, Part("", gpu, None, track), history, track.last_step)
                 if isinstance(part, Part):
-                    shares.append(least_work(part, history, track.last_step))
+                    shares[gpu] = least_work(part, history, track.last_step)
         return shares
 
-    def _shares(self, readings: Iterable[Reading]) -> list[float]:
-        shares = []
+    def _shares(self, readings: Iterable[Reading]) -> dict[str, float]:
+        shares = {}
         for reading in readings:
             for part, busy, observed in self._counters(reading):
                 if busy is None or observed is None:
                     continue
                 epoch, was_busy, was_observed = self._last.get(part, ("", 0.0, 0.0))
                 if epoch == reading.epoch and observed > was_observed:
-                    shares.append((busy - was_busy) / (observed - was_observed))
+                    shares[part] = (busy - was_busy) / (observed - was_observed)
                 self._last[part] = reading.epoch, busy, observed
         return shares
 
