@@ -658,3 +658,15 @@ def test_replay_regrets_by_the_mean_of_the_gpus_that_were_asked_for(make_world, 
     steady.silent_nodes, exclusive.loads = {"node2"}, [1, 0, 0, 0]
     world.run("2m")
     assert sorted(replayed(world, rule)) == [("1", True, False), ("2", True, True)]
+
+
+def test_a_restart_keeps_a_power_warning_beside_a_longer_power_rule(make_world):
+    rule = POWER | {"below": "120W", "over": "30m"}
+    world = make_world(rule, rule | {"name": "long", "over": "12h", "cancel_after": None}, interval="2m")
+    job = spinning(world, 0.9)
+    world.run("11h")
+    job.loads = [HUNG]
+    world.run("50m")
+    world.restart()
+    world.run("50m")
+    assert [kind for _, kind, *_ in world.mails] == ["warn", "cancel"]

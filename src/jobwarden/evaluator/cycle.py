@@ -49,7 +49,7 @@ class Enforcer:
             self._switch = ledger.mark("switch", PauseSwitch) or PauseSwitch()
             self._saved_health = ledger.health()
             self._runs = LiveRuns(ledger)
-            self._runs.restore_history(self._policy.windows)
+            self._runs.restore_history(self._policy)
         self._outbox = Outbox(self._action_log)
         self._coverage = self._saved_health.coverage
         self._rebooted = self._action_log.time.lost_count  # until a frame says so

@@ -11,12 +11,12 @@ from jobwarden.ledger.unrecorded import owe
 from jobwarden.ledger.writer import Ledger
 from jobwarden.model.job import Job, RunKey, State
 from jobwarden.model.readings import Readings
-from jobwarden.model.rule_metrics import GPU_POWER, GPU_SM_ACTIVITY
+from jobwarden.model.rule_metrics import GPU_SM_ACTIVITY
 from jobwarden.model.usage import Usage
 from jobwarden.model.verdict import Obstacle, Status
-from jobwarden.policy.context import CycleContext
+from jobwarden.policy.context import CycleContext, Policy
 from jobwarden.policy.extension import Extension
-from jobwarden.policy.history import Windows, readings_of
+from jobwarden.policy.history import readings_of
 from jobwarden.policy.judged_run import JudgedRun
 from jobwarden.policy.state import NEVER, RunPolicyState
 from jobwarden.policy.track import LONGEST_LAG
@@ -68,12 +68,12 @@ class LiveRuns:
         self._new: set[int] = set()
         self._finished: set[RunKey] = set()  # recorded, and still listed by the scheduler
 
-    def restore_history(self, windows: Windows) -> None:
-        cycles = self._ledger.cycles()
+    def restore_history(self, policy: Policy) -> None:
+        cycles, windows = self._ledger.cycles(), policy.windows
         reach = cycles[-1][1] - max(windows.values(), default=0) if cycles else 0
         wanted = cycles[-1 - sum(tick > reach for _, tick, _ in cycles[1:]) :]
         by_id = {run.id: run for run in self.live.values()}
-        for cycle_id, _, _ in _frames_to_restore(wanted, windows):
+        for cycle_id, _, _ in _frames_to_restore(wanted, policy):
             frame = self._ledger.frame(cycle_id)
             for seen in frame.sightings if frame else ():
                 if frame and (run := by_id.get(seen.run_id)):
@@ -178,11 +178,11 @@ class LiveRuns:
             run.progress.sharers = tuple((*gpu, max(counts[gpu], most.get(gpu, 0))) for gpu in gpus)
 
 
-def _frames_to_restore(cycles: list[tuple[int, float, float]], windows: Windows) -> list[tuple[int, float, float]]:
+def _frames_to_restore(cycles: list[tuple[int, float, float]], policy: Policy) -> list[tuple[int, float, float]]:
     """More of them within the windows of power and SM activity, which long steps would leave unknown."""
     kept = {*cycles[:-1][:: ceil(len(cycles) / RESTORED_FRAMES) or 1], *cycles[-1:]}
-    for metric in windows.keys() & {GPU_POWER.name, GPU_SM_ACTIVITY.name}:
-        window, last = windows[metric], -inf
+    for metric, window in {(rule.metric, rule.over) for rule in policy.rules.values() if rule.sampled}:
+        last = -inf
         step = min(window / RESTORED_FRAMES, LONGEST_LAG if metric == GPU_SM_ACTIVITY.name else inf)
         for cycle, (_, next_tick, _) in pairwise(cycles):
             if next_tick > max(cycles[-1][1] - window, last + step):
