@@ -101,3 +101,12 @@ def test_a_failing_scheduler_is_shown_although_no_cycle_ends(world):
     world.down.add("queue")
     world.run("2m")
     assert (world.ledger.health().coverage, world.ledger.health().failing) == (None, ["scheduler"])
+
+
+@pytest.mark.parametrize(("over", "spared"), [("10m", 1), ("12m", 0)])
+def test_a_steady_load_that_a_cut_step_spares_is_listed(make_world, over, spared):
+    world = make_world(IDLE_RULE | {"over": over})
+    world.submit(0.09)
+    world.run("2h")
+    reasons = [each.reason for each in world.ledger.health().coverage.excluded]
+    assert (len(world.cancelled), reasons) == (1 - spared, ["not_confirmed"] * spared)

@@ -115,7 +115,7 @@ def doubt_present(
     for label, highest in spans.items():
         if not under(rule, high := _job_high(rule, job, judged, highest)):
             reason = f"use in the last {label} was up to {_figure(rule, high if rule.in_watts else min(high, 1))}"
-            if rule.sampled and _is_under_in_whole_steps(rule, job, judged, interval):
+            if _is_under_in_whole_steps(rule, job, judged, interval):
                 reason += ", since that time begins between two readings"
                 return Doubt(Obstacle.WOKE_UP, f"it is too near the threshold: {reason}", Exclusion.NOT_CONFIRMED)
             return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {reason}")
@@ -133,9 +133,8 @@ def recent_span(span: float, track: Track | Part, interval: float) -> float:
 
 
 def uncut_span(rule: Rule, span: float, track: Track, interval: float) -> float:
-    """`recent_span` in whole steps, for power and SM activity. A GPU that waits shows both, which a cut overstates."""
-    span = recent_span(span, track, interval)
-    return track.whole_steps(span, min(3 * interval, rule.over / 2)) if rule.sampled else span
+    """`recent_span` in whole steps. A cut step widens the bounds, and leaves a load near the threshold unknown."""
+    return track.whole_steps(recent_span(span, track, interval), min(3 * interval, rule.over / 2))
 
 
 def _job_high(rule: Rule, job: Job, judged: list[Part], highest: Callable[[Part], float]) -> float:
