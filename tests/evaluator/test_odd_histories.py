@@ -218,6 +218,20 @@ def test_a_suspension_that_only_the_run_time_shows(world, restart):
     assert world.cancelled == [(246, "1")]
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_window_begins_after_a_resumption_that_fell_between_two_cycles(world, restart):
+    job = world.submit(0)
+    world.run("10m")
+    job.change(state=State.SUSPENDED)
+    world.run("10m")
+    world.advance(4 * 60)
+    job.change(state=State.RUNNING)
+    if restart:
+        world.restart()
+    world.run("130m")
+    assert (world.mailed("warn"), world.cancelled) == ([(84, ["1"])], [(144, "1")])
+
+
 def test_a_memory_limit_too_large_to_store_stops_nothing(world):
     world.submit(1, memory_bytes=size("9999999999 T"))
     world.submit(1, memory_bytes=size("4 G"))

@@ -68,6 +68,7 @@ class RunPolicyState(Struct, omit_defaults=True):
     extensions: list[Extension] = field(name="grants", default_factory=list)
     last_suspend: float | None = None
     unsettled: float = NEVER  # when the job was last seen not running, or found to have been suspended
+    not_running: bool = False  # when it was last seen
     gpu_peak: float = 0.0  # the highest use of any GPU between two readings, for `never_used`
     gpu_peaks: GpuPeaks | None = None  # only while a rule needs them
     unobserved: float = 0.0  # the most seconds of any GPU, for `never_used`; a restored history can have fewer
@@ -93,10 +94,13 @@ class RunPolicyState(Struct, omit_defaults=True):
     def note(self, job: Job, now: float) -> list[Extension]:
         """Records suspensions and the comment's tokens. Returns the extensions that are new."""
         origin, self.origin = self.origin, now - job.elapsed
-        stood_still = origin is not None and self.origin - origin > RUN_TIME_SLACK  # LSF gives no other sign
-        if job.state is not State.RUNNING or job.last_suspend != self.last_suspend or stood_still:
+        stood_still = 0 if origin is None else max(self.origin - origin, 0)  # LSF gives no other sign
+        if self.not_running:  # it was resumed some time since
+            self.unsettled = min(self.unsettled + stood_still, now)
+        self.not_running = job.state is not State.RUNNING
+        if self.not_running or job.last_suspend != self.last_suspend or stood_still > RUN_TIME_SLACK:
             self.unsettled, self.last_suspend = now, job.last_suspend
-        if job.state is not State.RUNNING or not (job.comment or self.requests):
+        if self.not_running or not (job.comment or self.requests):
             return []
         requests = requested(job.comment)
         added = Counter(requests) - Counter(self.requests)
