@@ -670,3 +670,49 @@ def test_a_restart_keeps_a_power_warning_beside_a_longer_power_rule(make_world):
     world.restart()
     world.run("50m")
     assert [kind for _, kind, *_ in world.mails] == ["warn", "cancel"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "down", "over", "limit"),
+    [
+        ("not_confirmed", "", "10m", 10),
+        ("cancel_failed", "cancel", "12m", 10),
+        ("owner_unreachable", "mail", "12m", 10),
+        ("hourly_limit", "", "12m", 0),
+    ],
+)
+def test_the_idle_rule_does_not_hide_that_a_hung_job_is_spared(make_world, reason, down, over, limit):
+    world = make_world(IDLE_RULE, POWER | {"below": "120W", "over": over}, limits={"cancels_per_hour": limit})
+    spinning(world, HUNG)
+    world.down.add(down)
+    world.run("90m")
+    coverage = world.ledger.health().coverage
+    assert (world.cancelled, coverage.enforceable_gpus) == ([], 0)
+    assert [(each.reason, each.examples) for each in coverage.excluded] == [(reason, ["1"])]
+
+
+def scraped_every(seconds, job):
+    readings, scrapes = job.readings, {}
+    job.readings = lambda: scrapes.setdefault(job.clock // seconds, readings())
+    return job
+
+
+@near_the_threshold
+def test_a_hold_begins_also_where_scrapes_are_rarer_than_cycles(make_world, rule):
+    world = make_world(rule, interval="30s")
+    jobs = [scraped_every(120, spinning(world, 0.9, user=f"user{number}")) for number in range(6)]
+    world.run("30m")
+    for job in jobs:
+        job.loads = [HUNG]
+    world.run("130m")
+    assert ([kind for _, kind, *_ in world.mails], world.cancelled) == (["hold"], [])
+
+
+@near_the_threshold
+@pytest.mark.parametrize(("interval", "scrape", "over"), [("15s", 60, "10m"), ("30s", 180, "1h")])
+def test_status_lists_a_steady_hang_that_rare_scrapes_spare(make_world, rule, interval, scrape, over):
+    world = make_world(rule | {"over": over, "cancel_after": "10m"}, interval=interval)
+    scraped_every(scrape, spinning(world, HUNG))
+    world.run("90m")
+    reasons = [each.reason for each in world.ledger.health().coverage.excluded]
+    assert (world.cancelled, reasons) == ([], ["not_confirmed"])

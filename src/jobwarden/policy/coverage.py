@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from jobwarden.model.coverage import ADVICE, Coverage, Excluded, Exclusion
 from jobwarden.model.job import Job
+from jobwarden.model.verdict import Status
 from jobwarden.policy.context import Policy
 from jobwarden.policy.judged_run import JudgedRun
 
@@ -12,6 +13,7 @@ MOST_EXAMPLES = 10
 
 _RANK = {exclusion.value: rank for rank, exclusion in enumerate(Exclusion)}
 _AS_INTENDED = (None, Exclusion.JUST_STARTED, Exclusion.EXEMPT, Exclusion.NOT_COVERED)
+_STUCK = (Exclusion.CANCEL_FAILED, Exclusion.NOT_CONFIRMED, Exclusion.OWNER_UNREACHABLE, Exclusion.HOURLY_LIMIT)
 
 
 def coverage_of(runs: Collection[JudgedRun], policy: Policy) -> Coverage:
@@ -39,8 +41,10 @@ def coverage_of(runs: Collection[JudgedRun], policy: Policy) -> Coverage:
 
 
 def _exclusion(run: JudgedRun, policy: Policy) -> str | None:
-    """None if any rule could cancel the job."""
-    reasons = [verdict.exclusion for verdict in run.verdicts if verdict.rule in policy.cancelling_rules]
+    """None if any rule could cancel the job. One that it does not break cannot stand in for one that is stuck."""
+    verdicts = [verdict for verdict in run.verdicts if verdict.rule in policy.cancelling_rules]
+    stuck = any(verdict.exclusion in _STUCK for verdict in verdicts)
+    reasons = [verdict.exclusion for verdict in verdicts if verdict.status is Status.BREACH or not stuck]
     if None in reasons:
         return None
     return min(filter(None, reasons), key=_RANK.__getitem__, default=Exclusion.NOT_COVERED)

@@ -14,7 +14,7 @@ from jobwarden.model.units import MINUTE, format_duration, format_percent, forma
 from jobwarden.model.verdict import Measurement, Obstacle, Status, format_use
 from jobwarden.policy.context import CycleContext
 from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale
-from jobwarden.policy.track import MARGIN, Track
+from jobwarden.policy.track import LONGEST_LAG, MARGIN, Track
 
 OLDEST_FOR_CANCELLING = 2 * MINUTE  # one minute between scrapes, plus one of delay in the store
 
@@ -116,7 +116,8 @@ def doubt_present(
         if not under(rule, high := _job_high(rule, job, judged, highest)):
             reason = f"use in the last {label} was up to {_figure(rule, high if rule.in_watts else min(high, 1))}"
             if _is_under_in_whole_steps(rule, job, judged, interval):
-                reason += ", since that time begins between two readings"
+                cause = "the readings are far apart" if label == "reading" else "that time begins between two readings"
+                reason += f", since {cause}"
                 return Doubt(Obstacle.WOKE_UP, f"it is too near the threshold: {reason}", Exclusion.NOT_CONFIRMED)
             return Doubt(Obstacle.WOKE_UP, f"it may have woken up: {reason}")
         if not under(rule, _beside_cpu(parts, highest)):
@@ -134,7 +135,7 @@ def recent_span(span: float, track: Track | Part, interval: float) -> float:
 
 def uncut_span(rule: Rule, span: float, track: Track, interval: float) -> float:
     """`recent_span` in whole steps. A cut step widens the bounds, and leaves a load near the threshold unknown."""
-    return track.whole_steps(recent_span(span, track, interval), min(3 * interval, rule.over / 2))
+    return track.whole_steps(recent_span(span, track, interval), min(max(3 * interval, LONGEST_LAG), rule.over / 2))
 
 
 def _job_high(rule: Rule, job: Job, judged: list[Part], highest: Callable[[Part], float]) -> float:
@@ -147,7 +148,7 @@ def _job_high(rule: Rule, job: Job, judged: list[Part], highest: Callable[[Part]
 def _is_under_in_whole_steps(rule: Rule, job: Job, judged: list[Part], interval: float) -> bool:
     highests: tuple[Callable[[Part], float], ...] = (
         lambda part: part.bounds(uncut_span(rule, rule.over / 4, part.track, interval)).high,
-        lambda part: _undiluted_last_step(part, interval),
+        lambda part: part.bounds(part.last_step).high,
     )
     return all(under(rule, _job_high(rule, job, judged, highest)) for highest in highests)
 
