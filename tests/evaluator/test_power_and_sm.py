@@ -716,3 +716,28 @@ def test_status_lists_a_steady_hang_that_rare_scrapes_spare(make_world, rule, in
     world.run("90m")
     reasons = [each.reason for each in world.ledger.health().coverage.excluded]
     assert (world.cancelled, reasons) == ([], ["not_confirmed"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "reason"),
+    [
+        (POWER | {"below": "113W"}, "no_signal"),
+        (SM | {"below": "6.5%"}, "no_signal"),
+        (IDLE_RULE | {"below": "6.5%"}, "unobserved"),
+    ],
+    ids=["power", "sm", "use"],
+)
+def test_status_lists_a_steady_job_whose_warnings_lapse_again_and_again(make_world, rule, reason):
+    world = make_world(rule | {"over": "20m", "cancel_after": "30m"})
+    world.submit(HUNG).spins = reason == "no_signal"
+    listed = []
+    for _ in range(6):
+        for seconds in 90, 30:  # one cycle is late, so one window will begin between two readings
+            world.advance(seconds)
+            world.evaluator.run_once()
+        world.run("23m")
+        listed.append([each.reason for each in world.ledger.health().coverage.excluded])
+    assert (len(world.mailed("warn")), world.cancelled) == (3, [])
+    assert (listed[1], listed[3]) == ([], [reason])
+    world.run("4h")
+    assert len(world.cancelled) == 1

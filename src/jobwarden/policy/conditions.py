@@ -10,7 +10,7 @@ from jobwarden.model.verdict import Obstacle
 from jobwarden.policy.context import CycleContext, Policy
 from jobwarden.policy.deadline import idle_time_left
 from jobwarden.policy.evidence import doubt_present
-from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu
+from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, unmeasured
 from jobwarden.policy.state import NEVER, ActiveWarning, RuleState, RunPolicyState
 
 
@@ -23,7 +23,10 @@ def against_warning(
         return Doubt(Obstacle.NOT_WARNED, "it is not warned until a full window has passed since the outage")
     if (wait := rule_state.warn_from - context.now) > 0:
         cause = "the owner could not be warned by mail" if rule_state.attempts else "its last warning ended recently"
-        return Doubt(Obstacle.NOT_WARNED, f"{cause}, and the next warning waits {format_duration(wait)}")
+        # A job near the threshold can lose every warning to a doubt that shows for one cycle only.
+        recurs = rule_state.lapsed and rule_state.warnings > 1 and not rule_state.attempts
+        exclusion = unmeasured(rule) if recurs else None
+        return Doubt(Obstacle.NOT_WARNED, f"{cause}, and the next warning waits {format_duration(wait)}", exclusion)
     if job.array and context.pace(rule).array_warnings.get(array_key(rule, job), NEVER) > context.now:
         return Doubt(Obstacle.NOT_WARNED, "its warning waits, since the owner was just warned about this array")
     return None

@@ -16,7 +16,7 @@ from jobwarden.policy.evidence import Evidence
 from jobwarden.policy.excuses import doubt_never_used, ended_by_use, weigh_with_excuses
 from jobwarden.policy.extension import total_extension
 from jobwarden.policy.history import History
-from jobwarden.policy.parts import Doubt, Part, parts_of
+from jobwarden.policy.parts import Doubt, Part, parts_of, unmeasured
 from jobwarden.policy.protections import Protection, protection_for
 from jobwarden.policy.selection import Models, exemption_for, matches, may_be_exempt, models_of
 from jobwarden.policy.state import RuleState, RunPolicyState
@@ -233,5 +233,5 @@ def _exclusion(
     # Sampled counters are followed from their first reading on, so the first step is never observed.
     unobserved = any(not (part.track.observing or (rule.sampled and part.track.is_first_step)) for part in parts)
     if (evidence.status is Status.UNKNOWN and not doubt) or unobserved:
-        return Exclusion.NO_SIGNAL if rule.sampled else Exclusion.UNOBSERVED
+        return unmeasured(rule)
     return None

@@ -58,6 +58,10 @@ def asked_for_no_gpu(job: Job) -> bool:
     return 0 < job.gpu_count <= job.unasked_gpus
 
 
+def unmeasured(rule: Rule) -> Exclusion:
+    return Exclusion.NO_SIGNAL if rule.sampled else Exclusion.UNOBSERVED
+
+
 def freshness(rule: Rule, interval: float) -> float:
     """The age up to which a reading is judged."""
     return max(3 * interval, min(rule.over / 4, 3 * MINUTE))
