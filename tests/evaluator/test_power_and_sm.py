@@ -741,3 +741,46 @@ def test_status_lists_a_steady_job_whose_warnings_lapse_again_and_again(make_wor
     assert (listed[1], listed[3]) == ([], [reason])
     world.run("4h")
     assert len(world.cancelled) == 1
+
+
+@each_rule
+def test_the_idle_rule_does_not_hide_that_readings_are_too_old_to_cancel_a_hung_job(make_world, rule):
+    world = make_world(rule, IDLE_RULE)
+    world.lag = 150
+    spinning(world, HUNG)
+    world.run("130m")
+    reasons = [each.reason for each in world.ledger.health().coverage.excluded]
+    assert (len(world.mailed("warn")), world.cancelled, reasons) == (1, [], ["old_readings"])
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        POWER | {"gpus": "any"},
+        POWER | {"gpus": "mean", "below": "300W"},
+        SM | {"gpus": "any"},
+        SM | {"gpus": "mean", "below": "40%"},
+    ],
+)
+def test_status_lists_a_hung_job_that_is_spared_since_one_gpu_lost_the_signal(make_world, rule):
+    world = make_world(rule, IDLE_RULE)
+    job = spinning(world, *[HUNG] * 4)
+    world.run("2m")
+    sample = job._sample
+    job._sample = lambda totals, *args: totals is job.sampled[3] or sample(totals, *args)
+    world.run("130m")
+    reasons = [each.reason for each in world.ledger.health().coverage.excluded]
+    assert (len(world.mailed("warn")), world.cancelled, reasons) == (1, [], ["no_signal"])
+    assert len(status_notes(world)) == 1
+
+
+@each_rule
+@pytest.mark.parametrize("cancel_after", ["10m", None])
+def test_status_names_a_rule_whose_window_is_too_short_for_the_age_of_the_readings(make_world, rule, cancel_after):
+    world = make_world(rule | {"over": "5m", "cancel_after": cancel_after}, IDLE_RULE, interval="15s")
+    world.lag = 90
+    spinning(world, HUNG)
+    world.run("30m")
+    assert (world.mails, world.ledger.health().coverage.excluded) == ([], [])
+    (note,) = status_notes(world)
+    assert note.startswith(f"The rule {rule['name']} cannot be enforced on 1 job.")

@@ -23,6 +23,7 @@ from jobwarden.policy.state import RuleState, RunPolicyState
 from jobwarden.policy.warning import Ending, renew_proof, run_clock
 
 _WORKED = Evidence(Status.UNKNOWN, "the job worked after its warning, during a gap in its readings")
+_NO_FIGURES = (Exclusion.NO_SIGNAL, Exclusion.OLD_READINGS)
 
 
 def decide(
@@ -81,8 +82,8 @@ def decide(
     if cancellable and (warning or step is Step.WARN):
         deadline, delay = deadline_of(rule, warning, extended, state, context)
     exclusion = _exclusion(rule, parts, evidence, protected or doubt, failing) if rule.cancel_after else None
-    if rule.sampled and _exclusion(rule, parts, evidence, doubt, None) is Exclusion.NO_SIGNAL:
-        exclusion = Exclusion.NO_SIGNAL  # also where it only warns, since `status` names each such rule
+    if rule.sampled and (lack := _exclusion(rule, parts, evidence, doubt, None)) in _NO_FIGURES:
+        exclusion = lack  # also where it only warns, since `status` names each such rule
     verdict = Verdict(
         rule=rule.name,
         status=evidence.status,

@@ -13,7 +13,7 @@ from jobwarden.model.rule_metrics import RULE_METRICS
 from jobwarden.model.units import MINUTE, format_duration, format_percent, format_watts
 from jobwarden.model.verdict import Measurement, Obstacle, Status, format_use
 from jobwarden.policy.context import CycleContext
-from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale
+from jobwarden.policy.parts import Doubt, Part, asked_for_no_gpu, freshness, stale, unmeasured
 from jobwarden.policy.track import LONGEST_LAG, MARGIN, Track
 
 OLDEST_FOR_CANCELLING = 2 * MINUTE  # one minute between scrapes, plus one of delay in the store
@@ -106,7 +106,7 @@ def doubt_present(
             return stale(part.node, track, now)
         if not all(each.observing for each in (track, part.blocked, part.outside) if each):
             what = f"GPU {part.number}" if part.gpu else "the job"
-            return Doubt(Obstacle.UNACCOUNTED, f"{what} on {part.node} is unobserved", Exclusion.UNOBSERVED)
+            return Doubt(Obstacle.UNACCOUNTED, f"{what} on {part.node} is unobserved", unmeasured(rule))
     judged = [part for part in parts if part.gpu is None or part.gpu in accused]
     spans: dict[str, Callable[[Track | Part], float]] = {
         format_duration(rule.over / 4): lambda track: track.bounds(recent_span(rule.over / 4, track, interval)).high,
