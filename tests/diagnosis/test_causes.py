@@ -137,6 +137,21 @@ def test_others_are_blamed_only_for_waiting_that_they_caused(node):
     assert "crowded-node" not in told(node)
 
 
+@pytest.mark.parametrize(
+    ("cpus", "signals", "found"),
+    [
+        (2, {"handovers": 330}, ["gil-bound"]),
+        (2, {}, ["serial-code"]),
+        (1, {"runnable": 1.8}, []),
+        (2, {"runnable": 2, "steal": 1, "affinity": 8}, ["cpu-steal"]),
+    ],
+    ids=["threads that take turns", "serial", "one CPU of two", "two threads on a slow host"],
+)
+def test_a_high_count_of_runnable_threads_is_not_believed_while_cpus_are_free(cpus, signals, found):
+    seen = {"runnable": 1.51, "queued": 0.09, "wanted": 1.01, "affinity": 2, "affinity_busy": 1.16}
+    assert list(told(Node(cpus, 0.99, **seen | signals))) == found
+
+
 def test_cores_are_counted_as_the_site_does():
     assert told(Node(2, 0.99, affinity=2), asked_cpus=1, threads_per_core=2) == {}
     assert told(Node(2, 0.99, affinity=2), asked_cpus=1) == {}

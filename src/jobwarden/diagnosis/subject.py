@@ -163,7 +163,19 @@ def demand(node: NodeReport) -> float:
 
 def awake_threads(node: NodeReport) -> float:
     """Threads that ran or waited for a CPU."""
-    return max(busy(node) + (node.queued_threads or 0.0), node.runnable_threads or 0.0)
+    timed, counted = busy(node) + (node.queued_threads or 0.0), node.runnable_threads or 0.0
+    if node.queued_threads is not None and _had_cpu_to_spare(node):
+        # The count is a rough sample. It adds the waits of short-lived processes, and they had no need to wait.
+        counted = min(counted, timed + (node.stolen_cpus or 0.0) + (node.throttled_cpus or 0.0))
+    return max(timed, counted)
+
+
+def _had_cpu_to_spare(node: NodeReport) -> bool:
+    """Whether half a CPU was free even at the job's peak."""
+    usable = usable_cpus(node)
+    if usable is None or node.foreign_cpus is None or node.peak_busy_cpus is None:
+        return False
+    return max(node.peak_busy_cpus, busy(node)) + node.foreign_cpus + (node.stolen_cpus or 0.0) <= usable - 0.5
 
 
 def usable_cpus(node: NodeReport) -> float | None:
