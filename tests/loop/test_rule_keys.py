@@ -172,7 +172,7 @@ def test_a_full_gpu_the_day_of_the_week_and_a_short_time_to_save(site):
 
     assert site.actions(greedy) == ["warn", "signal", "cancel"]
     assert "2s to save" in site.explain(greedy)["actions"][1]["detail"]
-    assert f"{later:%a} {later.day} {later:%b %Y} 09:30:00" in words(site.mails(put_off)[0])
+    assert f"{later:%a %d %b %Y} 09:30:00" in words(site.mails(put_off)[0])
     assert (site.actions(put_off), site.actions(server)) == (["warn"], [])
     assert "of its memory in use" in site.explain(server)["verdicts"][1]["reason"]
     if isinstance(site, LsfSite):
