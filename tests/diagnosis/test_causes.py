@@ -144,8 +144,9 @@ def test_others_are_blamed_only_for_waiting_that_they_caused(node):
         (2, {}, ["serial-code"]),
         (1, {"runnable": 1.8}, []),
         (2, {"runnable": 2, "steal": 1, "affinity": 8}, ["cpu-steal"]),
+        (2, {"runnable": 7}, ["oversubscribed"]),
     ],
-    ids=["threads that take turns", "serial", "one CPU of two", "two threads on a slow host"],
+    ids=["threads that take turns", "serial", "one CPU of two", "two threads on a slow host", "bursts of processes"],
 )
 def test_a_high_count_of_runnable_threads_is_not_believed_while_cpus_are_free(cpus, signals, found):
     seen = {"runnable": 1.51, "queued": 0.09, "wanted": 1.01, "affinity": 2, "affinity_busy": 1.16}

@@ -165,17 +165,17 @@ def awake_threads(node: NodeReport) -> float:
     """Threads that ran or waited for a CPU."""
     timed, counted = busy(node) + (node.queued_threads or 0.0), node.runnable_threads or 0.0
     if node.queued_threads is not None and _had_cpu_to_spare(node):
-        # The count is a rough sample. It adds the waits of short-lived processes, and they had no need to wait.
-        counted = min(counted, timed + (node.stolen_cpus or 0.0) + (node.throttled_cpus or 0.0))
+        # The count also sees short-lived processes, but is a rough sample that can be a whole thread too high.
+        explained = timed + (node.stolen_cpus or 0.0) + (node.throttled_cpus or 0.0)
+        counted = max(counted - 1, min(counted, explained))
     return max(timed, counted)
 
 
 def _had_cpu_to_spare(node: NodeReport) -> bool:
-    """Whether half a CPU was free even at the job's peak."""
     usable = usable_cpus(node)
-    if usable is None or node.foreign_cpus is None or node.peak_busy_cpus is None:
+    if usable is None or node.foreign_cpus is None:
         return False
-    return max(node.peak_busy_cpus, busy(node)) + node.foreign_cpus + (node.stolen_cpus or 0.0) <= usable - 0.5
+    return busy(node) + node.foreign_cpus + (node.stolen_cpus or 0.0) <= usable - 0.5
 
 
 def usable_cpus(node: NodeReport) -> float | None:
