@@ -53,4 +53,5 @@ def test_a_second_evaluator_and_a_damaged_ledger_are_refused():
 
         ledger.write_bytes(whole)
         site.evaluator.start()
-        site.audit(cancelled=[idle], untouched=[busy], most_mails=2)
+        # The warning is sent again if the evaluator was down for longer than the window.
+        site.audit(cancelled=[idle], untouched=[busy], most_mails=3)
