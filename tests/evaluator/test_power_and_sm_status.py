@@ -112,6 +112,19 @@ def test_status_lists_a_steady_job_whose_warnings_lapse_again_and_again(make_wor
     assert len(world.cancelled) == 1
 
 
+def test_a_job_that_is_only_warned_is_not_listed_for_its_lapsed_warnings(make_world):
+    world = make_world(POWER | {"below": "113W", "over": "20m", "cancel_after": "30m"})
+    job = spinning(world, HUNG)
+    for _ in range(4):
+        for seconds in 90, 30:
+            world.advance(seconds)
+            world.evaluator.run_once()
+        world.run("23m")
+    job.change(protected="it comes from scrontab")
+    world.run("1m")
+    assert [each.reason for each in world.ledger.health().coverage.excluded] == ["protected"]
+
+
 @each_rule
 def test_the_idle_rule_does_not_hide_that_readings_are_too_old_to_cancel_a_hung_job(make_world, rule):
     world = make_world(rule, IDLE_RULE)

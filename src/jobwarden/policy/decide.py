@@ -82,7 +82,8 @@ def decide(
     if cancellable and (warning or step is Step.WARN):
         deadline, delay = deadline_of(rule, warning, extended, state, context)
     exclusion = _exclusion(rule, parts, evidence, protected or doubt, failing) if rule.cancel_after else None
-    if rule.sampled and (lack := _exclusion(rule, parts, evidence, doubt, None)) in _NO_FIGURES:
+    only_protected = protected and evidence.status is Status.BREACH
+    if rule.sampled and not only_protected and (lack := _exclusion(rule, parts, evidence, doubt, None)) in _NO_FIGURES:
         exclusion = lack  # also where it only warns, since `status` names each such rule
     verdict = Verdict(
         rule=rule.name,
