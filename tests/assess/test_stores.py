@@ -11,6 +11,8 @@ from jobwarden.config.loader import convert
 from jobwarden.evaluator.replay import traced_past
 from jobwarden.model.errors import JobwardenError, UsageError
 from jobwarden.model.units import HOUR
+from jobwarden.telemetry.base import TelemetryError
+from jobwarden.telemetry.exporters import SpanReader
 from tests.assess.history import FORMS, LENGTH, RUNS, SCRAPE, START, sacct_row, series
 from tests.pages.browsing import SCREENS, chromium
 from tests.support.prometheus import prometheus
@@ -132,6 +134,19 @@ def test_the_size_of_the_chunks_changes_nothing(login, url, monkeypatch):
     whole = login.text(*arguments)
     monkeypatch.setattr(traced_past, "SAMPLES_A_CHUNK", 1)
     assert login.text(*arguments) == whole
+
+
+def test_a_store_that_fails_midway_is_an_error_and_no_shorter_history(login, url, monkeypatch):
+    read = SpanReader.read
+
+    def fail_later(reader, start, end):
+        if end > START + LENGTH / 2:
+            raise TelemetryError("the store is down")
+        return read(reader, start, end)
+
+    monkeypatch.setattr(SpanReader, "read", fail_later)
+    with pytest.raises(TelemetryError, match="the store is down"):
+        login.assess("--prometheus", url, "--cluster", "jobstats-0.2.2")
 
 
 def test_replicas_mig_bad_values_and_two_labels(login, url):

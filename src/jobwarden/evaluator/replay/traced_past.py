@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import partial
 from math import ceil, floor
 
 from jobwarden.config.evaluator import EvaluatorConfig
@@ -14,6 +15,7 @@ from jobwarden.model.period import Period
 from jobwarden.model.rule import Rule
 from jobwarden.model.text import counted, listed
 from jobwarden.model.units import HOUR, MINUTE
+from jobwarden.notify.deadline import in_background
 from jobwarden.schedulers.past_runs import PastRuns
 from jobwarden.telemetry.base import TelemetryError
 from jobwarden.telemetry.exporters import SpanReader
@@ -59,7 +61,7 @@ class TracedPast:
     def chunks(self) -> Iterator[tuple[range, list[RunTrace]]]:
         """Each chunk of steps, with its runs. The period is moved up to the first sample. Raises if no job is found."""
         asked, begun = self.tracer.period, False
-        for chunk, spans in self._fetch():
+        for chunk, spans in self._fetch_ahead():
             if spans and not begun:
                 begun, since = True, min(span.edges[0] + span.interval / 2 for span in spans)
                 self.tracer.period = Period(min(max(since, asked.since), asked.until), asked.until)
@@ -115,6 +117,14 @@ class TracedPast:
                 " The job labels there may be on the wrong GPUs, so the use of all jobs there is unknown."
             )
         return notes
+
+    def _fetch_ahead(self) -> Iterator[tuple[range, list[GpuSpan]]]:
+        """The store works on the next chunk while the caller judges this one."""
+        fetch_next = partial(next, self._fetch(), None)
+        pending = in_background(fetch_next)
+        while fetched := pending.result():
+            pending = in_background(fetch_next)
+            yield fetched
 
     def _fetch(self) -> Iterator[tuple[range, list[GpuSpan]]]:
         left, seconds, failures = self.steps, float(_FIRST_CHUNK), 0
