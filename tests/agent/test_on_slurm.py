@@ -100,8 +100,7 @@ def test_a_stray_process_is_seen_and_a_requeue_starts_afresh(cluster, lab):
     node.page(lambda page: page.run(job)["mapping"] == "stray")
     node.gpus.set(node.uuid(3), pids=[])
     lab.run("scontrol", "requeue", job)
-    lab.wait_for(job, "PENDING")
-    lab.run("scontrol", "update", f"jobid={job}", "starttime=now+3")  # at once, its credential would still be revoked
+    lab.start_again(job)
     second = node.page(lambda page: page.run(job).get("restarts") == "1" and page.gpus(job)).run(job)
     assert (second["mapping"], second["epoch"] != first["epoch"]) == ("proven", True)
 

@@ -122,8 +122,7 @@ def test_a_requeued_job_is_not_cancelled_on_the_warning_of_its_earlier_run(momen
             else:
                 troubles.reboot_node(site, job)
         site.until(lambda: site.lab.state(job) == "PENDING", "the requeue")
-        time.sleep(2)  # slurmd refuses a launch within the second of the requeue
-        site.lab.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+        site.lab.start_again(job)
         site.until(lambda: site.explain(job).get("run") == 1, "the second run")
 
         # A requeue during scancel cannot be told from a job that requeues itself when it is cancelled.

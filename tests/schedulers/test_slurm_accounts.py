@@ -52,8 +52,7 @@ def past():
         time.sleep(2)  # Slurm counts whole seconds
         lab.run("scontrol", "resume", ids["suspended"])
         lab.run("scontrol", "requeue", ids["requeued"])
-        lab.wait_for(ids["requeued"], "PENDING")
-        lab.run("scontrol", "update", f"JobId={ids['requeued']}", "StartTime=now")
+        lab.start_again(ids["requeued"])
         lab.wait_for(ids["requeued"])
         until((lab.work / "cancelled").exists)
         lab.run("scancel", *(ids[kind] for kind in ("cancelled", "requeued", "suspended", "held")))

@@ -116,7 +116,7 @@ def test_a_requeued_job_is_absent_until_it_runs_again_under_a_new_key(slurm_lab)
     assert slurm.lookup(first.jobid) is None
     slurm_lab.wait_for(first.jobid, "PENDING")
     assert slurm.lookup(first.jobid) is None
-    slurm_lab.run("scontrol", "update", f"JobId={first.jobid}", "StartTime=now")
+    slurm_lab.start_again(first.jobid)
     second = running(slurm_lab, first.jobid)
     assert (second.raw_id, second.restarts) == (first.raw_id, 1)
     with pytest.raises(SchedulerError, match="no longer the run"):

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
@@ -115,6 +116,12 @@ class SlurmLab:
 
     def wait_for(self, jobid, state="RUNNING"):
         until(lambda: self.state(jobid) == state, f"job {jobid} to be {state}", timeout=120)
+
+    def start_again(self, jobid):
+        """Lets a requeued job start without the two minutes that Slurm would keep it waiting."""
+        self.wait_for(jobid, "PENDING")
+        time.sleep(2)  # within the second of the requeue its credential is still revoked, and Slurm kills the job
+        self.run("scontrol", "update", f"JobId={jobid}", "StartTime=now")
 
     def clear(self):
         """Ends every job, so that the next test finds the nodes free."""
